@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/ferry/version.h version_line REGEX "define FERRY_VERSION \"")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(ferry VERSION ${version} DESCRIPTION "A GPU transfer manager for XLA" LANGUAGES C)
+
+option(FERRY_BUILD_TESTS "Build the tests, which need CMocka" OFF)
+option(FERRY_BUILD_TOOLS "Build the tools, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})
+option(FERRY_WERROR "Treat warnings as errors" OFF)
+option(FERRY_REQUIRE_SDKS "Fail where a missing SDK would skip a test" OFF)
+set(FERRY_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+
+include(GNUInstallDirs)
+include(cmake/Targets.cmake)
+
+add_subdirectory(src)
+
+if(FERRY_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

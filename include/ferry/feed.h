@@ -1,0 +1,44 @@
+// What infeeds and outfeeds have in common.
+//
+// A feed is a bounded FIFO queue of trees between the host and one device, for any number of
+// threads at each end. An item larger than the byte capacity passes when the queue is empty. A
+// closed feed refuses new items and hands out the rest, then gives FERRY_OUT_OF_RANGE.
+//
+// A feed keeps room, in pinned and device memory, up to its byte capacity. The room is reserved
+// from the host's side, because allocating can wait for the whole device. An item that finds none
+// takes a slow path, which is counted and may wait.
+#ifndef FERRY_FEED_H
+#define FERRY_FEED_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "ferry/shape.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FERRY_MAX_NAME_BYTES 255
+
+typedef struct ferry_feed_stats {
+  size_t struct_size;
+  uint64_t written;
+  uint64_t read;
+  uint64_t dropped;
+  uint64_t queued_items;
+  uint64_t queued_bytes;
+  uint64_t slow_items;        // Items that found no room.
+  uint64_t pinned_room_bytes; // Reserved so far.
+  uint64_t device_room_bytes;
+  uint64_t host_waits; // Calls at the host end that had to wait for the program,
+  uint64_t host_wait_ns;
+  uint64_t program_waits; // and calls at the device end that had to wait for the host.
+  uint64_t program_wait_ns;
+} ferry_feed_stats;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

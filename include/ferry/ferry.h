@@ -1,0 +1,25 @@
+// ferry: a transfer manager for XLA. This header brings in all of libferry.
+//
+// Rules that hold everywhere unless a comment says otherwise:
+// - Every call is thread-safe, borrows its arguments, and writes its outputs only on success.
+// - The caller owns what comes back through an `out_` pointer to a handle.
+// - An options or stats struct starts with its own size, and zero is each field's default.
+// - A refused submission takes nothing; an accepted one completes exactly once.
+// - The caller's GPU context is restored, and ferry never aborts, exits or prints.
+#ifndef FERRY_FERRY_H
+#define FERRY_FERRY_H
+
+#include "ferry/array.h"
+#include "ferry/buffer.h"
+#include "ferry/error.h"
+#include "ferry/feed.h"
+#include "ferry/infeed.h"
+#include "ferry/manager.h"
+#include "ferry/outfeed.h"
+#include "ferry/pinned.h"
+#include "ferry/shape.h"
+#include "ferry/stream.h"
+#include "ferry/version.h"
+#include "ferry/wait.h"
+
+#endif

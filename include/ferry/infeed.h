@@ -1,0 +1,81 @@
+// Infeeds carry values from the host into running programs. See feed.h for the common rules.
+#ifndef FERRY_INFEED_H
+#define FERRY_INFEED_H
+
+#include "ferry/array.h"
+#include "ferry/feed.h"
+#include "ferry/stream.h"
+#include "ferry/wait.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Counts its references.
+typedef struct ferry_infeed ferry_infeed;
+
+typedef struct ferry_infeed_options {
+  size_t struct_size;
+  const char *name;         // Unique among the device's open infeeds. Null: none.
+  const ferry_shape *shape; // If given, every item's device shape; room is reserved for it.
+  uint64_t capacity_items;  // Default: 1,024.
+  uint64_t capacity_bytes;  // Default: 128 MiB.
+  uint64_t padded;          // Nonzero: programs read dynamic leaves padded instead of compacted.
+} ferry_infeed_options;
+
+// `options` may be null. Reserves room, which can wait for the whole device.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_create(ferry_device *device,
+                                                         const ferry_infeed_options *options,
+                                                         ferry_infeed **out_feed);
+
+// A new reference to the open infeed of that name, or FERRY_NOT_FOUND. A null name gives the
+// device's default infeed, which is made on first use and again after it has been closed.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_find(ferry_device *device, const char *name,
+                                                       ferry_infeed **out_feed);
+
+// The last release drops what is queued. Neither blocks, and both accept null.
+FERRY_API ferry_infeed *ferry_infeed_retain(ferry_infeed *feed);
+FERRY_API void ferry_infeed_release(ferry_infeed *feed);
+
+// The shape that the feed was made with, or null. Lives as long as the feed.
+FERRY_API const ferry_shape *ferry_infeed_shape(const ferry_infeed *feed);
+
+// Reserves room for a full queue of items of `shape`, which can wait for the whole device. A put
+// does the same as far as it needs to.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_reserve(ferry_infeed *feed,
+                                                          const ferry_shape *shape);
+
+// The host end. Waits while the feed is full, copies the value, and starts its upload on a stream
+// of ferry's. `shape` is the device shape that the program will read; null means the feed's.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_put(ferry_infeed *feed, const ferry_shape *shape,
+                                                      const ferry_view *leaves, size_t count,
+                                                      int64_t timeout_ns, ferry_cancel *cancel);
+
+// The same, but saves a copy where it can: the elements are lent until `done` is called, by a
+// thread of ferry's or the one that reads or drops the item. A refused item never calls it.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_lend(ferry_infeed *feed, const ferry_shape *shape,
+                                                       const ferry_view *leaves, size_t count,
+                                                       ferry_completion_fn *done, void *context,
+                                                       int64_t timeout_ns, ferry_cancel *cancel);
+
+// The device end. Waits while the feed is empty, then queues the oldest item's copy into `leaves`
+// on `stream`, with no other wait; with a null stream it blocks until the copy is done. If the
+// item's types, dimensions or layouts are not those of `shape`, it stays and the error names both.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_read(ferry_infeed *feed, ferry_stream *stream,
+                                                       const ferry_shape *shape,
+                                                       const ferry_region *leaves, size_t count,
+                                                       int64_t timeout_ns, ferry_cancel *cancel);
+
+// Wakes every waiter and frees the name. With a `reason`, which is only borrowed, the drained feed
+// fails its readers with that instead of FERRY_OUT_OF_RANGE. Only the first close counts.
+FERRY_API void ferry_infeed_close(ferry_infeed *feed, const ferry_error *reason);
+
+// Set `struct_size` first. Does not block.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_get_stats(ferry_infeed *feed,
+                                                            ferry_feed_stats *out_stats);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

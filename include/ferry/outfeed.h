@@ -1,0 +1,113 @@
+// Outfeeds carry values from running programs to the host. See feed.h for the common rules.
+#ifndef FERRY_OUTFEED_H
+#define FERRY_OUTFEED_H
+
+#include <stdbool.h>
+
+#include "ferry/array.h"
+#include "ferry/feed.h"
+#include "ferry/stream.h"
+#include "ferry/wait.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Counts its references.
+typedef struct ferry_outfeed ferry_outfeed;
+
+// One item, borrowed from its feed without a copy. It may outlive the feed.
+typedef struct ferry_message ferry_message;
+
+typedef enum ferry_when_full {
+  FERRY_WHEN_FULL_BLOCK = 0,
+  FERRY_WHEN_FULL_DROP_OLDEST = 1,
+  FERRY_WHEN_FULL_ERROR = 2, // FERRY_RESOURCE_EXHAUSTED
+} ferry_when_full;
+
+typedef struct ferry_outfeed_options {
+  size_t struct_size;
+  const char *name;        // Unique among the device's open outfeeds. Null: none.
+  uint64_t capacity_items; // Default: 16,384.
+  uint64_t capacity_bytes; // Default: 128 MiB.
+  uint64_t when_full;      // A ferry_when_full.
+} ferry_outfeed_options;
+
+// `options` may be null. Reserves a little room, which can wait for the whole device.
+FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_create(ferry_device *device,
+                                                          const ferry_outfeed_options *options,
+                                                          ferry_outfeed **out_feed);
+
+// A new reference to the open outfeed of that name, or FERRY_NOT_FOUND. A null name gives the
+// device's default outfeed, which is made on first use and again after it has been closed.
+FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_find(ferry_device *device, const char *name,
+                                                        ferry_outfeed **out_feed);
+
+// The last release drops what is queued. Neither blocks, and both accept null.
+FERRY_API ferry_outfeed *ferry_outfeed_retain(ferry_outfeed *feed);
+FERRY_API void ferry_outfeed_release(ferry_outfeed *feed);
+
+// Reserves room for a full queue of items of `shape`, which can wait for the whole device. Call it
+// before the program runs: on a GPU the device end cannot make room.
+FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_reserve(ferry_outfeed *feed,
+                                                           const ferry_shape *shape);
+
+// The device end. Queues a copy of `leaves` on `stream`, and waits only if the feed is full and set
+// to block; with a null stream it blocks until the copy is done. `tag` is the writer's own, and
+// travels with the message.
+FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_write(ferry_outfeed *feed, ferry_stream *stream,
+                                                         const ferry_shape *shape,
+                                                         const ferry_region *leaves, size_t count,
+                                                         uint64_t tag, int64_t timeout_ns,
+                                                         ferry_cancel *cancel);
+
+// The host end. Waits for the oldest message, then takes up to `capacity`: that one, and those
+// ready behind it that have the same tag, shape and live sizes. A message whose stored sizes are
+// impossible is used up by the call that reports it, and the feed goes on.
+FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_take(ferry_outfeed *feed, size_t capacity,
+                                                        int64_t timeout_ns, ferry_cancel *cancel,
+                                                        ferry_message **out_messages,
+                                                        size_t *out_count);
+
+// Waits likewise and copies one message into views, as ferry_buffer_download does. If it does not
+// fit them, it stays and the error names both shapes.
+FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_get(ferry_outfeed *feed,
+                                                       const ferry_view *leaves, size_t count,
+                                                       int64_t *out_dims, int64_t timeout_ns,
+                                                       ferry_cancel *cancel);
+
+// Waits until one of the feeds has a message ready and gives the first such index, or until all are
+// closed and drained. Takes nothing, so another reader may get there first.
+FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_select(ferry_outfeed *const *feeds, size_t count,
+                                                          int64_t timeout_ns, ferry_cancel *cancel,
+                                                          size_t *out_index);
+
+// As ferry_infeed_close; a `reason` also goes to the writers that are refused.
+FERRY_API void ferry_outfeed_close(ferry_outfeed *feed, const ferry_error *reason);
+
+// Set `struct_size` first. Does not block.
+FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_get_stats(ferry_outfeed *feed,
+                                                             ferry_feed_stats *out_stats);
+
+// The shape that was written, and a view of each leaf's live elements, which the holder may modify.
+// Both live as long as the message.
+FERRY_API const ferry_shape *ferry_message_shape(const ferry_message *message);
+FERRY_API const ferry_view *ferry_message_leaves(const ferry_message *message);
+
+// Its place among the feed's messages, from 0. Dropped messages leave gaps.
+FERRY_API uint64_t ferry_message_sequence(const ferry_message *message);
+FERRY_API uint64_t ferry_message_tag(const ferry_message *message);
+
+// Asks to hold the message for long. False when that could starve the feed, because the message is
+// small and shares its memory or because kept messages would fill over half the room: then copy it
+// and release it.
+FERRY_API bool ferry_message_keep(ferry_message *message);
+
+// Does not block. Accepts null.
+FERRY_API void ferry_message_release(ferry_message *message);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

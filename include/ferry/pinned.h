@@ -1,0 +1,56 @@
+// A manager's pool of pinned host memory, which devices copy to and from directly.
+#ifndef FERRY_PINNED_H
+#define FERRY_PINNED_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "ferry/manager.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ferry_block ferry_block;
+
+// A block of at least `bytes`, aligned to 64; above 4 KiB it is at most 12.5% larger. Growing the
+// pool can wait for the whole device. When the pool is exhausted or pinning fails the block is
+// ordinary memory, or with strict pinning the call gives FERRY_RESOURCE_EXHAUSTED.
+FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_acquire(ferry_manager *manager, size_t bytes,
+                                                          ferry_block **out_block);
+
+// Grows the pool until one block of `bytes` would need no driver call, which can wait for the whole
+// device. Fails if that passes the limit or pinning fails.
+FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_reserve(ferry_manager *manager, size_t bytes);
+
+typedef struct ferry_pinned_stats {
+  size_t struct_size;
+  uint64_t limit_bytes;
+  uint64_t reserved_bytes;      // Pinned now, in use or idle.
+  uint64_t peak_reserved_bytes; // The most that has been pinned at once.
+  uint64_t in_use_bytes;        // Held by callers, feeds and copies in flight.
+  uint64_t peak_in_use_bytes;
+  uint64_t acquisitions;
+  uint64_t fallbacks;          // Acquisitions that got unpinned memory.
+  uint64_t driver_allocations; // Slabs pinned so far.
+  uint64_t pinning_ns;         // The time that took.
+} ferry_pinned_stats;
+
+// Set `struct_size` first. Does not block.
+FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_get_stats(ferry_manager *manager,
+                                                            ferry_pinned_stats *out_stats);
+
+FERRY_API void *ferry_block_data(const ferry_block *block);
+FERRY_API size_t ferry_block_size(const ferry_block *block);
+FERRY_API bool ferry_block_is_pinned(const ferry_block *block);
+
+// Safe while ferry is still copying to or from the block: it returns to the pool when that copy has
+// finished. Never calls the driver. Accepts null.
+FERRY_API void ferry_block_release(ferry_block *block);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

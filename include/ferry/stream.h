@@ -1,0 +1,43 @@
+// Streams: queues of device work that runs in order.
+//
+// A call that takes a stream orders its work there. With null it works at once, on memory that must
+// be ready; null is never the driver's default stream. A stream is only borrowed for the call, must
+// belong to the call's device, and is refused while it is being captured into a graph.
+#ifndef FERRY_STREAM_H
+#define FERRY_STREAM_H
+
+#include "ferry/manager.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// On a GPU this is the driver's own handle: cast a CUstream or hipStream_t to it, or back. On the
+// host platform every stream comes from ferry_stream_create.
+typedef struct ferry_stream ferry_stream;
+
+FERRY_API FERRY_CHECKED ferry_error *ferry_stream_create(ferry_device *device,
+                                                         ferry_stream **out_stream);
+
+// Waits for the stream's work, then destroys it. Only for ferry's own streams. Accepts null.
+FERRY_API void ferry_stream_destroy(ferry_device *device, ferry_stream *stream);
+
+// Blocks until the work queued so far has run.
+FERRY_API FERRY_CHECKED ferry_error *ferry_stream_synchronize(ferry_device *device,
+                                                              ferry_stream *stream);
+
+// The host platform's kernel launch: queues `kernel` to run on the stream's thread. A GPU gives
+// FERRY_UNIMPLEMENTED; launch its kernels through the driver. Does not block.
+FERRY_API FERRY_CHECKED ferry_error *ferry_stream_launch(ferry_device *device, ferry_stream *stream,
+                                                         void (*kernel)(void *context),
+                                                         void *context);
+
+// The driver's number for the device that a GPU stream belongs to. Does not block.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_stream_device_ordinal(ferry_manager *manager, ferry_stream *stream, int32_t *out_ordinal);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,35 @@
+// A thread that runs tasks in the order they were posted, and sleeps when it has none.
+#ifndef FY_BASE_WORKER_H
+#define FY_BASE_WORKER_H
+
+#include <pthread.h>
+
+#include "base/wait.h"
+
+// Embedded in whatever it works on, so that posting cannot fail.
+typedef struct fy_task {
+  struct fy_task *next;
+  void (*run)(struct fy_task *task); // May free the task.
+} fy_task;
+
+typedef struct fy_worker fy_worker;
+
+// `name` shows in debuggers, up to 15 characters.
+FERRY_CHECKED ferry_error *fy_worker_create(const char *name, fy_worker **out_worker);
+
+void fy_worker_post(fy_worker *worker, fy_task *task);
+
+// Blocks until every task posted before the call has returned.
+void fy_worker_drain(fy_worker *worker);
+
+// Drains, then ends the thread. Accepts null.
+void fy_worker_destroy(fy_worker *worker);
+
+// Whether the calling thread is any worker's.
+bool fy_on_worker_thread(void);
+
+// Starts a named thread that takes no asynchronous signals, which belong to the application.
+FERRY_CHECKED ferry_error *fy_thread_start(const char *name, void *(*run)(void *), void *context,
+                                           pthread_t *out_thread);
+
+#endif

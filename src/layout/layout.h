@@ -1,0 +1,61 @@
+// Converts between a strided host array and its image: the bytes that a device holds for it, dense
+// in the device's axis order, with sub-byte elements packed. Any stretch of the image can be made
+// or taken apart on its own, so a large array passes through a small staging block.
+#ifndef FY_LAYOUT_LAYOUT_H
+#define FY_LAYOUT_LAYOUT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "ferry/shape.h"
+
+// A stretch starts at a multiple of this, and ends at one or at the end of the image.
+#define FY_LAYOUT_GRANULE 16
+
+typedef struct fy_layout_spec {
+  int32_t rank;
+  int32_t element_bits; // On the device: 1, 2, 4, 8, 16, 32, 64 or 128.
+  bool msb_first;       // The first element of a packed byte sits in its high bits.
+  const int64_t *dims;  // Live sizes.
+  // The sizes that stride the image, none below its live size. Null: the live sizes. The image
+  // stops after the last live index of the most major axis.
+  const int64_t *extents;
+  const int64_t *minor_to_major;
+  const int64_t *host_byte_strides; // Null: dense and row-major over `dims`.
+} fy_layout_spec;
+
+// A conversion with its axes ordered and merged. It points to nothing, so it can be copied and
+// kept.
+typedef struct fy_layout {
+  size_t image_bytes; // Zero when there is no live element.
+  bool is_memcpy;     // The image is the bytes at the host's address, as they are.
+
+  // The rest belongs to this folder.
+  bool msb_first;
+  int32_t element_bits;
+  int32_t rank;
+  struct fy_layout_axis {
+    int64_t size;
+    int64_t extent;
+    int64_t host_stride;
+  } axes[FERRY_MAX_RANK];
+} fy_layout;
+
+// The spec must be valid, with sizes and offsets that do not overflow.
+void fy_layout_init(fy_layout *layout, const fy_layout_spec *spec);
+
+// Writes bytes [offset, offset + bytes) of the image to `stretch`. Padding and spare bits become
+// zero; the high bits of a sub-byte host element are ignored. Neither side needs any alignment.
+void fy_layout_gather(const fy_layout *layout, const void *host, size_t offset, size_t bytes,
+                      void *stretch);
+
+// The reverse: writes the live elements in that stretch to the host, and touches nothing else
+// there. A sub-byte element is zero-extended.
+void fy_layout_scatter(const fy_layout *layout, void *host, size_t offset, size_t bytes,
+                       const void *stretch);
+
+// memcpy, but faster for large sizes.
+void fy_copy_bytes(void *destination, const void *source, size_t bytes);
+
+#endif

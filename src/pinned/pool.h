@@ -1,0 +1,73 @@
+// A pool carves blocks from slabs, coalesces them when they return, and keeps the slabs until it is
+// trimmed. It never touches the memory, so it serves pinned memory, device memory, and a feed's
+// share of either. One mutex guards it, and its source is never called under that mutex.
+#ifndef FY_PINNED_POOL_H
+#define FY_PINNED_POOL_H
+
+#include "base/error.h"
+#include "ferry/pinned.h"
+
+typedef struct fy_pool fy_pool;
+
+// Where slabs come from. They are aligned at least as the pool's blocks are.
+typedef struct fy_slab_source {
+  void *context;
+  // `out_token` comes back to `free`.
+  ferry_error *(*allocate)(void *context, size_t bytes, void **out_data, void **out_token);
+  void (*free)(void *context, void *data, size_t bytes, void *token);
+} fy_slab_source;
+
+// What a pool does when it has no block to give.
+typedef enum fy_fallback {
+  FY_FALLBACK_NONE,   // FERRY_RESOURCE_EXHAUSTED, or the source's error.
+  FY_FALLBACK_SILENT, // Ordinary memory, counted.
+  FY_FALLBACK_WARN,   // The same, with one warning in the pool's life.
+} fy_fallback;
+
+typedef struct fy_pool_options {
+  const char *name; // For messages, such as "pinned memory". Not copied.
+  fy_slab_source source;
+  size_t limit_bytes;
+  size_t slab_bytes; // The least that the pool grows by, where the limit allows.
+  size_t alignment;  // 64 or 256.
+  fy_fallback fallback;
+} fy_pool_options;
+
+FERRY_CHECKED ferry_error *fy_pool_create(const fy_pool_options *options, fy_pool **out_pool);
+
+// Every block must have returned. Accepts null.
+void fy_pool_destroy(fy_pool *pool);
+
+// How far an acquisition may go when no idle block fits. The two flags combine.
+enum {
+  FY_POOL_MAY_GROW =
+      1, // Ask the source. At the limit, first give back idle slabs that are too small.
+  FY_POOL_MAY_FALL_BACK = 2,
+};
+
+// Release the block with ferry_block_release, which never calls the source.
+FERRY_CHECKED ferry_error *fy_pool_acquire(fy_pool *pool, size_t bytes, unsigned flags,
+                                           ferry_block **out_block);
+
+// An idle block, or null: no growth, no fallback, no error to build.
+ferry_block *fy_pool_try_acquire(fy_pool *pool, size_t bytes);
+
+// What a request of `bytes` really takes from a slab.
+size_t fy_pool_block_bytes(const fy_pool *pool, size_t bytes);
+
+// Grows until one block of `bytes` would need no growth.
+FERRY_CHECKED ferry_error *fy_pool_reserve(fy_pool *pool, size_t bytes);
+
+// Gives wholly idle slabs back to the source.
+void fy_pool_trim(fy_pool *pool);
+
+// A new reference to the block in use that holds `address`, fallback blocks included, or null. This
+// is how a copy in flight keeps a block that its owner has released.
+ferry_block *fy_pool_retain_at(fy_pool *pool, const void *address);
+
+void fy_pool_get_stats(fy_pool *pool, ferry_pinned_stats *out_stats);
+
+// Blocks that have not returned, fallback blocks included.
+size_t fy_pool_blocks_in_use(fy_pool *pool);
+
+#endif

@@ -1,0 +1,89 @@
+// The primitives that each platform provides. They hold no policy, take no ferry lock across a
+// driver call, and leave the calling thread's context, device and capture mode as they found them.
+#ifndef FY_PLATFORM_DRIVER_H
+#define FY_PLATFORM_DRIVER_H
+
+#include "base/wait.h"
+#include "ferry/stream.h"
+
+typedef struct fy_driver fy_driver;
+typedef struct fy_native_event fy_native_event;
+
+// One open device. Each platform extends it.
+typedef struct fy_context {
+  const fy_driver *driver;
+  int32_t ordinal;
+  int32_t numa_node; // -1 if unknown.
+  uint64_t memory_bytes;
+  char name[256];
+  // Latched by the first error that finishes the device. From then on no copy is running, and every
+  // primitive that can fail gives this error without calling the driver.
+  ferry_cancel fault;
+} fy_context;
+
+typedef enum fy_direction {
+  FY_HOST_TO_DEVICE,
+  FY_DEVICE_TO_HOST,
+  FY_DEVICE_TO_DEVICE,
+} fy_direction;
+
+typedef struct fy_copy {
+  void *destination;
+  const void *source;
+  size_t bytes; // Never zero.
+} fy_copy;
+
+struct fy_driver {
+  ferry_platform platform;
+  int32_t device_count; // The host opens any ordinal, and says 1.
+  bool memory_is_host;  // The CPU can address device memory, and any memory can be copied as is.
+  char version[32];
+
+  ferry_error *(*open)(const fy_driver *driver, int32_t ordinal, fy_context **out_context);
+  void (*close)(fy_context *context);
+
+  // These four can wait for the whole device. Memory is aligned to 256 bytes or more, and pinned
+  // memory serves every device of the platform. Running out is FERRY_RESOURCE_EXHAUSTED.
+  ferry_error *(*device_allocate)(fy_context *context, size_t bytes, void **out_data);
+  void (*device_free)(fy_context *context, void *data, size_t bytes);
+  ferry_error *(*pinned_allocate)(fy_context *context, size_t bytes, void **out_data);
+  void (*pinned_free)(fy_context *context, void *data, size_t bytes);
+
+  // Whether the whole range lies in one pinned allocation or registration, whoever made it.
+  bool (*is_pinned)(fy_context *context, const void *data, size_t bytes);
+
+  // Queues independent copies, as one batch where the driver has that. After a failure some of them
+  // may have been queued. With pageable memory the call may wait for the stream.
+  ferry_error *(*copy)(fy_context *context, ferry_stream *stream, fy_direction direction,
+                       const fy_copy *copies, size_t count);
+  ferry_error *(*fill_zero)(fy_context *context, ferry_stream *stream, void *data, size_t bytes);
+
+  ferry_error *(*stream_create)(fy_context *context, ferry_stream **out_stream);
+  void (*stream_destroy)(fy_context *context, ferry_stream *stream); // The stream must be idle.
+  ferry_error *(*stream_synchronize)(fy_context *context, ferry_stream *stream);
+  ferry_error *(*stream_wait)(fy_context *context, ferry_stream *stream, fy_native_event *event);
+
+  // Refuses a borrowed stream that is one of the default streams, belongs to another device, or is
+  // being captured.
+  ferry_error *(*stream_check)(fy_context *context, ferry_stream *stream);
+  ferry_error *(*stream_ordinal)(const fy_driver *driver, ferry_stream *stream,
+                                 int32_t *out_ordinal);
+
+  // Null on a GPU.
+  ferry_error *(*launch)(fy_context *context, ferry_stream *stream, void (*kernel)(void *),
+                         void *argument);
+
+  // A waiter on an event that `sleeps` yields its CPU; on another it may spin, and wakes sooner.
+  // Record an event again only once it is known to be complete, and synchronize only on one that
+  // was recorded on a stream of ferry's.
+  ferry_error *(*event_create)(fy_context *context, bool sleeps, fy_native_event **out_event);
+  void (*event_destroy)(fy_context *context, fy_native_event *event);
+  ferry_error *(*event_record)(fy_context *context, fy_native_event *event, ferry_stream *stream);
+  ferry_error *(*event_synchronize)(fy_context *context, fy_native_event *event);
+};
+
+// The platform's driver, loaded on first success and kept for the life of the process.
+// FERRY_UNAVAILABLE says whether the library or the device is missing.
+FERRY_CHECKED ferry_error *fy_driver_load(ferry_platform platform, const fy_driver **out_driver);
+
+#endif

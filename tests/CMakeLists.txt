@@ -1,5 +1,6 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+include(${PROJECT_SOURCE_DIR}/cmake/VendorHeaders.cmake)
 
 # A CMocka program. Unless NO_CTEST is given it is also one CTest test of the same name.
 function(ferry_add_test name)

@@ -1,0 +1,44 @@
+// What a platform's number stands for: its name, its pointer size and its driver.
+#include "base/fork.h"
+#include "base/numbers.h"
+#include "platform/host.h"
+#include "pointer_bytes.h"
+
+typedef struct platform_entry {
+  const char *name;
+  int32_t pointer_bytes;
+} platform_entry;
+
+static const platform_entry platforms[] = {
+    [FERRY_PLATFORM_HOST] = {"host", FY_POINTER_BYTES_HOST},
+    [FERRY_PLATFORM_CUDA] = {"cuda", FY_POINTER_BYTES_CUDA},
+    [FERRY_PLATFORM_ROCM] = {"rocm", FY_POINTER_BYTES_ROCM},
+};
+
+// The first entry is empty, and answers for every number that is no platform.
+static const platform_entry *entry_of(ferry_platform platform) {
+  return &platforms[(size_t)platform < FY_COUNT_OF(platforms) ? platform : 0];
+}
+
+const char *ferry_platform_name(ferry_platform platform) {
+  return entry_of(platform)->name;
+}
+
+int32_t ferry_platform_pointer_bytes(ferry_platform platform) {
+  return entry_of(platform)->pointer_bytes;
+}
+
+ferry_error *fy_driver_load(ferry_platform platform, const fy_driver **out_driver) {
+  if (ferry_platform_name(platform) == NULL) {
+    return fy_error(FERRY_INVALID_ARGUMENT,
+                    "%d is no platform; the platforms are 1 (host), 2 (cuda) and 3 (rocm)",
+                    (int)platform);
+  }
+  fy_fork_watch();
+  FY_TRY(fy_fork_check());
+  if (platform != FERRY_PLATFORM_HOST) {
+    return fy_error(FERRY_UNAVAILABLE, "no driver for %s", ferry_platform_name(platform));
+  }
+  *out_driver = &fy_host_driver;
+  return NULL;
+}

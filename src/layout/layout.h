@@ -36,10 +36,11 @@ typedef struct fy_layout {
   int32_t element_bits;
   int32_t rank;
   struct fy_layout_axis {
-    int64_t size;
-    int64_t extent;
-    int64_t host_stride;
-  } axes[FERRY_MAX_RANK];
+    size_t size;
+    size_t extent;
+    size_t image_stride;   // In elements.
+    ptrdiff_t host_stride; // In bytes.
+  } axes[FERRY_MAX_RANK];  // The image's most minor first; at least one.
 } fy_layout;
 
 // The spec must be valid, with sizes and offsets that do not overflow.

@@ -1,0 +1,24 @@
+// Copies a two-dimensional grid of cells between any two strided arrangements.
+#ifndef FY_LAYOUT_PLANE_H
+#define FY_LAYOUT_PLANE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct fy_plane_axis {
+  size_t size;
+  ptrdiff_t to_stride;
+  ptrdiff_t from_stride;
+} fy_plane_axis;
+
+typedef struct fy_plane {
+  uint8_t *to;
+  const uint8_t *from;
+  size_t cell_bytes; // An element, or a run of them that both sides keep together.
+  fy_plane_axis inner;
+  fy_plane_axis outer;
+} fy_plane;
+
+void fy_plane_copy(fy_plane plane);
+
+#endif

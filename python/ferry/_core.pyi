@@ -1,0 +1,308 @@
+"""The C extension. `ferry` exports its public names; the rest is for front ends.
+
+Timeouts are in seconds, and None is for ever. Every wait releases the GIL and answers Ctrl-C.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Self, SupportsIndex, TypeAlias, final
+
+import numpy.typing as npt
+from typing_extensions import CapsuleType, disjoint_base
+
+__version__: str
+
+class Error(Exception):
+    """The base of ferry's exceptions."""
+
+    code: int
+    """XLA's status code."""
+
+class InvalidArgument(Error, ValueError):
+    """A shape, value or option that cannot be used. Nothing was changed."""
+
+class Timeout(Error, TimeoutError):
+    """A wait ran out of time. Nothing was lost."""
+
+class Closed(Error):
+    """The feed is closed and, for a reader, drained."""
+
+@final
+class Shape:
+    """An immutable XLA shape: an array, a token, or a tuple of shapes."""
+
+    def __new__(cls, text: str | Shape, /) -> Self: ...
+    @staticmethod
+    def array(
+        dtype: npt.DTypeLike, dims: Sequence[int], *, dynamic_axes: Sequence[int] = ()
+    ) -> Shape:
+        """A row-major array shape. On a dynamic axis the dimension is a bound."""
+
+    @staticmethod
+    def tuple(children: Sequence[Shape | str], /) -> Shape:
+        """A tuple of shapes."""
+
+    @property
+    def children(self) -> _Shapes:
+        """A tuple's children; () for an array."""
+
+    @property
+    def leaves(self) -> _Shapes:
+        """The arrays and tokens of the tree in order; an array is its own leaf."""
+
+    @property
+    def dtype(self) -> Any:
+        """An array's NumPy dtype; None for a tuple or a token."""
+
+    @property
+    def dims(self) -> _Ints:
+        """An array's dimensions, with the bound for a dynamic one."""
+
+    @property
+    def dynamic_axes(self) -> _Ints:
+        """The axes whose dimension is a bound."""
+
+    @property
+    def minor_to_major(self) -> _Ints:
+        """An array's axes, from the fastest varying in device memory to the slowest."""
+
+    @property
+    def device_nbytes(self) -> int:
+        """The size of this node's own device buffer; a tuple's is its index table."""
+
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+_Shapes: TypeAlias = tuple[Shape, ...]
+_Ints: TypeAlias = tuple[int, ...]
+
+@final
+class PinnedStats(tuple[int, ...]):
+    """The counters of a pinned pool."""
+
+    limit_bytes: int
+    reserved_bytes: int
+    peak_reserved_bytes: int
+    in_use_bytes: int
+    peak_in_use_bytes: int
+    acquisitions: int
+    fallbacks: int
+    driver_allocations: int
+    pinning_ns: int
+
+@final
+class Device:
+    """One device. With no platform it is the first GPU, else the host.
+
+    Any keyword option gives it a manager, and so a pinned pool, of its own.
+    """
+
+    def __new__(
+        cls,
+        platform: Literal["host", "cuda", "rocm"] | None = None,
+        ordinal: int = 0,
+        *,
+        pinned_limit: int | None = None,
+        strict_pinning: bool | None = None,
+        subbyte_order: Literal["lsb", "msb"] | None = None,
+        host_device_count: int | None = None,
+    ) -> Self: ...
+    @property
+    def platform(self) -> Literal["host", "cuda", "rocm"]: ...
+    @property
+    def ordinal(self) -> int:
+        """The driver's number for the device."""
+
+    @property
+    def name(self) -> str:
+        """The model's name."""
+
+    def sibling(self, ordinal: int, /) -> Device:
+        """Another device of the same manager."""
+
+    def put(self, value: Any, shape: Shape | str | None = None, lend: bool = False) -> Buffer:
+        """Copy an array, or nested tuples of arrays, into a new buffer."""
+
+    def pinned_empty(
+        self, shape: SupportsIndex | Sequence[SupportsIndex], dtype: npt.DTypeLike
+    ) -> npt.NDArray[Any]:
+        """An uninitialised array in the pinned pool."""
+
+    def pinned_stats(self) -> PinnedStats:
+        """The counters of the pinned pool."""
+
+    def trim(self) -> None:
+        """Give idle memory back to the driver, which can wait for the whole device."""
+
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class Buffer:
+    """An array, or a tree of arrays, in a device's memory."""
+
+    @property
+    def device(self) -> Device: ...
+    @property
+    def shape(self) -> Shape:
+        """The shape as allocated."""
+
+    def read_shape(self) -> Shape:
+        """The shape at the live dimensions, which are read from the device."""
+
+    def get(self, out: Any = None) -> Any:
+        """The live elements as NumPy arrays, in nested tuples for a tuple."""
+
+    def view(self, shape: Shape | str) -> Buffer:
+        """The same memory under another array shape that fits in it."""
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> CapsuleType: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+def from_dlpack(x: Any, /) -> Buffer:
+    """A buffer over the memory of another framework's dense array."""
+
+@final
+class FeedStats(tuple[int, ...]):
+    """A feed's counters, summed over its devices."""
+
+    written: int
+    read: int
+    dropped: int
+    queued_items: int
+    queued_bytes: int
+    slow_items: int
+    pinned_room_bytes: int
+    device_room_bytes: int
+    host_waits: int
+    host_wait_ns: int
+    program_waits: int
+    program_wait_ns: int
+
+@disjoint_base
+class Feed:
+    """The host end of a feed: one queue for each device, under the front end's device ids.
+
+    It starts with no queue. Its queues close when it is collected. Instances can be weakly
+    referenced.
+    """
+
+    def _add_queue(self, device_id: int, device: Device, /) -> None:
+        """Make the queue for `device_id` unless it exists. It is closed if the feed is."""
+
+    @property
+    def _device_ids(self) -> tuple[int, ...]:
+        """The devices that have a queue, in the order they were added."""
+
+    def _reserve(self, shape: Shape, device_id: int | None = None, /) -> None:
+        """Reserve room for items of `shape`, in one queue or all."""
+
+    def _close(self, device_id: int | None = None, reason: str | None = None) -> None:
+        """Close one queue, or the feed. With a reason, readers fail with it once it is drained."""
+
+    @property
+    def closed(self) -> bool:
+        """Whether the whole feed has been closed."""
+
+    def close(self) -> None:
+        """Wake every waiter. What is queued can still be read."""
+
+    def stats(self) -> FeedStats:
+        """The counters, summed over the devices."""
+
+@disjoint_base
+class Infeed(Feed):
+    """A feed from the host to programs, which read its dynamic leaves padded."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        flatten: Callable[[Any], Sequence[Any]],
+        *,
+        name: str,
+        label: str,
+        plain_type: type | None = None,
+        leaf_names: Sequence[str] | None = None,
+        capacity: int | None = None,
+        capacity_bytes: int | None = None,
+    ) -> None:
+        """`shape` is what programs read, and `flatten` turns a value into its leaves.
+
+        `plain_type` lets common values skip `flatten`: `numpy.ndarray` where an array is the one
+        leaf, `tuple` or `list` where such a container of arrays is the leaves. A ValueError or
+        TypeError from `flatten` becomes InvalidArgument.
+
+        Programs find the queues by `name`. Messages call the feed `label`, such as
+        "infeed 'batches'", and its leaves `leaf_names`, such as "value['x']".
+        """
+
+    def _locate(self, device: Any, /) -> int:
+        """For subclasses: the id of the queue that put's `device`, which may be None, means.
+
+        It may add the queue. The answer is remembered, by hash, until `_forget_devices`. By default
+        `device` is the id, and None is the only queue.
+        """
+
+    def _forget_devices(self) -> None:
+        """Make `put` ask `_locate` again."""
+
+    def put(
+        self, value: Any, *, device: Any = None, timeout: float | None = None, lend: bool = False
+    ) -> None:
+        """Check a value and queue it, waiting while the queue is full.
+
+        A bounded leaf is an array of its live elements.
+        """
+
+@final
+class Message:
+    """What a program wrote. From `get_batch`, each field is stacked on a new first axis."""
+
+    @property
+    def value(self) -> Any:
+        """The NumPy arrays, valid for as long as they are kept."""
+
+    @property
+    def device(self) -> Any:
+        """The id of the device that wrote it."""
+
+    @property
+    def sequence(self) -> Any:
+        """Its place among that device's messages, from 0."""
+
+_Unflatten: TypeAlias = Callable[[tuple[npt.NDArray[Any], ...]], Any] | None
+
+@disjoint_base
+class Outfeed(Feed):
+    """A feed from programs to the host. Readers serve the devices in turn."""
+
+    def __init__(
+        self,
+        resolve: Callable[[int], _Unflatten],
+        *,
+        name: str,
+        label: str,
+        capacity: int | None = None,
+        capacity_bytes: int | None = None,
+        when_full: Literal["block", "drop_oldest", "error"] = "block",
+    ) -> None:
+        """`resolve` is asked once for each message tag how to build a value from its leaves.
+
+        It answers with a function of the tuple of leaves, or None where the one leaf is the value.
+        `tuple` and `list` are fast. A bounded leaf is an array of its live elements.
+        """
+
+    def get(self, timeout: float | None = None) -> Message:
+        """The next message. Raises Closed once every queue is closed and drained."""
+
+    def get_batch(self, max_items: int, timeout: float | None = None) -> Message:
+        """Wait for one message, and stack it with those of the same shapes ready behind it."""
+
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Message: ...

@@ -31,6 +31,7 @@ typedef struct fy_pool_options {
   size_t slab_bytes; // The least that the pool grows by, where the limit allows.
   size_t alignment;  // 64 or 256.
   fy_fallback fallback;
+  bool poisons_idle; // For host memory: AddressSanitizer then reports any use of an idle block.
 } fy_pool_options;
 
 FERRY_CHECKED ferry_error *fy_pool_create(const fy_pool_options *options, fy_pool **out_pool);
@@ -40,8 +41,9 @@ void fy_pool_destroy(fy_pool *pool);
 
 // How far an acquisition may go when no idle block fits. The two flags combine.
 enum {
-  FY_POOL_MAY_GROW =
-      1, // Ask the source. At the limit, first give back idle slabs that are too small.
+  // Ask the source. At the limit, first give back idle slabs that are too small. One thread is in
+  // the source at a time, so the source must not grow or trim the pool that called it.
+  FY_POOL_MAY_GROW = 1,
   FY_POOL_MAY_FALL_BACK = 2,
 };
 
@@ -52,7 +54,7 @@ FERRY_CHECKED ferry_error *fy_pool_acquire(fy_pool *pool, size_t bytes, unsigned
 // An idle block, or null: no growth, no fallback, no error to build.
 ferry_block *fy_pool_try_acquire(fy_pool *pool, size_t bytes);
 
-// What a request of `bytes` really takes from a slab.
+// What a request of `bytes` really takes from a slab, or SIZE_MAX if nothing could hold it.
 size_t fy_pool_block_bytes(const fy_pool *pool, size_t bytes);
 
 // Grows until one block of `bytes` would need no growth.
@@ -65,6 +67,7 @@ void fy_pool_trim(fy_pool *pool);
 // is how a copy in flight keeps a block that its owner has released.
 ferry_block *fy_pool_retain_at(fy_pool *pool, const void *address);
 
+// Fills the whole struct. Its byte counts leave out fallback blocks.
 void fy_pool_get_stats(fy_pool *pool, ferry_pinned_stats *out_stats);
 
 // Blocks that have not returned, fallback blocks included.

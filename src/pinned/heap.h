@@ -1,0 +1,103 @@
+// Cuts slabs into blocks and joins them again, in constant time, by segregated fit. All records are
+// kept outside the slabs, which may be device memory. The pool's mutex guards everything here.
+//
+// A slab is tiled by its blocks, and no two free ones are neighbours. A split gives the front to a
+// new record and a join drops the front's record, so a record's end never moves: that is what
+// blocks are indexed by, and why a slab can embed its last block.
+#ifndef FY_PINNED_HEAP_H
+#define FY_PINNED_HEAP_H
+
+#include "base/numbers.h"
+#include "pinned/ranges.h"
+#include "pinned/table.h"
+
+enum {
+  FY_GRAIN_BYTES = 64, // Every size is a multiple of this.
+  // A small block that returns is kept whole for the next request of its size.
+  FY_QUICK_MAX_BYTES = 4096,
+  FY_QUICK_MAX_DEPTH = 64,
+};
+
+struct ferry_block {
+  char *data;
+  size_t bytes;
+  struct fy_pool *pool;
+  struct fy_slab *slab; // Null for a fallback block.
+  size_t references;    // Zero while idle.
+  bool is_free;         // In a size class. One in a quick list is not, so that nothing joins it.
+  unsigned quick_depth; // The length of its quick list from here on.
+  ferry_block *next;    // In its size class, its quick list or the spare records.
+  ferry_block *previous;
+  ferry_block *lower; // Its neighbours in the slab.
+  ferry_block *higher;
+};
+
+typedef struct fy_slab {
+  fy_range range;
+  void *token;
+  struct fy_slab *next;
+  fy_table pages; // For each page, the lowest block that ends in it.
+  ferry_block last;
+} fy_slab;
+
+typedef struct fy_heap {
+  ferry_block *quick[FY_QUICK_MAX_BYTES / FY_GRAIN_BYTES + 1];
+  fy_table classes; // The first free block of each size class.
+  fy_slab *slabs;
+  fy_ranges slab_ranges;
+  size_t idle_slab_bytes; // In slabs that are one free block.
+  ferry_block *spare_records;
+  struct fy_record_batch *batches;
+} fy_heap;
+
+// Returns null when memory runs out.
+fy_slab *fy_slab_create(void *data, size_t bytes, void *token);
+void fy_slab_destroy(fy_slab *slab);
+
+// `heap` starts zeroed. Returns false when memory runs out.
+bool fy_heap_init(fy_heap *heap);
+
+// Its slabs must have been removed.
+void fy_heap_deinit(fy_heap *heap);
+
+void fy_heap_add_slab(fy_heap *heap, fy_slab *slab);
+
+// Removes idle slabs until they add up to `bytes` or none is left, and returns them as a list.
+fy_slab *fy_heap_remove_idle_slabs(fy_heap *heap, size_t bytes);
+
+// A free block of at least `bytes`, which stays free, or null. Null means that nothing fits, and
+// leaves the quick lists empty.
+ferry_block *fy_heap_find(fy_heap *heap, size_t bytes);
+
+// Takes the first `bytes` of a free block. Returns null when there is no memory for a record.
+ferry_block *fy_heap_carve(fy_heap *heap, ferry_block *free_block, size_t bytes);
+
+// Frees a block and joins it to its free neighbours.
+void fy_heap_coalesce(fy_heap *heap, ferry_block *block);
+
+// The block, in use or not, that holds `address`, or null.
+ferry_block *fy_heap_block_at(const fy_heap *heap, uintptr_t address);
+
+// A block of exactly `bytes` that returned lately, or null.
+static inline ferry_block *fy_heap_take_quick(fy_heap *heap, size_t bytes) {
+  ferry_block *block = bytes <= FY_QUICK_MAX_BYTES ? heap->quick[bytes / FY_GRAIN_BYTES] : NULL;
+  if (block != NULL) {
+    heap->quick[bytes / FY_GRAIN_BYTES] = block->next;
+  }
+  return block;
+}
+
+static inline void fy_heap_put(fy_heap *heap, ferry_block *block) {
+  if (block->bytes <= FY_QUICK_MAX_BYTES) {
+    ferry_block **list = &heap->quick[block->bytes / FY_GRAIN_BYTES];
+    block->quick_depth = *list ? (*list)->quick_depth + 1 : 1;
+    if (block->quick_depth <= FY_QUICK_MAX_DEPTH) {
+      block->next = *list;
+      *list = block;
+      return;
+    }
+  }
+  fy_heap_coalesce(heap, block);
+}
+
+#endif

@@ -1,0 +1,347 @@
+#include "pinned/pool.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/fork.h"
+#include "pinned/poison.h"
+#include "pinned/supply.h"
+
+#define MAX_REQUEST_BYTES ((size_t)PTRDIFF_MAX)
+
+// A thread takes the supply's turn before the mutex, never after.
+struct fy_pool {
+  fy_mutex mutex; // Guards what follows, up to the options, and every block's references.
+  size_t blocks_in_use;
+  ferry_pinned_stats stats;
+  fy_heap heap;
+  fy_ranges fallback_ranges;
+  fy_pool_options options;
+  fy_supply supply;
+};
+
+// One allocation holds this and the memory that it describes.
+typedef struct fallback_block {
+  ferry_block block;
+  fy_range range;
+} fallback_block;
+
+size_t fy_pool_block_bytes(const fy_pool *pool, size_t bytes) {
+  return bytes > MAX_REQUEST_BYTES ? SIZE_MAX
+                                   : fy_align_up(fy_max(bytes, 1), pool->options.alignment);
+}
+
+ferry_error *fy_pool_create(const fy_pool_options *options, fy_pool **out_pool) {
+  fy_fork_watch();
+  fy_pool *pool = calloc(1, sizeof *pool);
+  if (pool == NULL || !fy_heap_init(&pool->heap)) {
+    free(pool);
+    return fy_out_of_memory();
+  }
+  pool->options = *options;
+  pool->options.limit_bytes = fy_min(options->limit_bytes, MAX_REQUEST_BYTES);
+  pool->options.limit_bytes &= ~(options->alignment - 1);
+  pool->options.slab_bytes = fy_pool_block_bytes(pool, options->slab_bytes);
+  pool->supply.options = &pool->options;
+  pool->stats.struct_size = sizeof pool->stats;
+  pool->stats.limit_bytes = options->limit_bytes;
+  *out_pool = pool;
+  return NULL;
+}
+
+void fy_pool_destroy(fy_pool *pool) {
+  if (pool != NULL) {
+    fy_pool_trim(pool);
+    fy_heap_deinit(&pool->heap);
+    free(pool);
+  }
+}
+
+// Call it with the mutex held.
+static inline ferry_block *hand_out(fy_pool *pool, ferry_block *block) {
+  ferry_pinned_stats *stats = &pool->stats;
+  block->pool = pool;
+  block->references = 1;
+  pool->blocks_in_use++;
+  stats->acquisitions++;
+  stats->in_use_bytes += block->bytes;
+  stats->peak_in_use_bytes = fy_max(stats->peak_in_use_bytes, stats->in_use_bytes);
+  fy_unpoison(&pool->options, block->data, block->bytes);
+  return block;
+}
+
+// One acquisition or reservation on its way through the slow path. While it is neither met nor has
+// a cause, what stops it is the lack of room.
+typedef struct request {
+  size_t bytes; // As a block's.
+  bool only_reserves;
+  bool may_fall_back;
+  bool is_met;
+  ferry_block *block;
+  ferry_error *cause;
+} request;
+
+// Returns whether the request is settled, for better or worse. Call it with the mutex held.
+static bool serve_from_idle(fy_pool *pool, request *wanted) {
+  ferry_block *fit = fy_heap_find(&pool->heap, wanted->bytes);
+  if (fit == NULL) {
+    return false;
+  }
+  if (!wanted->only_reserves) {
+    ferry_block *block = fy_heap_carve(&pool->heap, fit, wanted->bytes);
+    if (block == NULL) {
+      wanted->cause = fy_out_of_memory();
+      return true;
+    }
+    wanted->block = hand_out(pool, block);
+  }
+  wanted->is_met = true;
+  return true;
+}
+
+// Call it in a turn, with the mutex held, and give the slabs back before the turn ends.
+static fy_slab *remove_idle_slabs(fy_pool *pool, size_t bytes) {
+  fy_slab *slabs = fy_heap_remove_idle_slabs(&pool->heap, bytes);
+  for (const fy_slab *slab = slabs; slab != NULL; slab = slab->next) {
+    pool->stats.reserved_bytes -= slab->range.bytes;
+  }
+  return slabs;
+}
+
+// Call it with the mutex held.
+static size_t room_under_limit(const fy_pool *pool) {
+  return pool->options.limit_bytes - pool->stats.reserved_bytes;
+}
+
+// The new slab serves the request before the mutex is dropped, so that nobody can take it first.
+static void add_slab(fy_pool *pool, request *wanted, size_t room) {
+  fy_slab *slab = NULL;
+  int64_t start_ns = fy_now_ns();
+  wanted->cause = fy_supply_get(&pool->supply, wanted->bytes, room, wanted->may_fall_back, &slab);
+  if (wanted->cause != NULL) {
+    return;
+  }
+  int64_t pinning_ns = fy_now_ns() - start_ns;
+
+  ferry_pinned_stats *stats = &pool->stats;
+  fy_lock(&pool->mutex);
+  stats->driver_allocations++;
+  stats->pinning_ns += (uint64_t)pinning_ns;
+  stats->reserved_bytes += slab->range.bytes;
+  stats->peak_reserved_bytes = fy_max(stats->peak_reserved_bytes, stats->reserved_bytes);
+  fy_heap_add_slab(&pool->heap, slab);
+  serve_from_idle(pool, wanted);
+  fy_unlock(&pool->mutex);
+}
+
+// Idle slabs are given back only when that makes the request fit, and no more than it takes.
+static void grow_in_turn(fy_pool *pool, request *wanted) {
+  fy_lock(&pool->mutex);
+  size_t shortfall = wanted->bytes - fy_min(wanted->bytes, room_under_limit(pool));
+  if (serve_from_idle(pool, wanted) || shortfall > pool->heap.idle_slab_bytes) {
+    fy_unlock(&pool->mutex);
+    return;
+  }
+  fy_slab *in_the_way = remove_idle_slabs(pool, shortfall);
+  size_t room = room_under_limit(pool);
+  fy_unlock(&pool->mutex);
+  fy_supply_give_back(&pool->supply, in_the_way);
+  add_slab(pool, wanted, room);
+}
+
+static void grow(fy_pool *pool, request *wanted) {
+  if (wanted->bytes <= pool->options.limit_bytes) {
+    fy_supply_begin_turn(&pool->supply);
+    grow_in_turn(pool, wanted);
+    fy_supply_end_turn(&pool->supply);
+  }
+}
+
+// Takes `cause`, which is null for a lack of room.
+static ferry_error *explain(fy_pool *pool, const char *verb, size_t bytes, bool could_grow,
+                            ferry_error *cause) {
+  ferry_pinned_stats stats;
+  fy_pool_get_stats(pool, &stats);
+  if (cause == NULL) {
+    bool is_at_limit = could_grow || bytes > stats.limit_bytes;
+    cause = fy_error(FERRY_RESOURCE_EXHAUSTED, "%s",
+                     is_at_limit ? "that would pass the limit"
+                                 : "no idle block is large enough and the pool may not grow here");
+  }
+  return fy_error_wrap(cause,
+                       "cannot %s %zu bytes of %s (limit %" PRIu64 " bytes, %" PRIu64
+                       " reserved, %" PRIu64 " in use)",
+                       verb, bytes, pool->options.name, stats.limit_bytes, stats.reserved_bytes,
+                       stats.in_use_bytes);
+}
+
+// Returns null when memory runs out.
+static ferry_block *fall_back(fy_pool *pool, size_t bytes, bool *out_is_first) {
+  size_t overhead = sizeof(fallback_block) + pool->options.alignment;
+  fallback_block *fallback =
+      bytes <= MAX_REQUEST_BYTES - overhead ? malloc(overhead + bytes) : NULL;
+  if (fallback == NULL) {
+    return NULL;
+  }
+  char *data = (char *)fy_align_up((uintptr_t)(fallback + 1), pool->options.alignment);
+  *fallback =
+      (fallback_block){.block = {.data = data, .bytes = bytes, .pool = pool, .references = 1},
+                       .range = {.data = data, .bytes = bytes}};
+  fy_lock(&pool->mutex);
+  fy_ranges_insert(&pool->fallback_ranges, &fallback->range);
+  pool->blocks_in_use++;
+  pool->stats.acquisitions++;
+  *out_is_first = pool->stats.fallbacks++ == 0;
+  fy_unlock(&pool->mutex);
+  return &fallback->block;
+}
+
+// Goes on with a request that no idle block could meet.
+__attribute__((noinline)) static ferry_error *
+acquire_slowly(fy_pool *pool, size_t bytes, unsigned flags, ferry_block **out_block) {
+  bool may_grow = flags & FY_POOL_MAY_GROW;
+  request wanted = {.bytes = fy_pool_block_bytes(pool, bytes),
+                    .may_fall_back = (flags & FY_POOL_MAY_FALL_BACK) &&
+                                     pool->options.fallback != FY_FALLBACK_NONE};
+  if (may_grow) {
+    grow(pool, &wanted);
+  }
+  bool is_first_fallback = false;
+  if (!wanted.is_met && wanted.may_fall_back) {
+    wanted.block = fall_back(pool, wanted.bytes, &is_first_fallback);
+  }
+  if (wanted.block == NULL) {
+    ferry_error *error = explain(pool, "acquire", bytes, may_grow, wanted.cause);
+    return wanted.may_fall_back ? fy_error_wrap(error, "out of host memory to fall back on")
+                                : error;
+  }
+
+  if (is_first_fallback && pool->options.fallback == FY_FALLBACK_WARN) {
+    wanted.cause = explain(pool, "acquire", bytes, may_grow, wanted.cause);
+    fy_warn("%s; using unpinned memory, which is slower. Later fallbacks are only counted",
+            ferry_error_message(wanted.cause));
+  }
+  ferry_error_destroy(wanted.cause);
+  *out_block = wanted.block;
+  return NULL;
+}
+
+static inline ferry_block *take_idle(fy_pool *pool, size_t bytes) {
+  size_t block_bytes = fy_pool_block_bytes(pool, bytes);
+  fy_lock(&pool->mutex);
+  ferry_block *block = fy_heap_take_quick(&pool->heap, block_bytes);
+  if (block == NULL) {
+    ferry_block *fit = fy_heap_find(&pool->heap, block_bytes);
+    block = fit ? fy_heap_carve(&pool->heap, fit, block_bytes) : NULL;
+  }
+  if (block != NULL) {
+    hand_out(pool, block);
+  }
+  fy_unlock(&pool->mutex);
+  return block;
+}
+
+ferry_block *fy_pool_try_acquire(fy_pool *pool, size_t bytes) {
+  return take_idle(pool, bytes);
+}
+
+ferry_error *fy_pool_acquire(fy_pool *pool, size_t bytes, unsigned flags, ferry_block **out_block) {
+  ferry_block *block = take_idle(pool, bytes);
+  if (block == NULL) {
+    return acquire_slowly(pool, bytes, flags, out_block);
+  }
+  *out_block = block;
+  return NULL;
+}
+
+ferry_error *fy_pool_reserve(fy_pool *pool, size_t bytes) {
+  request wanted = {.bytes = fy_pool_block_bytes(pool, bytes), .only_reserves = true};
+  fy_lock(&pool->mutex);
+  bool is_settled = serve_from_idle(pool, &wanted);
+  fy_unlock(&pool->mutex);
+  if (!is_settled) {
+    grow(pool, &wanted);
+  }
+  return wanted.is_met ? NULL : explain(pool, "reserve", bytes, true, wanted.cause);
+}
+
+void fy_pool_trim(fy_pool *pool) {
+  fy_supply_begin_turn(&pool->supply);
+  fy_lock(&pool->mutex);
+  fy_slab *idle = remove_idle_slabs(pool, SIZE_MAX);
+  fy_unlock(&pool->mutex);
+  fy_supply_give_back(&pool->supply, idle);
+  fy_supply_forget_refusal(&pool->supply);
+  fy_supply_end_turn(&pool->supply);
+}
+
+ferry_block *fy_pool_retain_at(fy_pool *pool, const void *address) {
+  uintptr_t at = (uintptr_t)address;
+  if (!fy_ranges_may_hold(&pool->heap.slab_ranges, at) &&
+      !fy_ranges_may_hold(&pool->fallback_ranges, at)) {
+    return NULL;
+  }
+  fy_lock(&pool->mutex);
+  ferry_block *block = fy_heap_block_at(&pool->heap, at);
+  if (block == NULL) {
+    fy_range *range = fy_ranges_find(&pool->fallback_ranges, at);
+    block = range ? &FY_CONTAINER_OF(range, fallback_block, range)->block : NULL;
+  }
+  bool is_in_use = block != NULL && block->references > 0;
+  if (is_in_use) {
+    block->references++;
+  }
+  fy_unlock(&pool->mutex);
+  return is_in_use ? block : NULL;
+}
+
+void fy_pool_get_stats(fy_pool *pool, ferry_pinned_stats *out_stats) {
+  fy_lock(&pool->mutex);
+  *out_stats = pool->stats;
+  fy_unlock(&pool->mutex);
+}
+
+size_t fy_pool_blocks_in_use(fy_pool *pool) {
+  fy_lock(&pool->mutex);
+  size_t blocks = pool->blocks_in_use;
+  fy_unlock(&pool->mutex);
+  return blocks;
+}
+
+void *ferry_block_data(const ferry_block *block) {
+  return block ? block->data : NULL;
+}
+
+size_t ferry_block_size(const ferry_block *block) {
+  return block ? block->bytes : 0;
+}
+
+bool ferry_block_is_pinned(const ferry_block *block) {
+  return block != NULL && block->slab != NULL;
+}
+
+// Once the last block is back another thread may destroy the pool, so nothing after the unlock
+// touches it.
+void ferry_block_release(ferry_block *block) {
+  if (block == NULL || fy_in_forked_child) {
+    return;
+  }
+  fy_pool *pool = block->pool;
+  fallback_block *to_free = NULL;
+  fy_lock(&pool->mutex);
+  if (--block->references == 0) {
+    pool->blocks_in_use--;
+    if (block->slab != NULL) {
+      pool->stats.in_use_bytes -= block->bytes;
+      fy_poison(&pool->options, block->data, block->bytes);
+      fy_heap_put(&pool->heap, block);
+    } else {
+      to_free = FY_CONTAINER_OF(block, fallback_block, block);
+      fy_ranges_remove(&pool->fallback_ranges, &to_free->range);
+    }
+  }
+  fy_unlock(&pool->mutex);
+  if (to_free != NULL) {
+    free(to_free);
+  }
+}

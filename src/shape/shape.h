@@ -10,7 +10,7 @@
 struct ferry_shape {
   ferry_type type;
 
-  // Arrays. All zero for tuples and tokens, except that those are row-major.
+  // Arrays. All zero for tuples and tokens, except that those are row-major and no list is null.
   int32_t rank;
   const int64_t *dims;
   const int64_t *minor_to_major;
@@ -28,7 +28,7 @@ struct ferry_shape {
   size_t child_count;
   const ferry_shape *const *children;
 
-  // The whole tree. The sum of its leaves' device sizes is at most INT64_MAX.
+  // The whole tree. The sum of its leaves' sizes, on the device or the host, is at most INT64_MAX.
   size_t leaf_count;
   size_t tuple_count;
   size_t dim_count;
@@ -40,7 +40,20 @@ struct ferry_shape {
 
   _Atomic(const ferry_shape *const *) leaves; // Use fy_shape_leaves.
   atomic_size_t references;
+
+  // For this folder alone.
+  const ferry_shape *self; // A leaf's list of leaves.
+  uint64_t hash;           // Equal shapes have the same.
+  size_t tip_count;        // Leaves and empty tuples, which share one limit.
+  size_t footprint_bytes;  // The leaves' sizes, each the larger of its host and device forms.
+  bool is_device_form;     // ferry_shape_to_device would change nothing.
+  bool is_compact;         // Nor would ferry_shape_to_compact.
 };
+
+// What follows the data in a leaf's device buffer: if it is dynamic, an int32 for each dimension.
+static inline size_t fy_stored_size_bytes(const ferry_shape *leaf) {
+  return leaf->dynamic_axes != 0 ? (size_t)leaf->rank * sizeof(int32_t) : 0;
+}
 
 FERRY_CHECKED ferry_error *fy_shape_list_leaves(const ferry_shape *shape,
                                                 const ferry_shape *const **out_leaves);

@@ -1,3 +1,4 @@
+# A module that is linked directly brings its objects twice.
 add_library(shape_test_support INTERFACE)
 target_link_libraries(shape_test_support INTERFACE ferry_shape)
 

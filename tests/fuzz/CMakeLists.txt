@@ -1,0 +1,38 @@
+# To fuzz, with new inputs going to a scratch folder:
+#   CC=clang cmake --preset asan -B build/fuzz -DFERRY_FUZZ=ON
+#   cmake --build build/fuzz --target fuzz_shape_parser && mkdir -p build/fuzz/corpus
+#   build/fuzz/bin/fuzz_shape_parser build/fuzz/corpus tests/data/fuzz/shape_parser
+option(FERRY_FUZZ "Link the fuzz targets to libFuzzer, which needs Clang" OFF)
+
+if(FERRY_FUZZ AND NOT CMAKE_C_COMPILER_ID MATCHES "Clang")
+  message(WARNING "FERRY_FUZZ needs Clang, so the fuzz targets will only replay their inputs")
+endif()
+
+# Builds <name>.c as fuzz_<name>, with coverage of LIBRARIES to guide libFuzzer. With or without
+# libFuzzer, a CTest test runs it once on each input kept in tests/data/fuzz/<name>.
+function(ferry_add_fuzzer name)
+  cmake_parse_arguments(fuzzer "" "" "LIBRARIES" ${ARGN})
+  set(target fuzz_${name})
+  add_executable(${target} ${name}.c)
+  # A module that is linked directly brings its objects twice.
+  add_library(${target}_libraries INTERFACE)
+  target_link_libraries(${target}_libraries INTERFACE ${fuzzer_LIBRARIES})
+  target_link_libraries(${target} PRIVATE ${target}_libraries)
+
+  if(FERRY_FUZZ AND CMAKE_C_COMPILER_ID MATCHES "Clang")
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer)
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+    foreach(library IN LISTS fuzzer_LIBRARIES)
+      target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
+      target_link_options(${library} PUBLIC -fsanitize=fuzzer-no-link)
+    endforeach()
+  else()
+    target_sources(${target} PRIVATE replay.c)
+  endif()
+
+  file(GLOB inputs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/data/fuzz/${name}/*)
+  add_test(NAME ${target} COMMAND ${target} ${inputs})
+  set_tests_properties(${target} PROPERTIES TIMEOUT 300)
+endfunction()
+
+ferry_add_fuzzer(shape_parser LIBRARIES ferry_shape)

@@ -15,7 +15,7 @@ enum {
   FY_GRAIN_BYTES = 64, // Every size is a multiple of this.
   // A small block that returns is kept whole for the next request of its size.
   FY_QUICK_MAX_BYTES = 4096,
-  FY_QUICK_MAX_DEPTH = 64,
+  FY_QUICK_LIST_BYTES = 256 * 1024, // The most that is kept of each size.
 };
 
 struct ferry_block {
@@ -25,7 +25,7 @@ struct ferry_block {
   struct fy_slab *slab; // Null for a fallback block.
   size_t references;    // Zero while idle.
   bool is_free;         // In a size class. One in a quick list is not, so that nothing joins it.
-  unsigned quick_depth; // The length of its quick list from here on.
+  unsigned quick_bytes; // What its quick list holds from here on.
   ferry_block *next;    // In its size class, its quick list or the spare records.
   ferry_block *previous;
   ferry_block *lower; // Its neighbours in the slab.
@@ -90,8 +90,8 @@ static inline ferry_block *fy_heap_take_quick(fy_heap *heap, size_t bytes) {
 static inline void fy_heap_put(fy_heap *heap, ferry_block *block) {
   if (block->bytes <= FY_QUICK_MAX_BYTES) {
     ferry_block **list = &heap->quick[block->bytes / FY_GRAIN_BYTES];
-    block->quick_depth = *list ? (*list)->quick_depth + 1 : 1;
-    if (block->quick_depth <= FY_QUICK_MAX_DEPTH) {
+    block->quick_bytes = (unsigned)block->bytes + (*list ? (*list)->quick_bytes : 0);
+    if (block->quick_bytes <= FY_QUICK_LIST_BYTES) {
       block->next = *list;
       *list = block;
       return;

@@ -61,9 +61,9 @@ static size_t preferred_bytes(const fy_supply *supply, size_t needed) {
   if (needed <= options->slab_bytes) {
     return options->slab_bytes;
   }
-  size_t largest = supply->largest_slab_bytes;
-  size_t step_up = (largest + largest / 8) & ~(options->alignment - 1);
-  return needed > largest ? fy_max(needed, step_up) : needed;
+  size_t last = supply->last_large_bytes;
+  size_t step_up = (last + last / 8) & ~(options->alignment - 1);
+  return needed > last ? fy_max(needed, step_up) : needed;
 }
 
 ferry_error *fy_supply_get(fy_supply *supply, size_t needed, size_t room, bool can_do_without,
@@ -93,7 +93,9 @@ ferry_error *fy_supply_get(fy_supply *supply, size_t needed, size_t room, bool c
     return fy_out_of_memory();
   }
   fy_poison(options, data, bytes);
-  supply->largest_slab_bytes = fy_max(supply->largest_slab_bytes, bytes);
+  if (bytes > options->slab_bytes) {
+    supply->last_large_bytes = bytes;
+  }
   return NULL;
 }
 

@@ -15,10 +15,10 @@ typedef struct fy_supply {
   const fy_pool_options *options;
   atomic_bool is_taken;
   fy_signal turn_ended;
-  size_t largest_slab_bytes;
-  ferry_error *refusal; // The source's last error, until it recovers.
-  size_t refused_bytes; // The least that it has refused since it last recovered.
-  unsigned pause;       // How many growths do not ask for that much after a refusal.
+  size_t last_large_bytes; // The size of the latest slab above the usual size.
+  ferry_error *refusal;    // The source's last error, until it recovers.
+  size_t refused_bytes;    // The least that it has refused since it last recovered.
+  unsigned pause;          // How many growths do not ask for that much after a refusal.
   unsigned pause_left;
 } fy_supply;
 

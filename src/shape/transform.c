@@ -4,44 +4,46 @@
 #include "shape/build.h"
 #include "shape/stack.h"
 
-typedef struct transform {
-  // `dims` starts at the subtree's own sizes, and is null for a transform that takes none.
-  bool (*keeps)(const ferry_shape *subtree, const int64_t *dims);
-  ferry_error *(*remake)(const ferry_shape *leaf, const int64_t *dims, ferry_shape **out_leaf);
-} transform;
+typedef struct transform transform;
 
-static ferry_error *push_transformed(fy_shape_stack *stack, const transform *how,
-                                     const ferry_shape *shape, const int64_t *dims) {
-  if (how->keeps(shape, dims)) {
-    return fy_stack_push(stack, ferry_shape_retain(shape));
+struct transform {
+  bool (*keeps)(const transform *how, const ferry_shape *subtree);
+  ferry_error *(*remake)(const transform *how, const ferry_shape *leaf, ferry_shape **out_leaf);
+  const int64_t *dims; // New sizes for the whole tree, if the transform takes any.
+  size_t first_dim;    // Where those of the subtree in hand start.
+};
+
+static ferry_error *push_transformed(fy_shape_stack *stack, transform *how,
+                                     const ferry_shape *shape) {
+  ferry_shape *result;
+  if (how->keeps(how, shape)) {
+    result = ferry_shape_retain(shape);
+  } else if (shape->type != FERRY_TYPE_TUPLE) {
+    FY_TRY(how->remake(how, shape, &result));
+  } else {
+    for (size_t i = 0; i < shape->child_count; i++) {
+      FY_TRY(push_transformed(stack, how, shape->children[i]));
+    }
+    return fy_stack_fold(stack, shape->child_count);
   }
-  if (shape->type != FERRY_TYPE_TUPLE) {
-    ferry_shape *leaf;
-    FY_TRY(how->remake(shape, dims, &leaf));
-    return fy_stack_push(stack, leaf);
-  }
-  for (size_t i = 0; i < shape->child_count; i++) {
-    FY_TRY(push_transformed(stack, how, shape->children[i], dims));
-    dims = dims ? dims + shape->children[i]->dim_count : NULL;
-  }
-  return fy_stack_fold(stack, shape->child_count);
+  how->first_dim += shape->dim_count;
+  return fy_stack_push(stack, result);
 }
 
-static ferry_error *apply(const transform *how, const ferry_shape *shape, const int64_t *dims,
-                          ferry_shape **out_shape) {
+static ferry_error *apply(transform how, const ferry_shape *shape, ferry_shape **out_shape) {
   fy_shape_stack stack;
   fy_stack_init(&stack);
-  return fy_stack_finish(&stack, push_transformed(&stack, how, shape, dims), out_shape);
+  return fy_stack_finish(&stack, push_transformed(&stack, &how, shape), out_shape);
 }
 
-static bool is_device_form(const ferry_shape *subtree, const int64_t *dims) {
-  (void)dims;
+static bool is_device_form(const transform *how, const ferry_shape *subtree) {
+  (void)how;
   return subtree->is_device_form;
 }
 
-static ferry_error *make_device_form(const ferry_shape *leaf, const int64_t *dims,
+static ferry_error *make_device_form(const transform *how, const ferry_shape *leaf,
                                      ferry_shape **out_leaf) {
-  (void)dims;
+  (void)how;
   ferry_array_options options = {.minor_to_major = leaf->minor_to_major,
                                  .dynamic_axes = leaf->dynamic_axes,
                                  .element_bits = fy_device_element_bits(leaf)};
@@ -51,17 +53,17 @@ static ferry_error *make_device_form(const ferry_shape *leaf, const int64_t *dim
 ferry_error *ferry_shape_to_device(const ferry_shape *shape, ferry_shape **out_shape) {
   FY_REQUIRE(shape);
   FY_REQUIRE(out_shape);
-  return apply(&(transform){is_device_form, make_device_form}, shape, NULL, out_shape);
+  return apply((transform){.keeps = is_device_form, .remake = make_device_form}, shape, out_shape);
 }
 
-static bool is_compact(const ferry_shape *subtree, const int64_t *dims) {
-  (void)dims;
+static bool is_compact(const transform *how, const ferry_shape *subtree) {
+  (void)how;
   return subtree->is_compact;
 }
 
-static ferry_error *make_compact(const ferry_shape *leaf, const int64_t *dims,
+static ferry_error *make_compact(const transform *how, const ferry_shape *leaf,
                                  ferry_shape **out_leaf) {
-  (void)dims;
+  (void)how;
   ferry_array_options options = {.dynamic_axes = leaf->dynamic_axes};
   return fy_leaf_create(leaf->type, leaf->rank, leaf->dims, &options, out_leaf);
 }
@@ -69,25 +71,27 @@ static ferry_error *make_compact(const ferry_shape *leaf, const int64_t *dims,
 ferry_error *ferry_shape_to_compact(const ferry_shape *shape, ferry_shape **out_shape) {
   FY_REQUIRE(shape);
   FY_REQUIRE(out_shape);
-  return apply(&(transform){is_compact, make_compact}, shape, NULL, out_shape);
+  return apply((transform){.keeps = is_compact, .remake = make_compact}, shape, out_shape);
 }
 
 // Does not look inside a tuple, which would visit each leaf once for every level above it.
-static bool is_static_at(const ferry_shape *subtree, const int64_t *dims) {
+static bool is_static_at(const transform *how, const ferry_shape *subtree) {
   return subtree->dim_count == 0 ||
          (subtree->type != FERRY_TYPE_TUPLE && subtree->dynamic_axes == 0 &&
-          memcmp(subtree->dims, dims, subtree->dim_count * sizeof *dims) == 0);
+          memcmp(subtree->dims, how->dims + how->first_dim, subtree->dim_count * sizeof(int64_t)) ==
+              0);
 }
 
-static ferry_error *make_static_at(const ferry_shape *leaf, const int64_t *dims,
+static ferry_error *make_static_at(const transform *how, const ferry_shape *leaf,
                                    ferry_shape **out_leaf) {
   ferry_array_options options = {.minor_to_major = leaf->minor_to_major,
                                  .element_bits = leaf->element_bits,
                                  .memory_space = leaf->memory_space};
-  return fy_leaf_create(leaf->type, leaf->rank, dims, &options, out_leaf);
+  return fy_leaf_create(leaf->type, leaf->rank, how->dims + how->first_dim, &options, out_leaf);
 }
 
 ferry_error *fy_shape_with_dims(const ferry_shape *shape, const int64_t *dims,
                                 ferry_shape **out_shape) {
-  return apply(&(transform){is_static_at, make_static_at}, shape, dims, out_shape);
+  return apply((transform){.keeps = is_static_at, .remake = make_static_at, .dims = dims}, shape,
+               out_shape);
 }

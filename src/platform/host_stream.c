@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "base/worker.h"
+#include "layout/layout.h"
 #include "platform/borrowed.h"
 #include "platform/host.h"
 
@@ -103,7 +104,7 @@ static void enqueue(ferry_stream *stream, operation *next, void (*perform)(opera
 static void copy_all(const fy_copy *copies, size_t count) {
   for (const fy_copy *copy = copies; copy < copies + count; copy++) {
     if (copy->source != NULL) {
-      memcpy(copy->destination, copy->source, copy->bytes);
+      fy_copy_bytes(copy->destination, copy->source, copy->bytes);
     } else {
       memset(copy->destination, 0, copy->bytes);
     }

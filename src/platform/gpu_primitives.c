@@ -1,0 +1,255 @@
+// Memory, copies, streams and events on either vendor's GPU.
+#include "base/numbers.h"
+#include "platform/borrowed.h"
+#include "platform/gpu_scope.h"
+
+enum {
+  QUEUEING = FY_GPU_CURRENT,
+  BLOCKING = FY_GPU_CURRENT | FY_GPU_RELAXED,
+  RELEASING = BLOCKING | FY_GPU_TEARDOWN,
+};
+
+static ferry_error *leave_allocation(fy_gpu_scope *scope, size_t bytes, const char *kind) {
+  ferry_error *error = fy_gpu_leave(scope);
+  return error ? fy_error_wrap(error, "cannot allocate %zu bytes of %s memory", bytes, kind) : NULL;
+}
+
+static ferry_error *device_allocate(fy_context *context, size_t bytes, void **out_data) {
+  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
+  void *data = NULL;
+  if (FY_GPU_CALL(&scope, device_allocate, &data, bytes)) {
+    *out_data = data;
+  }
+  return leave_allocation(&scope, bytes, "device");
+}
+
+static void device_free(fy_context *context, void *data, size_t bytes) {
+  (void)bytes;
+  fy_gpu_scope scope = fy_gpu_enter(context, RELEASING);
+  FY_GPU_CALL(&scope, device_free, data);
+  fy_gpu_leave_teardown(&scope);
+}
+
+static ferry_error *pinned_allocate(fy_context *context, size_t bytes, void **out_data) {
+  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
+  void *data = NULL;
+  if (FY_GPU_CALL(&scope, pinned_allocate, &data, bytes, FY_GPU_HOST_PORTABLE)) {
+    *out_data = data;
+  }
+  return leave_allocation(&scope, bytes, "pinned");
+}
+
+static void pinned_free(fy_context *context, void *data, size_t bytes) {
+  (void)bytes;
+  fy_gpu_scope scope = fy_gpu_enter(context, RELEASING);
+  FY_GPU_CALL(&scope, pinned_free, data);
+  fy_gpu_leave_teardown(&scope);
+}
+
+typedef struct pinned_range {
+  uintptr_t start; // Zero if the memory is not pinned.
+  size_t bytes;
+} pinned_range;
+
+// This query succeeds on ordinary memory on both vendors, so it leaves no error behind for XLA to
+// find. Its results start as zero because the drivers write some of them only in part.
+static pinned_range pinned_range_at(fy_gpu_scope *scope, const void *address) {
+  unsigned type = 0;
+  unsigned is_managed = 0;
+  pinned_range range = {0};
+  fy_gpu_attribute attributes[] = {FY_GPU_ATTRIBUTE_MEMORY_TYPE, FY_GPU_ATTRIBUTE_IS_MANAGED,
+                                   FY_GPU_ATTRIBUTE_RANGE_START, FY_GPU_ATTRIBUTE_RANGE_SIZE};
+  void *results[] = {&type, &is_managed, &range.start, &range.bytes};
+  bool is_known = FY_GPU_CALL(scope, pointer_attributes, FY_COUNT_OF(attributes), attributes,
+                              results, (void *)address);
+  return is_known && type == scope->gpu->host_memory_type && !is_managed ? range
+                                                                         : (pinned_range){0};
+}
+
+static bool lies_in_pinned_range(fy_gpu_scope *scope, uintptr_t first, size_t bytes) {
+  pinned_range range = pinned_range_at(scope, (const void *)first);
+  if (range.start == 0 || range.start > first || bytes > UINTPTR_MAX - first) {
+    return false;
+  }
+  // HIP reports a size modulo 4 GiB, so past it the last byte has to be asked about too.
+  return first - range.start + bytes <= range.bytes ||
+         pinned_range_at(scope, (const void *)(first + bytes - 1)).start == range.start;
+}
+
+static bool is_pinned(fy_context *context, const void *data, size_t bytes) {
+  if (data == NULL) {
+    return false;
+  }
+  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  bool answer = lies_in_pinned_range(&scope, (uintptr_t)data, bytes);
+  ferry_error_destroy(fy_gpu_leave(&scope));
+  return answer;
+}
+
+static bool copy_one(fy_gpu_scope *scope, ferry_stream *stream, fy_direction direction,
+                     const fy_copy *one) {
+  void *source = (void *)one->source;
+  if (direction == FY_HOST_TO_DEVICE) {
+    return FY_GPU_CALL(scope, upload, one->destination, source, one->bytes, stream);
+  }
+  if (direction == FY_DEVICE_TO_HOST) {
+    return FY_GPU_CALL(scope, download, one->destination, source, one->bytes, stream);
+  }
+  return FY_GPU_CALL(scope, copy_on_device, one->destination, source, one->bytes, stream);
+}
+
+static ferry_error *copy_failure(ferry_error *cause, fy_direction direction, const fy_copy *copies,
+                                 size_t count) {
+  static const char *const directions[] = {
+      [FY_HOST_TO_DEVICE] = "to",
+      [FY_DEVICE_TO_HOST] = "from",
+      [FY_DEVICE_TO_DEVICE] = "within",
+  };
+  size_t bytes = 0;
+  for (size_t i = 0; i < count; i++) {
+    bytes = fy_saturating_add(bytes, copies[i].bytes);
+  }
+  return fy_error_wrap(cause, "cannot copy %zu bytes %s the device", bytes, directions[direction]);
+}
+
+static ferry_error *copy(fy_context *context, ferry_stream *stream, fy_direction direction,
+                         const fy_copy *copies, size_t count) {
+  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  const fy_gpu_vendor *vendor = scope.gpu->vendor;
+  if (count < 2 || vendor->copy_batch == NULL ||
+      !vendor->copy_batch(&scope, stream, copies, count)) {
+    for (size_t i = 0; i < count && copy_one(&scope, stream, direction, &copies[i]); i++) {
+    }
+  }
+  ferry_error *error = fy_gpu_leave(&scope);
+  return error ? copy_failure(error, direction, copies, count) : NULL;
+}
+
+static ferry_error *fill_zero(fy_context *context, ferry_stream *stream, void *data, size_t bytes) {
+  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  if (bytes > 0) {
+    FY_GPU_CALL(&scope, fill, data, 0, bytes, stream);
+  }
+  return fy_gpu_leave(&scope);
+}
+
+// A blocking stream would order itself against the default stream, and so against strangers' work.
+static ferry_error *stream_create(fy_context *context, ferry_stream **out_stream) {
+  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
+  ferry_stream *stream = NULL;
+  if (FY_GPU_CALL(&scope, stream_create, &stream, FY_GPU_STREAM_NON_BLOCKING)) {
+    *out_stream = stream;
+  }
+  return fy_gpu_leave(&scope);
+}
+
+static void stream_destroy(fy_context *context, ferry_stream *stream) {
+  fy_gpu_scope scope = fy_gpu_enter(context, RELEASING);
+  FY_GPU_CALL(&scope, stream_destroy, stream);
+  fy_gpu_leave_teardown(&scope);
+}
+
+static ferry_error *stream_synchronize(fy_context *context, ferry_stream *stream) {
+  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
+  FY_GPU_CALL(&scope, stream_synchronize, stream);
+  return fy_gpu_leave(&scope);
+}
+
+static ferry_error *stream_wait(fy_context *context, ferry_stream *stream, fy_native_event *event) {
+  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  FY_GPU_CALL(&scope, stream_wait, stream, event, 0);
+  return fy_gpu_leave(&scope);
+}
+
+static ferry_error *stream_ordinal(const fy_driver *driver, ferry_stream *stream,
+                                   int32_t *out_ordinal) {
+  FY_TRY(fy_refuse_default_stream(stream));
+  fy_gpu_scope scope = fy_gpu_enter_driver(FY_CONTAINER_OF(driver, fy_gpu, driver));
+  int32_t ordinal = scope.gpu->vendor->stream_ordinal(&scope, stream);
+  FY_TRY(fy_gpu_leave(&scope));
+  if (ordinal < 0) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "%p is not a live stream of any %s device",
+                    (void *)stream, ferry_platform_name(driver->platform));
+  }
+  *out_ordinal = ordinal;
+  return NULL;
+}
+
+static ferry_error *refuse_foreign_stream(fy_context *context, ferry_stream *stream) {
+  int32_t ordinal = -1;
+  FY_TRY(stream_ordinal(context->driver, stream, &ordinal));
+  FY_TRY(fy_refuse_other_device(context, ordinal));
+  return fy_error(FERRY_INVALID_ARGUMENT,
+                  "the stream is not in the primary context of device %d, where ferry and XLA work",
+                  ordinal);
+}
+
+static ferry_error *stream_check(fy_context *context, ferry_stream *stream) {
+  FY_TRY(fy_refuse_default_stream(stream));
+  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  fy_gpu_capture_status capture = FY_GPU_CAPTURE_STATUS_NONE;
+  bool is_ours = scope.gpu->vendor->owns_stream(&scope, stream);
+  if (is_ours) {
+    FY_GPU_CALL(&scope, stream_is_capturing, stream, &capture);
+  }
+  FY_TRY(fy_gpu_leave(&scope));
+  if (!is_ours) {
+    return refuse_foreign_stream(context, stream);
+  }
+  if (capture != FY_GPU_CAPTURE_STATUS_NONE) {
+    return fy_error(FERRY_FAILED_PRECONDITION,
+                    "the stream is being captured into a graph, and a transfer cannot be replayed; "
+                    "end the capture first, or use another stream");
+  }
+  return NULL;
+}
+
+static ferry_error *event_create(fy_context *context, bool sleeps, fy_native_event **out_event) {
+  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
+  unsigned flags = FY_GPU_EVENT_DISABLE_TIMING | scope.gpu->vendor->event_flags |
+                   (sleeps ? FY_GPU_EVENT_BLOCKING_SYNC : 0U);
+  fy_native_event *event = NULL;
+  if (FY_GPU_CALL(&scope, event_create, &event, flags)) {
+    *out_event = event;
+  }
+  return fy_gpu_leave(&scope);
+}
+
+static void event_destroy(fy_context *context, fy_native_event *event) {
+  fy_gpu_scope scope = fy_gpu_enter(context, RELEASING);
+  FY_GPU_CALL(&scope, event_destroy, event);
+  fy_gpu_leave_teardown(&scope);
+}
+
+static ferry_error *event_record(fy_context *context, fy_native_event *event,
+                                 ferry_stream *stream) {
+  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  FY_GPU_CALL(&scope, event_record, event, stream);
+  return fy_gpu_leave(&scope);
+}
+
+static ferry_error *event_synchronize(fy_context *context, fy_native_event *event) {
+  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
+  FY_GPU_CALL(&scope, event_synchronize, event);
+  return fy_gpu_leave(&scope);
+}
+
+const fy_driver fy_gpu_primitives = {
+    .device_allocate = device_allocate,
+    .device_free = device_free,
+    .pinned_allocate = pinned_allocate,
+    .pinned_free = pinned_free,
+    .is_pinned = is_pinned,
+    .copy = copy,
+    .fill_zero = fill_zero,
+    .stream_create = stream_create,
+    .stream_destroy = stream_destroy,
+    .stream_synchronize = stream_synchronize,
+    .stream_wait = stream_wait,
+    .stream_check = stream_check,
+    .stream_ordinal = stream_ordinal,
+    .event_create = event_create,
+    .event_destroy = event_destroy,
+    .event_record = event_record,
+    .event_synchronize = event_synchronize,
+};

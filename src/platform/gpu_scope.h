@@ -1,0 +1,57 @@
+// Every GPU driver call is made inside a scope. The scope keeps its first failure and skips the
+// calls after it, and leaving puts the thread back as it was, so no path needs cleanup of its own.
+#ifndef FY_PLATFORM_GPU_SCOPE_H
+#define FY_PLATFORM_GPU_SCOPE_H
+
+#include "platform/gpu.h"
+
+struct fy_gpu_scope {
+  const fy_gpu *gpu;
+  fy_gpu_context *context; // Null outside any one device.
+  ferry_error *error;
+  bool is_admitted; // By the exit gate.
+  bool has_switched;
+  bool has_relaxed;
+  int previous_device;
+  fy_gpu_capture_mode previous_mode;
+};
+
+enum {
+  // Makes the context's device current.
+  FY_GPU_CURRENT = 1,
+  // For calls that allocate or wait. While any thread captures a graph in global mode they would
+  // fail and ruin its capture, unless this thread declares that it knows what it is doing.
+  FY_GPU_RELAXED = 2,
+  // Goes on after a fault, to give back what the driver will still take.
+  FY_GPU_TEARDOWN = 4,
+};
+
+fy_gpu_scope fy_gpu_enter_driver(const fy_gpu *gpu);
+fy_gpu_scope fy_gpu_enter(fy_context *context, unsigned flags);
+FERRY_CHECKED ferry_error *fy_gpu_leave(fy_gpu_scope *scope);
+
+// For work whose caller cannot be told of a failure. That becomes a warning, unless the device or
+// the process is finished anyway.
+void fy_gpu_leave_teardown(fy_gpu_scope *scope);
+
+// Clears the scope's failure, for work that can be done without.
+void fy_gpu_ignore_failure(fy_gpu_scope *scope);
+
+// Whether the scope may make another call.
+bool fy_gpu_may_call(fy_gpu_scope *scope);
+
+// Records that `function` returned `status`, latching a fault if it is one, and returns false.
+__attribute__((cold)) bool fy_gpu_fail(fy_gpu_scope *scope, const char *function,
+                                       fy_gpu_status status);
+
+static inline bool fy_gpu_check(fy_gpu_scope *scope, const char *function, fy_gpu_status status) {
+  return status == FY_GPU_SUCCESS || fy_gpu_fail(scope, function, status);
+}
+
+// Calls an entry of fy_gpu_api, and is true if that was done and succeeded.
+#define FY_GPU_CALL(scope, function, ...)                                                          \
+  (fy_gpu_may_call(scope) ? fy_gpu_check((scope), (scope)->gpu->api.function.name,                 \
+                                         (scope)->gpu->api.function.call(__VA_ARGS__))             \
+                          : false)
+
+#endif

@@ -25,7 +25,7 @@ static ferry_error *map_slab(void *context, size_t bytes, void **out_data, void 
   if (data == MAP_FAILED) {
     return ferry_error_create(FERRY_RESOURCE_EXHAUSTED, "mmap failed");
   }
-  size_t live_bytes = source->live_bytes += bytes;
+  size_t live_bytes = atomic_fetch_add(&source->live_bytes, bytes) + bytes;
   size_t peak = source->peak_bytes;
   while (peak < live_bytes &&
          !atomic_compare_exchange_weak(&source->peak_bytes, &peak, live_bytes)) {

@@ -189,12 +189,16 @@ class FeedStats(tuple[int, ...]):
 class Feed:
     """The host end of a feed: one queue for each device, under the front end's device ids.
 
-    It starts with no queue. Its queues close when it is collected. Instances can be weakly
-    referenced.
+    It starts with no queue. Each is attached to its device under the feed's name, so programs can
+    drain it after it is closed, until the feed is collected or a new feed takes the name over.
+    Instances can be weakly referenced.
     """
 
     def _add_queue(self, device_id: int, device: Device, /) -> None:
-        """Make the queue for `device_id` unless it exists. It is closed if the feed is."""
+        """Make the queue for `device_id` unless it exists. It is closed if the feed is.
+
+        Fails if the device has an open feed of the same kind and name.
+        """
 
     @property
     def _device_ids(self) -> tuple[int, ...]:
@@ -227,6 +231,7 @@ class Infeed(Feed):
         *,
         name: str,
         label: str,
+        timeout: float | None = None,
         plain_type: type | None = None,
         leaf_names: Sequence[str] | None = None,
         capacity: int | None = None,
@@ -238,8 +243,8 @@ class Infeed(Feed):
         leaf, `tuple` or `list` where such a container of arrays is the leaves. A ValueError or
         TypeError from `flatten` becomes InvalidArgument.
 
-        Programs find the queues by `name`. Messages call the feed `label`, such as
-        "infeed 'batches'", and its leaves `leaf_names`, such as "value['x']".
+        Programs find the queues by `name` and wait on them for `timeout`. Messages call the feed
+        `label`, such as "infeed 'batches'", and its leaves `leaf_names`, such as "value['x']".
         """
 
     def _locate(self, device: Any, /) -> int:
@@ -288,6 +293,7 @@ class Outfeed(Feed):
         *,
         name: str,
         label: str,
+        timeout: float | None = None,
         capacity: int | None = None,
         capacity_bytes: int | None = None,
         when_full: Literal["block", "drop_oldest", "error"] = "block",
@@ -306,3 +312,28 @@ class Outfeed(Feed):
 
     def __iter__(self) -> Self: ...
     def __next__(self) -> Message: ...
+
+XLA_CONTRACT_VERSION: int
+"""The newest `version` attribute that the custom calls understand."""
+
+def xla_handlers() -> list[tuple[str, Literal["host", "cuda", "rocm"], CapsuleType]]:
+    """Each custom call's target, platform and execute handler, to register with XLA's FFI."""
+
+def xla_bind_device(xla_ordinal: int, device: Device, device_id: int, /) -> None:
+    """Say that XLA's FFI numbers `device` `xla_ordinal`, and its users `device_id`."""
+
+def xla_label(tag: int, /) -> bytes | None:
+    """The `label` attribute of the write whose messages carry `tag`."""
+
+def xla_watch_interrupts() -> None:
+    """Make Ctrl-C fail the programs that wait in ferry, even while the main thread is in XLA.
+
+    It acts only if SIGINT has Python's default handler, and lasts until `signal.signal` next sets
+    one. Any thread may call it, as often as it likes; making a feed does.
+    """
+
+def xla_interrupt() -> None:
+    """Fail the programs that are waiting in ferry now."""
+
+def xla_shutdown() -> None:
+    """Fail those programs and every later custom call. Register it with `atexit` after JAX."""

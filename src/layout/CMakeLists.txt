@@ -1,1 +1,4 @@
-ferry_add_module(layout SOURCES box.c copy.c layout.c packed.c plane.c stretch.c USES base)
+ferry_add_module(
+  layout
+  SOURCES avx2.c box.c convert.c layout.c packed.c plane.c portable.c sse2.c stretch.c transpose.c
+  USES base)

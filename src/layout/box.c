@@ -24,11 +24,16 @@ static int32_t host_minor_axis(const fy_box *box) {
   for (int32_t i = 1; i < box->rank; i++) {
     ptrdiff_t step = labs(box->axes[i].host_stride);
     ptrdiff_t best_step = labs(box->axes[best].host_stride);
-    if (box->axes[i].size > 1 && step != 0 && (step < best_step || best_step == 0)) {
+    if (step != 0 && (step < best_step || best_step == 0)) {
       best = i;
     }
   }
   return best;
+}
+
+static void move_origin(fy_box *box, const fy_box_axis *axis, ptrdiff_t steps) {
+  box->host += steps * axis->host_stride;
+  box->image_offset += steps * axis->image_stride;
 }
 
 // Steps the box's origin to its next index, like an odometer. False after the last.
@@ -36,9 +41,7 @@ static bool step(fy_box *box, size_t *indices) {
   for (int32_t i = 0; i < box->rank; i++) {
     const fy_box_axis *axis = &box->axes[i];
     bool wraps = ++indices[i] == axis->size;
-    ptrdiff_t steps = wraps ? 1 - (ptrdiff_t)axis->size : 1;
-    box->host += steps * axis->host_stride;
-    box->image_offset += steps * axis->image_stride;
+    move_origin(box, axis, wraps ? 1 - (ptrdiff_t)axis->size : 1);
     if (!wraps) {
       return true;
     }
@@ -47,17 +50,56 @@ static bool step(fy_box *box, size_t *indices) {
   return false;
 }
 
-static fy_plane_axis directed(const fy_conversion *conversion, fy_box_axis axis) {
-  return conversion->to_image ? (fy_plane_axis){axis.size, axis.image_stride, axis.host_stride}
-                              : (fy_plane_axis){axis.size, axis.host_stride, axis.image_stride};
+// Axis 0 stays, since packing relies on its being the image's most minor.
+static void drop_single_indices(fy_box *box) {
+  int32_t kept = 1;
+  for (int32_t i = 1; i < box->rank; i++) {
+    if (box->axes[i].size > 1) {
+      box->axes[kept++] = box->axes[i];
+    }
+  }
+  box->rank = kept;
+}
+
+// The most major axis that is long enough and leaves the planes whole, or else the longest.
+static fy_box_axis *axis_to_slice(fy_box *box, size_t parts) {
+  int32_t host_minor = host_minor_axis(box);
+  fy_box_axis *longest = &box->axes[0];
+  for (int32_t i = box->rank - 1; i > 0; i--) {
+    if (i != host_minor && box->axes[i].size >= parts) {
+      return &box->axes[i];
+    }
+    longest = box->axes[i].size >= longest->size ? &box->axes[i] : longest;
+  }
+  return longest;
+}
+
+// Shrinks the box to this thread's slice. False if that is empty.
+static bool keep_own_slice(const fy_conversion *conversion, fy_box *box) {
+  fy_box_axis *axis = axis_to_slice(box, conversion->parts);
+  fy_range own = fy_share(axis->size, conversion->part, conversion->parts);
+  if (own.count == 0) {
+    return false;
+  }
+  move_origin(box, axis, (ptrdiff_t)own.first);
+  axis->size = own.count;
+  return true;
+}
+
+// A minor axis that both sides keep together becomes part of the cell.
+static size_t take_cell(fy_box *box, size_t element_bytes) {
+  const fy_box_axis *minor = &box->axes[0];
+  bool is_run = minor->size == 1 || minor->host_stride == (ptrdiff_t)element_bytes;
+  return is_run ? take_axis(box, 0).size * element_bytes : element_bytes;
 }
 
 void fy_box_convert(const fy_conversion *conversion, fy_box *box) {
-  bool is_packed = conversion->layout->element_bits < 8;
-  size_t cell_bytes = fy_host_element_bytes(conversion->layout->element_bits);
-  if (!is_packed && box->axes[0].host_stride == box->axes[0].image_stride) {
-    cell_bytes *= take_axis(box, 0).size;
+  drop_single_indices(box);
+  if (conversion->parts > 1 && !keep_own_slice(conversion, box)) {
+    return;
   }
+  bool is_packed = conversion->layout->element_bits < 8;
+  size_t cell_bytes = is_packed ? 1 : take_cell(box, (size_t)conversion->layout->element_bits / 8);
   fy_box_axis along = take_axis(box, 0);
   fy_box_axis across = take_axis(box, host_minor_axis(box));
 
@@ -70,11 +112,8 @@ void fy_box_convert(const fy_conversion *conversion, fy_box *box) {
       fy_packed_convert(conversion, box->host, box->image_offset, along, across);
     } else {
       uint8_t *image = conversion->stretch + box->image_offset;
-      fy_plane_copy((fy_plane){.to = conversion->to_image ? image : box->host,
-                               .from = conversion->to_image ? box->host : image,
-                               .cell_bytes = cell_bytes,
-                               .inner = directed(conversion, along),
-                               .outer = directed(conversion, across)});
+      fy_plane_copy(fy_directed_plane(conversion, box->host, image, cell_bytes, along, across),
+                    conversion->streams);
     }
   } while (step(box, indices));
 }

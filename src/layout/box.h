@@ -4,6 +4,7 @@
 #define FY_LAYOUT_BOX_H
 
 #include "layout/layout.h"
+#include "layout/plane.h"
 
 static inline size_t fy_host_element_bytes(int32_t element_bits) {
   return element_bits < 8 ? 1 : (size_t)element_bits / 8;
@@ -22,15 +23,34 @@ static inline bool fy_host_is_in_order(const fy_layout *layout) {
          minor->host_stride == (ptrdiff_t)fy_host_element_bytes(layout->element_bits);
 }
 
-// One call of gather or scatter. Image offsets and strides count bytes, or elements if those are
-// packed, so that a unit is always one byte on the host.
+// One thread's work in a call of gather or scatter.
 typedef struct fy_conversion {
   const fy_layout *layout;
   bool to_image;
+  bool streams; // Large writes go past the cache.
   uint8_t *host;
   uint8_t *stretch;
+  size_t offset; // Of the stretch, in bytes.
+  size_t bytes;
+  size_t part; // Which slice of each box is this thread's.
+  size_t parts;
 } fy_conversion;
 
+typedef struct fy_range {
+  size_t first;
+  size_t count;
+} fy_range;
+
+// One of `parts` nearly equal pieces of [0, size). Long ones meet on multiples of a cache line.
+static inline fy_range fy_share(size_t size, size_t part, size_t parts) {
+  size_t unit = size / parts >= 4 * FY_CACHE_LINE ? FY_CACHE_LINE : 1;
+  size_t each = size / unit / parts;
+  size_t spare = size / unit % parts;
+  size_t first = (part * each + fy_min(part, spare)) * unit;
+  return (fy_range){first, part == parts - 1 ? size - first : (each + (part < spare)) * unit};
+}
+
+// In a box, image offsets and strides count bytes, or elements if those are packed.
 typedef struct fy_box_axis {
   size_t size;
   ptrdiff_t host_stride;
@@ -43,6 +63,25 @@ typedef struct fy_box {
   int32_t rank;
   fy_box_axis axes[FERRY_MAX_RANK]; // The image's most minor first.
 } fy_box;
+
+static inline fy_plane fy_directed_plane(const fy_conversion *conversion, uint8_t *host,
+                                         uint8_t *image, size_t cell_bytes, fy_box_axis along,
+                                         fy_box_axis across) {
+  if (conversion->to_image) {
+    return (fy_plane){image,
+                      host,
+                      cell_bytes,
+                      {along.size, along.image_stride, along.host_stride},
+                      {across.size, across.image_stride, across.host_stride}};
+  }
+  return (fy_plane){host,
+                    image,
+                    cell_bytes,
+                    {along.size, along.host_stride, along.image_stride},
+                    {across.size, across.host_stride, across.image_stride}};
+}
+
+void fy_stretch_convert(const fy_conversion *conversion);
 
 // Uses `box` up.
 void fy_box_convert(const fy_conversion *conversion, fy_box *box);

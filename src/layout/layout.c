@@ -54,7 +54,7 @@ static void append_axes(fy_layout *layout, const fy_layout_spec *spec) {
     bool is_padded = spec->extents != NULL && i < spec->rank - 1;
     append_axis(layout, (axis){.size = (size_t)spec->dims[dim],
                                .extent = (size_t)(is_padded ? spec->extents : spec->dims)[dim],
-                               .host_stride = strides[dim]});
+                               .host_stride = spec->dims[dim] > 1 ? strides[dim] : 0});
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include "layout/box.h"
 
-// `along` is the image's most minor axis. Gathering needs a stretch that starts out zero.
+// `along` is the image's most minor axis. Gathering leaves the stretch's other bits as they are.
 void fy_packed_convert(const fy_conversion *conversion, uint8_t *host, ptrdiff_t image_offset,
                        fy_box_axis along, fy_box_axis across);
 

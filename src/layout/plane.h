@@ -2,8 +2,7 @@
 #ifndef FY_LAYOUT_PLANE_H
 #define FY_LAYOUT_PLANE_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "layout/kernels.h"
 
 typedef struct fy_plane_axis {
   size_t size;
@@ -19,6 +18,10 @@ typedef struct fy_plane {
   fy_plane_axis outer;
 } fy_plane;
 
-void fy_plane_copy(fy_plane plane);
+// Picks the fastest way. If it `streams`, the caller must fence afterwards.
+void fy_plane_copy(fy_plane plane, bool streams);
+
+// The way that always works: cell by cell, in blocks that stay in the cache.
+void fy_plane_copy_cells(const fy_plane *plane);
 
 #endif

@@ -102,38 +102,27 @@ static size_t elements_before(const fy_layout *layout, size_t offset) {
   return bits < 8 ? fy_min(offset * (8 / bits), fy_image_elements(layout)) : offset / (bits / 8);
 }
 
-static void convert(const fy_conversion *conversion, size_t offset, size_t bytes) {
+// Packed padding need not be whole bytes, so it is zeroed beforehand, along with everything else.
+static void clear_packed(const fy_conversion *conversion) {
+  const fy_layout *layout = conversion->layout;
+  conversion->stretch[conversion->bytes - 1] = 0; // It may have spare bits.
+  for (int32_t i = 0; i < layout->rank; i++) {
+    if (layout->axes[i].size < layout->axes[i].extent) {
+      memset(conversion->stretch, 0, conversion->bytes);
+      return;
+    }
+  }
+}
+
+void fy_stretch_convert(const fy_conversion *conversion) {
   const fy_layout *layout = conversion->layout;
   if (conversion->to_image && layout->element_bits < 8) {
-    memset(conversion->stretch, 0, bytes);
+    clear_packed(conversion);
   }
-  size_t first = elements_before(layout, offset);
+  size_t first = elements_before(layout, conversion->offset);
   slab all = {.level = layout->rank - 1,
               .host = conversion->host,
               .image_offset = -image_units(layout, first)};
-  convert_range(conversion, all, first, elements_before(layout, offset + bytes));
-}
-
-void fy_layout_gather(const fy_layout *layout, const void *host, size_t offset, size_t bytes,
-                      void *stretch) {
-  if (bytes == 0) {
-    return;
-  }
-  if (layout->is_memcpy) {
-    fy_copy_bytes(stretch, (const uint8_t *)host + offset, bytes);
-  } else {
-    convert(&(fy_conversion){layout, true, (uint8_t *)host, stretch}, offset, bytes);
-  }
-}
-
-void fy_layout_scatter(const fy_layout *layout, void *host, size_t offset, size_t bytes,
-                       const void *stretch) {
-  if (bytes == 0) {
-    return;
-  }
-  if (layout->is_memcpy) {
-    fy_copy_bytes((uint8_t *)host + offset, stretch, bytes);
-  } else {
-    convert(&(fy_conversion){layout, false, host, (uint8_t *)stretch}, offset, bytes);
-  }
+  convert_range(conversion, all, first,
+                elements_before(layout, conversion->offset + conversion->bytes));
 }

@@ -1,0 +1,82 @@
+// The innermost loops, once in portable C and once for each vector instruction set. Every kernel
+// takes any size and alignment, and touches no byte outside its operands.
+#ifndef FY_LAYOUT_KERNELS_H
+#define FY_LAYOUT_KERNELS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/numbers.h"
+
+// For a body that is compiled once for each constant that it is called with.
+#define FY_SPECIALIZED static inline __attribute__((always_inline))
+
+// A transposition with at most this many rows or columns is one between pixels and channels.
+#define FY_MAX_CHANNELS 8
+
+// Row r, column c of `from` becomes row c, column r of `to`. Cells within a row are adjacent.
+typedef struct fy_transposition {
+  uint8_t *to;
+  const uint8_t *from;
+  ptrdiff_t to_pitch;
+  ptrdiff_t from_pitch;
+  size_t rows; // Of `from`, as are the columns.
+  size_t columns;
+  size_t cell_bytes; // 1, 2, 4, 8 or 16.
+} fy_transposition;
+
+typedef struct fy_packing {
+  unsigned bits; // 1, 2 or 4.
+  bool msb_first;
+} fy_packing;
+
+typedef struct fy_kernels {
+  void (*transpose)(const fy_transposition *job);
+  void (*pack)(uint8_t *to, const uint8_t *from, size_t packed_bytes, fy_packing packing);
+  void (*unpack)(uint8_t *to, const uint8_t *from, size_t packed_bytes, fy_packing packing);
+  // Copies past the cache, which spares reading the lines that are about to be overwritten. Other
+  // threads may not see the bytes until this one has called `fence`.
+  void (*stream)(uint8_t *to, const uint8_t *from, size_t bytes);
+  void (*fence)(void);
+} fy_kernels;
+
+extern const fy_kernels fy_portable_kernels;
+#ifdef __x86_64__
+extern const fy_kernels fy_sse2_kernels;
+extern const fy_kernels fy_avx2_kernels;
+#endif
+
+static inline const fy_kernels *fy_best_kernels(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx2") ? &fy_avx2_kernels : &fy_sse2_kernels;
+#else
+  return &fy_portable_kernels;
+#endif
+}
+
+// How far it is to the start of a cache line.
+static inline size_t fy_bytes_to_line(const uint8_t *address) {
+  return -(uintptr_t)address % FY_CACHE_LINE;
+}
+
+// How far up its byte the element with this index lies.
+static inline unsigned fy_packed_shift(fy_packing packing, size_t index) {
+  unsigned low = (unsigned)(index * packing.bits % 8);
+  return packing.msb_first ? 8 - packing.bits - low : low;
+}
+
+static inline unsigned fy_packed_mask(fy_packing packing) {
+  return (1U << packing.bits) - 1;
+}
+
+// Calls `body(arguments..., packing)` with the width of the elements as a constant.
+#define FY_FOR_PACKING(packing, body, ...)                                                         \
+  ((packing).bits == 4   ? body(__VA_ARGS__, (fy_packing){4, (packing).msb_first})                 \
+   : (packing).bits == 2 ? body(__VA_ARGS__, (fy_packing){2, (packing).msb_first})                 \
+                         : body(__VA_ARGS__, (fy_packing){1, (packing).msb_first}))
+
+// Unrolls the next loop in full, so that arrays indexed by its counter can live in registers.
+#define FY_UNROLL _Pragma("GCC unroll 16")
+
+#endif

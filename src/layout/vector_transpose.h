@@ -1,0 +1,164 @@
+// Transposition in registers, compiled once for each instruction set.
+//
+// It is all done by riffling, as with cards: zipping the first half of n cells with the second
+// moves the cell at p to 2p mod (n - 1). Transposing a matrix of r rows moves it to rp mod (n - 1).
+// So if r is a power of two, log2(r) riffles transpose a matrix with any number of columns, be that
+// a square block or pixels of three channels; and as many inverse riffles take it back.
+#ifndef FY_LAYOUT_VECTOR_TRANSPOSE_H
+#define FY_LAYOUT_VECTOR_TRANSPOSE_H
+
+#include "base/numbers.h"
+#include "layout/vector.h"
+
+enum {
+  MAX_DECK = 2 * FY_MAX_CHANNELS,
+};
+
+VECTOR_INLINE void riffle(vector *deck, size_t half, size_t cell_bytes, bool inverse) {
+  vector next[MAX_DECK];
+  FY_UNROLL
+  for (size_t i = 0; i < half; i++) {
+    vector_pair pair = inverse ? unzip(deck[2 * i], deck[2 * i + 1], cell_bytes)
+                               : zip(deck[i], deck[half + i], cell_bytes);
+    next[inverse ? i : 2 * i] = pair.first;
+    next[inverse ? half + i : 2 * i + 1] = pair.second;
+  }
+  FY_UNROLL
+  for (size_t i = 0; i < 2 * half; i++) {
+    deck[i] = next[i];
+  }
+}
+
+VECTOR_INLINE void riffle_for(size_t rows, vector *deck, size_t half, size_t cell_bytes,
+                              bool inverse) {
+  int rounds = __builtin_ctzl(rows);
+  FY_UNROLL
+  for (int round = 0; round < rounds; round++) {
+    riffle(deck, half, cell_bytes, inverse);
+  }
+}
+
+// The last block of a loop steps back to end on the edge, and redoes a little of the one before.
+static inline ptrdiff_t block_start(size_t position, size_t block, size_t size) {
+  return (ptrdiff_t)fy_min(position, size - block);
+}
+
+// Each lane takes a square with a lane's worth of cells on a side.
+VECTOR_INLINE void transpose_block(uint8_t *to, ptrdiff_t to_pitch, const uint8_t *from,
+                                   ptrdiff_t from_pitch, size_t cell_bytes) {
+  ptrdiff_t side = LANE_BYTES / (ptrdiff_t)cell_bytes;
+  vector deck[MAX_DECK];
+  FY_UNROLL
+  for (ptrdiff_t i = 0; i < side; i++) {
+    deck[i] = load_lanes(from + i * from_pitch, side * from_pitch);
+  }
+  riffle_for((size_t)side, deck, (size_t)side / 2, cell_bytes, false);
+  FY_UNROLL
+  for (ptrdiff_t i = 0; i < side; i++) {
+    store(to + i * to_pitch, deck[i]);
+  }
+}
+
+VECTOR_INLINE void transpose_blocks(fy_transposition job, size_t cell_bytes) {
+  size_t height = VECTOR_BYTES / cell_bytes;
+  size_t width = LANE_BYTES / cell_bytes;
+  for (size_t top = 0; top < job.rows; top += height) {
+    ptrdiff_t row = block_start(top, height, job.rows);
+    for (size_t left = 0; left < job.columns; left += width) {
+      ptrdiff_t column = block_start(left, width, job.columns);
+      transpose_block(job.to + column * job.to_pitch + row * (ptrdiff_t)cell_bytes, job.to_pitch,
+                      job.from + row * job.from_pitch + column * (ptrdiff_t)cell_bytes,
+                      job.from_pitch, cell_bytes);
+    }
+  }
+}
+
+// From pixels that lie back to back to a row for each channel, or the reverse. A lane takes two
+// lanes' worth of each channel, which makes the deck even.
+VECTOR_INLINE void transpose_channels(fy_transposition job, size_t channels, size_t cell_bytes,
+                                      bool to_pixels) {
+  size_t pixels = to_pixels ? job.columns : job.rows;
+  size_t block = 2 * VECTOR_BYTES / cell_bytes;
+  ptrdiff_t cards = 2 * (ptrdiff_t)channels;
+  for (size_t first = 0; first < pixels; first += block) {
+    ptrdiff_t in_row = block_start(first, block, pixels) * (ptrdiff_t)cell_bytes;
+    ptrdiff_t in_pixels = in_row * (ptrdiff_t)channels;
+    vector deck[MAX_DECK];
+    FY_UNROLL
+    for (ptrdiff_t i = 0; i < cards; i++) {
+      deck[i] = to_pixels
+                    ? load_lanes(job.from + i / 2 * job.from_pitch + in_row + i % 2 * LANE_BYTES,
+                                 2 * LANE_BYTES)
+                    : load_lanes(job.from + in_pixels + i * LANE_BYTES, cards * LANE_BYTES);
+    }
+    bool by_channels = to_pixels && (channels & (channels - 1)) == 0; // Fewer and cheaper rounds.
+    riffle_for(by_channels ? channels : 2 * LANE_BYTES / cell_bytes, deck, channels, cell_bytes,
+               to_pixels && !by_channels);
+    FY_UNROLL
+    for (ptrdiff_t i = 0; i < cards; i++) {
+      if (to_pixels) {
+        store_lanes(job.to + in_pixels + i * LANE_BYTES, cards * LANE_BYTES, deck[i]);
+      } else {
+        store_lanes(job.to + i / 2 * job.to_pitch + in_row + i % 2 * LANE_BYTES, 2 * LANE_BYTES,
+                    deck[i]);
+      }
+    }
+  }
+}
+
+// The deck stays in registers only if its size is a constant. Wide pixels do as well in blocks.
+VECTOR_INLINE bool try_count(const fy_transposition *job, size_t channels, size_t cell_bytes,
+                             bool to_pixels) {
+  bool is_narrow = channels <= 3 || channels * cell_bytes <= LANE_BYTES;
+  if (!is_narrow || channels != (to_pixels ? job->rows : job->columns)) {
+    return false;
+  }
+  transpose_channels(*job, channels, cell_bytes, to_pixels);
+  return true;
+}
+
+// Returns false, having done nothing, unless the job is one of few channels and many pixels.
+VECTOR_INLINE bool try_channels(const fy_transposition *job, size_t cell_bytes, bool to_pixels) {
+  size_t channels = to_pixels ? job->rows : job->columns;
+  size_t pixels = to_pixels ? job->columns : job->rows;
+  ptrdiff_t pixel_pitch = to_pixels ? job->to_pitch : job->from_pitch;
+  if (pixel_pitch != (ptrdiff_t)(channels * cell_bytes) || pixels * cell_bytes < 2 * VECTOR_BYTES) {
+    return false;
+  }
+  return try_count(job, 2, cell_bytes, to_pixels) || try_count(job, 3, cell_bytes, to_pixels) ||
+         try_count(job, 4, cell_bytes, to_pixels) || try_count(job, 5, cell_bytes, to_pixels) ||
+         try_count(job, 6, cell_bytes, to_pixels) || try_count(job, 7, cell_bytes, to_pixels) ||
+         try_count(job, FY_MAX_CHANNELS, cell_bytes, to_pixels);
+}
+
+VECTOR_INLINE void transpose_as(const fy_transposition *job, size_t cell_bytes) {
+  if (try_channels(job, cell_bytes, false) || try_channels(job, cell_bytes, true)) {
+    return;
+  }
+  if (job->rows * cell_bytes >= VECTOR_BYTES && job->columns * cell_bytes >= LANE_BYTES) {
+    transpose_blocks(*job, cell_bytes);
+  } else {
+    NARROWER_KERNELS.transpose(job);
+  }
+}
+
+static VECTOR_TARGET void transpose(const fy_transposition *job) {
+  switch (job->cell_bytes) {
+  case 1:
+    transpose_as(job, 1);
+    break;
+  case 2:
+    transpose_as(job, 2);
+    break;
+  case 4:
+    transpose_as(job, 4);
+    break;
+  case 8:
+    transpose_as(job, 8);
+    break;
+  default:
+    fy_portable_kernels.transpose(job);
+  }
+}
+
+#endif

@@ -1,0 +1,132 @@
+"""The primitives that read and write feeds, and their rules.
+
+Their parameters hold a feed's name and never the feed, so JAX's caches keep no feed alive.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad
+
+from ferry._core import InvalidArgument, Shape
+from ferry.jax import _devices, _feed, _items, _labels, _lowering, _programs, _sharding
+from ferry.jax._effects import ORDERED
+from ferry.jax._private import batching, per_device_aval
+
+READ_TARGET = "ferry_infeed_read"
+TRY_READ_TARGET = "ferry_infeed_try_read"
+WRITE_TARGET = "ferry_outfeed_write"
+
+
+def read(feed: str, shape: Shape, *, may_end: bool) -> list[Any]:
+    """The buffers of the next item, and with `may_end` whether there was one."""
+    return list(_read_p.bind(feed=feed, shape=str(shape), may_end=may_end))
+
+
+def write(feed: str, value: Any) -> None:
+    """Send a pytree."""
+    buffers, bounded, structure = _items.flatten_value(value)
+    label = _labels.label_for(structure)
+    _write_p.bind(*buffers, feed=feed, bounded=bounded, label=label, status=False)
+
+
+def note_use(ctx: Any, target: str, feed: str, shape: str) -> None:
+    """Reserve the feed's room now, and have the program open its queues before it runs."""
+    use = _feed.Use("outfeed" if target == WRITE_TARGET else "infeed", feed, shape)
+    if _lowering.is_for_export(ctx):
+        use.check_portable()
+        return
+    use.lowered(_devices.likely(ctx.module_context.platforms, _sharding.device_count(ctx)))
+    _programs.attach(ctx, use)
+
+
+def _read_types(*, feed: str, shape: str, may_end: bool) -> tuple[list[Any], set[Any]]:
+    types = [*_items.buffer_types(Shape(shape)), *[((), np.dtype(bool))] * may_end]
+    return [per_device_aval(dims, dtype) for dims, dtype in types], {ORDERED}
+
+
+def _vmap_read(*_: Any, feed: str, **__: Any) -> None:
+    raise InvalidArgument(
+        f"cannot read infeed {feed!r} under vmap, where it could mean one item or one a lane: "
+        "give the spec a batch axis, and read outside vmap"
+    )
+
+
+def _lower_read(ctx: Any, *, feed: str, shape: str, may_end: bool) -> list[Any]:
+    if _sharding.is_partitioned(ctx):
+        raise InvalidArgument(
+            f"cannot read infeed {feed!r} in a jit over {_sharding.device_count(ctx)} devices, "
+            "since each has its own queue: read inside a jax.shard_map over all of the mesh's "
+            "axes, and put each device's part with put(value, device=...)"
+        )
+    target = TRY_READ_TARGET if may_end else READ_TARGET
+    note_use(ctx, target, feed, shape)
+    return _lowering.ordered_call(ctx, target, [], feed=feed, shape=shape)
+
+
+def _write_types(*_: Any, status: bool, **__: Any) -> tuple[list[Any], set[Any]]:
+    return [per_device_aval(_sharding.STATUS.shape, _sharding.STATUS.dtype)] * status, {ORDERED}
+
+
+def _jvp_write(primals: Sequence[Any], _: Any, **params: Any) -> tuple[list[Any], list[Any]]:
+    _write_p.bind(*primals, **params)
+    return [], []
+
+
+def _transpose_write(*_: Any, feed: str, **__: Any) -> None:
+    raise InvalidArgument(
+        f"cannot write a tangent to outfeed {feed!r} in reverse mode, which never computes it: "
+        "write the cotangent from the backward function of a jax.custom_vjp"
+    )
+
+
+def _vmap_write(
+    axis: Any, buffers: Sequence[Any], dims: Sequence[int | None], **params: Any
+) -> tuple[list[Any], list[Any]]:
+    if any(params["bounded"]):
+        raise InvalidArgument(
+            f"cannot write a Bounded to outfeed {params['feed']!r} under vmap, since each lane "
+            "has its own sizes: write the padded data and the sizes as plain arrays, or use lax.map"
+        )
+    stacked = [
+        jax.lax.broadcast(buffer, (axis.size,)) if dim is None else jnp.moveaxis(buffer, dim, 0)
+        for buffer, dim in zip(buffers, dims, strict=True)
+    ]
+    _write_p.bind(*stacked, **params)
+    return [], []
+
+
+def _lower_write(
+    ctx: Any, *buffers: Any, feed: str, bounded: tuple[bool, ...], label: str, status: bool
+) -> list[Any]:
+    if _sharding.is_partitioned(ctx):
+        bind = functools.partial(_write_p.bind, feed=feed, bounded=bounded, label=label)
+        return _sharding.call_once(ctx, lambda *whole: bind(*whole, status=True)[0], buffers)
+    shape = str(_items.shape_of_buffers(ctx.avals_in, bounded))
+    note_use(ctx, WRITE_TARGET, feed, shape)
+    if _lowering.is_for_export(ctx):
+        _labels.check_portable(label)
+    return _lowering.ordered_call(
+        ctx, WRITE_TARGET, buffers, feed=feed, shape=shape, label=label, status=status
+    )
+
+
+def _define(name: str, types: Any, vmap: Any, lower: Any) -> Any:
+    primitive: Any = Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_impl(functools.partial(_programs.run_eagerly, primitive))
+    primitive.def_effectful_abstract_eval(types)
+    batching.fancy_primitive_batchers[primitive] = vmap
+    _lowering.register(primitive, lower)
+    return primitive
+
+
+_read_p = _define("ferry_read", _read_types, _vmap_read, _lower_read)
+_write_p = _define("ferry_write", _write_types, _vmap_write, _lower_write)
+ad.primitive_jvps[_write_p] = _jvp_write
+ad.primitive_transposes[_write_p] = _transpose_write

@@ -1,0 +1,137 @@
+"""Feeds from the host into programs."""
+
+import functools
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ferry import _core
+from ferry._core import Closed, InvalidArgument
+from ferry.jax import _devices, _feed_calls, _items, _labels
+from ferry.jax._bounded import is_bounded, live_part
+from ferry.jax._feed import Feed
+
+
+class Infeed(Feed, _core.Infeed):
+    """Carries values from the host into running programs, through one queue for each device.
+
+    `spec` is a pytree whose leaves have a `shape` and a `dtype`, or are a `ferry.Shape`. A queue
+    holds at most `capacity` items and `capacity_bytes` bytes. A program waits on an empty one for
+    `timeout` seconds, and None is for ever. Only a program whose feeds have a `name` can be
+    exported.
+    """
+
+    _KIND = "infeed"
+
+    def __init__(
+        self,
+        spec: Any,
+        *,
+        name: str | None = None,
+        capacity: int | None = None,
+        capacity_bytes: int | None = None,
+        timeout: float | None = 300.0,
+    ) -> None:
+        self._shape, self._structure = _items.shape_of_spec(spec)
+        self._bounded = [bool(leaf.dynamic_axes) for leaf in self._shape.leaves]
+        self._readers: set[jax.Device] = set()
+        flatten = _flatten_bounded if any(self._bounded) else _flatten
+        paths = jax.tree_util.tree_leaves_with_path(self._structure.unflatten(self._bounded))
+        is_leaf = self._structure == jax.tree.structure(0)
+        super().__init__(
+            self._shape,
+            functools.partial(flatten, self._structure),
+            plain_type=np.ndarray if is_leaf else _labels.plain_container(self._structure),
+            leaf_names=[_items.leaf_name("value", path) for path, _ in paths],
+            capacity=capacity,
+            capacity_bytes=capacity_bytes,
+            timeout=timeout,
+            **self._name_as(name),
+        )
+        self._publish()
+
+    def read(self) -> Any:
+        """In a program, the next value. It fails once the feed is closed and drained."""
+        return self._unflatten(_feed_calls.read(self._name, self._shape, may_end=False))
+
+    def try_read(self) -> tuple[Any, jax.Array]:
+        """In a program, `(value, ok)`. Once the feed is closed and drained, zeros and false."""
+        *buffers, ok = _feed_calls.read(self._name, self._shape, may_end=True)
+        return self._unflatten(buffers), ok
+
+    def feed(
+        self,
+        iterable: Iterable[Any],
+        *,
+        device: jax.Device | None = None,
+        close: bool = True,
+        lend: bool = False,
+    ) -> None:
+        """Put each value from a background thread, then by default close that device's queue.
+
+        If the iterable raises or yields a wrong value, the program that would have read that value
+        fails with the message.
+        """
+        device = self._resolve(device)
+        self._open_queue(device)
+        threading.Thread(
+            target=self._put_all,
+            args=(iter(iterable), device, close, lend),
+            name=f"ferry {self._label}",
+            daemon=True,
+        ).start()
+
+    def _put_all(self, values: Iterator[Any], device: jax.Device, close: bool, lend: bool) -> None:
+        try:
+            for value in values:
+                try:
+                    self.put(value, device=device, lend=lend)
+                except Closed:
+                    return
+        except BaseException as error:  # Even SystemExit must not leave the program waiting.
+            text = f"feeding it failed with {type(error).__name__}: {error}"
+            self._close(device.id, text.replace("\0", "").encode(errors="replace").decode())
+        else:
+            if close:
+                self._close(device.id)
+
+    def _unflatten(self, buffers: Sequence[Any]) -> Any:
+        return self._structure.unflatten(_items.gather_leaves(buffers, self._bounded))
+
+    def _resolve(self, device: Any) -> jax.Device:
+        if isinstance(device, jax.Device):
+            return device
+        if device is not None:
+            raise InvalidArgument(f"{self._label}: device must be a jax.Device, not {device!r}")
+        if len(self._readers) > 1:
+            raise InvalidArgument(
+                f"{self._label} is read on {len(self._readers)} devices, each from its own queue: "
+                "say which one is meant, with device=..."
+            )
+        return _devices.default()
+
+    def _locate(self, device: Any, /) -> int:
+        device = self._resolve(device)
+        self._open_queue(device)
+        return int(device.id)
+
+    def _serve(self, devices: Sequence[jax.Device], shape: str) -> None:
+        super()._serve(devices, shape)
+        if not self._readers.issuperset(devices):
+            self._readers.update(devices)
+            self._forget_devices()
+
+    def _expect(self, devices: Sequence[jax.Device], shape: str) -> None:
+        # A guess of one device may be wrong, and must not count as a reader.
+        (self if len(devices) > 1 else super())._serve(devices, shape)
+
+
+def _flatten(structure: Any, value: Any) -> list[Any]:
+    return list(structure.flatten_up_to(value))
+
+
+def _flatten_bounded(structure: Any, value: Any) -> list[Any]:
+    return [live_part(leaf) if is_bounded(leaf) else leaf for leaf in _flatten(structure, value)]

@@ -1,0 +1,52 @@
+"""Emits the custom calls of docs/custom-calls.md, in program order."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+
+from ferry import _core
+from ferry.jax._effects import ORDERED
+from ferry.jax._private import core, mlir
+
+_CONTRACT_VERSION = 1
+
+# What XLA's registry of handlers calls each of ferry's platforms.
+_XLA_PLATFORMS = {"host": "cpu", "cuda": "CUDA", "rocm": "ROCM"}
+
+
+def install() -> None:
+    """Register the handlers. JAX holds those for a GPU back until its plugin is loaded."""
+    for target, platform, handler in _core.xla_handlers():
+        jax.ffi.register_ffi_target(target, handler, platform=_XLA_PLATFORMS[platform])
+
+
+def register(primitive: Primitive, rule: Callable[..., Any]) -> None:
+    """Lower `primitive` by `rule` on every platform that has ferry's handlers."""
+    for platform in _XLA_PLATFORMS.values():
+        mlir.register_lowering(primitive, rule, platform=platform.lower())
+
+
+def ordered_call(ctx: Any, target: str, operands: Sequence[Any], **attributes: Any) -> list[Any]:
+    """Call `target` with the types of `ctx`, after the device's earlier ordered calls.
+
+    `has_side_effect` alone would keep the call but let XLA move it; the token holds it in place.
+    """
+    token = core.abstract_token
+    call_ctx = ctx.replace(avals_in=[token, *ctx.avals_in], avals_out=[token, *ctx.avals_out])
+    token_out, *results = jax.ffi.ffi_lowering(target, has_side_effect=True)(
+        call_ctx,
+        ctx.tokens_in.get(ORDERED),
+        *operands,
+        version=np.int64(_CONTRACT_VERSION),
+        **attributes,
+    )
+    ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({ORDERED: token_out})))
+    return results
+
+
+def is_for_export(ctx: Any) -> bool:
+    """Whether the program is being lowered by `jax.export`, to run in some other process."""
+    return bool(ctx.module_context.lowering_parameters.for_export)

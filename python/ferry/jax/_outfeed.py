@@ -1,0 +1,116 @@
+"""Feeds from programs to the host."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+import jax
+
+from ferry import _core
+from ferry._core import Closed, Message, Shape, Timeout
+from ferry.jax import _feed_calls, _labels
+from ferry.jax._feed import Feed
+
+
+class Outfeed(Feed, _core.Outfeed):
+    """Carries values from running programs to the host, through one queue for each device.
+
+    A queue holds at most `capacity` messages and `capacity_bytes` bytes. `when_full` says what a
+    write does then: wait for up to `timeout` seconds (None is for ever), drop the oldest message,
+    or fail. Only a program whose feeds have a `name` can be exported.
+    """
+
+    _KIND = "outfeed"
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        capacity: int | None = None,
+        capacity_bytes: int | None = None,
+        when_full: Literal["block", "drop_oldest", "error"] = "block",
+        timeout: float | None = 300.0,
+    ) -> None:
+        super().__init__(
+            _builder_for_tag,
+            capacity=capacity,
+            capacity_bytes=capacity_bytes,
+            when_full=when_full,
+            timeout=timeout,
+            **self._name_as(name),
+        )
+        self._publish()
+
+    def write(self, value: Any) -> None:
+        """In a program, send a pytree. It waits for neither the copy nor the reader."""
+        _feed_calls.write(self._name, value)
+
+    @contextlib.contextmanager
+    def consume(self, fn: Callable[[Message], object]) -> Iterator[None]:
+        """Call `fn` for each message on a thread, for as long as the block lasts.
+
+        A normal exit waits for the programs that write to the feed, drains it, and raises the
+        first exception of `fn`. The feed stays open.
+        """
+        if not callable(fn):
+            raise _core.InvalidArgument(f"{self._label}: consume needs a function, not {fn!r}")
+        consumer = _Consumer(self, fn)
+        consumer.start()
+        try:
+            yield
+            self._wait_for_programs()
+            consumer.writers_done = True
+            consumer.join()
+        finally:
+            consumer.abandoned = True
+            consumer.join()
+        if consumer.failure is not None:
+            raise consumer.failure
+
+    def _serve(self, devices: Sequence[jax.Device], shape: str) -> None:
+        super()._serve(devices, shape)
+        if shape not in self._shapes:
+            with self._lock:
+                parsed = Shape(shape)
+                self._reserve(parsed)
+                self._shapes[shape] = parsed
+
+
+class _Consumer(threading.Thread):
+    """Goes on after a failure, so that the program is not left waiting on a full feed."""
+
+    _IDLE_SECONDS = 0.02  # How soon an idle consumer notices that its block has ended.
+
+    def __init__(self, feed: Outfeed, fn: Callable[[Message], object]) -> None:
+        super().__init__(name=f"ferry {feed._label}", daemon=True)
+        self._feed = feed
+        self._fn = fn
+        self.writers_done = False
+        self.abandoned = False
+        self.failure: BaseException | None = None
+
+    def run(self) -> None:
+        while not self.abandoned:
+            try:
+                if not self._serve_one():
+                    return
+            except BaseException as error:
+                self.failure = error if self.failure is None else self.failure
+
+    def _serve_one(self) -> bool:
+        # A message that is still on its way from a GPU counts as queued.
+        if self.writers_done and self._feed.stats().queued_items == 0:
+            return False
+        try:
+            message = self._feed.get(self._IDLE_SECONDS)
+        except Timeout:
+            return True
+        except Closed:
+            return False
+        self._fn(message)
+        return True
+
+
+def _builder_for_tag(tag: int) -> Callable[[Any], Any] | None:
+    return _labels.builder_for((_core.xla_label(tag) or b"").decode(errors="replace"))

@@ -1,0 +1,76 @@
+"""Every import from JAX's private modules, behind a check of its version.
+
+Other modules reach `jax._src` only through these names. A release of JAX that moves one of them
+fails here, on import, with the versions that work.
+"""
+
+import re
+from typing import Any
+
+_OLDEST = (0, 9)
+_NEWEST_TESTED = (0, 12)
+_SUPPORTED = "JAX {}.{} to {}.{}".format(*_OLDEST, *_NEWEST_TESTED)
+
+try:
+    import jax
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"ferry.jax needs {_SUPPORTED}: install it with `pip install 'ferry-xla[jax]'`"
+    ) from error
+
+
+def _unsupported(cause: object) -> ImportError:
+    return ImportError(
+        f"ferry.jax supports {_SUPPORTED}, but this is JAX {jax.__version__} ({cause}): "
+        "install a supported JAX, or a ferry that was released after this JAX"
+    )
+
+
+if tuple(map(int, re.findall(r"\d+", jax.__version__)[:2])) < _OLDEST:
+    raise _unsupported("too old")
+
+
+def _import_all() -> tuple[Any, ...]:
+    """Untyped on purpose: the signatures behind these names differ between versions."""
+    from jax._src import ad_checkpoint, config, core, dispatch, effects, sharding_impls
+    from jax._src.export import _export
+    from jax._src.interpreters import batching, mlir, partial_eval, pxla
+    from jax._src.lax.control_flow import loops
+
+    # Looked up now, so that a missing one stops the import before anything has been wrapped.
+    for owner, names in (
+        (batching, "batch_jaxpr fancy_primitive_batchers"),
+        (config, "_check_vma"),
+        (dispatch, "apply_primitive runtime_tokens"),
+        (dispatch.runtime_tokens, "current_tokens output_runtime_tokens"),
+        (effects, "partial_eval_kept_effects shardable_ordered_effects"),
+        (loops, "_scan_known_hoisting"),
+        (mlir, "_lowerings"),
+        (partial_eval, "custom_partial_eval_rules partial_eval_jaxpr_custom_rules"),
+        (partial_eval, "prune_closed_jaxpr_outputs"),
+        (pxla.ExecuteReplicated, "_local_devices keepalive ordered_effects out_handler"),
+    ):
+        for name in names.split():
+            getattr(owner, name)
+    return (
+        (ad_checkpoint, batching, config, core, dispatch, effects, loops, mlir, partial_eval),
+        (_export.call_exported_p, pxla.ExecuteReplicated, sharding_impls.SPMDAxisContext),
+    )
+
+
+try:
+    (
+        (ad_checkpoint, batching, config, core, dispatch, effects, loops, mlir, partial_eval),
+        (call_exported_p, ExecuteReplicated, SPMDAxisContext),
+    ) = _import_all()
+except (ImportError, AttributeError) as error:
+    raise _unsupported(error) from error
+
+
+def per_device_aval(dims: tuple[int, ...], dtype: Any) -> Any:
+    """The type of an array that may differ on each device of an enclosing `shard_map`."""
+    manual = jax.sharding.get_abstract_mesh().manual_axes
+    axes = frozenset(manual if config._check_vma.value else ())
+    if hasattr(core, "ManualAxisType"):
+        return core.ShapedArray(dims, dtype, manual_axis_type=core.ManualAxisType(varying=axes))
+    return core.ShapedArray(dims, dtype, vma=axes)

@@ -1,0 +1,172 @@
+"""Follows the programs that use ferry, from dispatch until they end.
+
+JAX orders a thread's programs by handing each one a token from the one before. A program that
+fails poisons its tokens, and with them every later program. JAX has no hook at dispatch, so this
+wraps the call that launches programs with effects. Before a launch it waits for the thread's last
+ferry program on the same devices, as JAX would, and then starts from a fresh token. That also lets
+one thread keep several devices busy, and tells a feed which programs its `with` block waits for.
+"""
+
+import atexit
+import functools
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from ferry import _core
+from ferry.jax._effects import ORDERED
+from ferry.jax._private import ExecuteReplicated, dispatch
+
+_log = logging.getLogger("ferry")
+
+
+class Resource:
+    """Something of ferry's that a compiled program uses. Equal ones are attached once."""
+
+    def prepare(self, devices: Sequence[jax.Device]) -> None:
+        """Get ready for a run on these local devices. Called before every run."""
+        raise NotImplementedError
+
+
+class Run:
+    """One launch of a program."""
+
+    def __init__(self, program: Any) -> None:
+        self.resources = [item for item in program.keepalive if isinstance(item, Resource)]
+        self.thread = threading.current_thread()
+        self.devices = program._local_devices
+        self._effects = program.ordered_effects
+        self._launched = threading.Event()
+        self._order_tokens: dict[Any, Any] = {}
+        self._device_tokens: dict[Any, Any] = {}
+        # A failure reaches the caller through the program's results, if it has any.
+        self._log_level = logging.INFO if program.out_handler.handlers else logging.WARNING
+
+    def launch(self, call: Callable[[], Any]) -> Any:
+        """Start the program by `call`, and keep the tokens that tell when it has ended."""
+        tokens = dispatch.runtime_tokens
+        earlier = _pick(tokens.output_runtime_tokens, self.devices)
+        try:
+            _runs.add(self)
+            for resource in self.resources:
+                resource.prepare(self.devices)
+            # `signal.signal` undoes this, and notebooks call it for each cell.
+            _core.xla_watch_interrupts()
+            tokens.current_tokens.pop(ORDERED, None)
+            return call()
+        finally:
+            latest = _pick(tokens.output_runtime_tokens, self.devices)
+            if latest != earlier:  # Otherwise it failed before it could leave any.
+                self._device_tokens = latest
+                self._order_tokens = _pick(tokens.current_tokens, self._effects)
+            self._launched.set()
+
+    def must_precede(self, program: Any) -> bool:
+        """Whether JAX would hand one of this run's tokens to `program`, or ferry's order ask it."""
+        shared = set(self._effects).intersection(program.ordered_effects)
+        if shared == {ORDERED}:
+            return not set(self.devices).isdisjoint(program._local_devices)
+        return bool(shared)
+
+    def has_ended(self) -> bool:
+        """Whether `wait` would return at once."""
+        return self._launched.is_set() and all(
+            token._buf.is_ready() for token in self._order_tokens.values()
+        )
+
+    def wait(self) -> Exception | None:
+        """Wait for every device to finish, and return the program's failure, if any."""
+        self._launched.wait()
+        failure = None
+        for token in (*self._device_tokens.values(), *self._order_tokens.values()):
+            try:
+                token.block_until_ready()
+            except jax.errors.JaxRuntimeError as error:
+                failure = failure or error
+        return failure
+
+    def finish(self, *, report: bool = True) -> Exception | None:
+        """Wait and forget the run. Only the thread that launched it can clear up a failure."""
+        failure = self.wait()
+        if failure is None:
+            _runs.discard(self)
+        elif self.thread is threading.current_thread():
+            _runs.discard(self)
+            _remove(dispatch.runtime_tokens.current_tokens, self._order_tokens)
+            _remove(dispatch.runtime_tokens.output_runtime_tokens, self._device_tokens)
+            if report:
+                _log.log(self._log_level, "an earlier program failed: %s", failure)
+        elif not self.thread.is_alive():
+            _runs.discard(self)
+        return failure
+
+
+def _pick(tokens: dict[Any, Any], keys: Sequence[Any]) -> dict[Any, Any]:
+    return {key: tokens[key] for key in keys if key in tokens}
+
+
+def _remove(tokens: dict[Any, Any], failed: dict[Any, Any]) -> None:
+    for key, token in failed.items():
+        if tokens.get(key) is token:
+            del tokens[key]
+
+
+# Any thread adds and removes runs. Each use is one operation of the set, so it needs no lock.
+_runs: set[Run] = set()
+_latest = threading.local()
+
+
+def install() -> None:
+    """Wrap JAX's launch, and end ferry's programs at exit before JAX's own hook waits for them."""
+    launch = ExecuteReplicated.__call__
+
+    @functools.wraps(launch)
+    def follow(program: Any, *args: Any) -> Any:
+        if not program.ordered_effects:
+            return launch(program, *args)
+        _finish_predecessors(program)
+        if ORDERED not in program.ordered_effects:
+            return launch(program, *args)
+        _latest.run = run = Run(program)
+        return run.launch(lambda: launch(program, *args))
+
+    ExecuteReplicated.__call__ = follow
+    atexit.register(_end_all)
+
+
+def _finish_predecessors(program: Any) -> None:
+    thread = threading.current_thread()
+    for run in _runs.copy():
+        if (run.thread is thread and run.must_precede(program)) or run.has_ended():
+            run.finish()
+
+
+def _end_all() -> None:
+    _core.xla_shutdown()
+    for run in _runs.copy():
+        run.finish(report=False)
+
+
+def attach(ctx: Any, resource: Resource) -> None:
+    """Have the program that is being lowered prepare `resource` before each run."""
+    kept = ctx.module_context.keepalives
+    if not any(isinstance(item, Resource) and item == resource for item in kept):
+        ctx.module_context.add_keepalive(resource)
+
+
+def wait_for(wanted: Callable[[Resource], bool]) -> None:
+    """Wait for the programs, from any thread, that use a wanted resource."""
+    for run in _runs.copy():
+        if any(map(wanted, run.resources)):
+            run.finish()
+
+
+def run_eagerly(primitive: Any, *args: Any, **params: Any) -> Any:
+    """Run one ordered call as a program of its own, and raise its failure here."""
+    results = dispatch.apply_primitive(primitive, *args, **params)
+    if failure := _latest.run.finish(report=False):
+        raise failure
+    return results

@@ -66,6 +66,10 @@ static inline unsigned fy_packed_shift(fy_packing packing, size_t index) {
   return packing.msb_first ? 8 - packing.bits - low : low;
 }
 
+static inline size_t fy_per_byte(fy_packing packing) {
+  return (size_t)8 >> __builtin_ctz(packing.bits);
+}
+
 static inline unsigned fy_packed_mask(fy_packing packing) {
   return (1U << packing.bits) - 1;
 }

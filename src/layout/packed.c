@@ -37,7 +37,7 @@ static void unpack_streaming(uint8_t *to, const uint8_t *from, size_t packed_byt
                              fy_packing packing) {
   const fy_kernels *kernels = fy_best_kernels();
   alignas(FY_CACHE_LINE) uint8_t buffer[STREAMED_BURST];
-  size_t per_byte = 8 / packing.bits;
+  size_t per_byte = fy_per_byte(packing);
   size_t burst = fy_bytes_to_line(to) / per_byte;
   for (size_t done = 0; done < packed_bytes; done += burst, burst = STREAMED_BURST / per_byte) {
     burst = fy_min(burst, packed_bytes - done);
@@ -52,7 +52,7 @@ static void convert_bytes(const fy_conversion *conversion, uint8_t *elements, ui
   if (conversion->to_image) {
     fy_best_kernels()->pack(packed, elements, packed_bytes, packing);
   } else if (streams && packed_bytes >= STREAMED_BURST &&
-             (uintptr_t)elements % (8 / packing.bits) == 0) {
+             (uintptr_t)elements % fy_per_byte(packing) == 0) {
     unpack_streaming(elements, packed, packed_bytes, packing);
   } else {
     fy_best_kernels()->unpack(elements, packed, packed_bytes, packing);
@@ -62,8 +62,8 @@ static void convert_bytes(const fy_conversion *conversion, uint8_t *elements, ui
 // Converts adjacent elements, of which the first is at `position` in the stretch.
 static void convert_row(const fy_conversion *conversion, uint8_t *elements, size_t position,
                         size_t count, bool streams) {
-  size_t bits = (size_t)conversion->layout->element_bits;
-  size_t in_byte = ((size_t)8 >> __builtin_ctzl(bits)) - 1;
+  size_t bits = packing_of(conversion).bits;
+  size_t in_byte = fy_per_byte(packing_of(conversion)) - 1;
   size_t head = fy_min(-position & in_byte, count);
   size_t tail = (count - head) & in_byte;
   convert_singly(conversion, elements, position, head);

@@ -18,7 +18,7 @@ FY_SPECIALIZED void pack_as(uint8_t *restrict to, const uint8_t *restrict from, 
   for (size_t i = 0; i < packed_bytes; i++) {
     unsigned byte = 0;
     FY_UNROLL
-    for (size_t element = 0; element < 8 / packing.bits; element++) {
+    for (size_t element = 0; element < fy_per_byte(packing); element++) {
       byte |= (*from++ & fy_packed_mask(packing)) << fy_packed_shift(packing, element);
     }
     to[i] = (uint8_t)byte;
@@ -30,7 +30,7 @@ FY_SPECIALIZED void unpack_as(uint8_t *restrict to, const uint8_t *restrict from
   for (size_t i = 0; i < packed_bytes; i++) {
     unsigned byte = from[i];
     FY_UNROLL
-    for (size_t element = 0; element < 8 / packing.bits; element++) {
+    for (size_t element = 0; element < fy_per_byte(packing); element++) {
       *to++ = (uint8_t)((byte >> fy_packed_shift(packing, element)) & fy_packed_mask(packing));
     }
   }

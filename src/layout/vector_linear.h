@@ -30,13 +30,14 @@ VECTOR_INLINE vector_pair split_fields(vector joined, unsigned bits, bool msb_fi
 VECTOR_INLINE void pack_vector(uint8_t *to, const uint8_t *from, fy_packing packing) {
   vector fields[8];
   FY_UNROLL
-  for (size_t i = 0; i < 8 / packing.bits; i++) {
+  for (size_t i = 0; i < fy_per_byte(packing); i++) {
     fields[i] = load(from + i * VECTOR_BYTES) & field_mask(packing.bits);
   }
   FY_UNROLL
   for (int round = __builtin_ctz(packing.bits); round < 3; round++) {
+    int pairs = 4 >> round;
     FY_UNROLL
-    for (int i = 0; i < 4 >> round; i++) {
+    for (int i = 0; i < pairs; i++) {
       fields[i] = join_fields(fields[2 * i], fields[2 * i + 1], 1U << round, packing.msb_first);
     }
   }
@@ -57,7 +58,7 @@ VECTOR_INLINE void unpack_vector(uint8_t *to, const uint8_t *from, fy_packing pa
     }
   }
   FY_UNROLL
-  for (size_t i = 0; i < 8 / packing.bits; i++) {
+  for (size_t i = 0; i < fy_per_byte(packing); i++) {
     store(to + i * VECTOR_BYTES, fields[i]);
   }
 }
@@ -67,7 +68,7 @@ VECTOR_INLINE void pack_as(uint8_t *to, const uint8_t *from, size_t packed_bytes
   for (; packed_bytes >= VECTOR_BYTES; packed_bytes -= VECTOR_BYTES) {
     pack_vector(to, from, packing);
     to += VECTOR_BYTES;
-    from += VECTOR_BYTES * 8 / packing.bits;
+    from += VECTOR_BYTES * fy_per_byte(packing);
   }
   if (packed_bytes > 0) {
     NARROWER_KERNELS.pack(to, from, packed_bytes, packing);
@@ -78,7 +79,7 @@ VECTOR_INLINE void unpack_as(uint8_t *to, const uint8_t *from, size_t packed_byt
                              fy_packing packing) {
   for (; packed_bytes >= VECTOR_BYTES; packed_bytes -= VECTOR_BYTES) {
     unpack_vector(to, from, packing);
-    to += VECTOR_BYTES * 8 / packing.bits;
+    to += VECTOR_BYTES * fy_per_byte(packing);
     from += VECTOR_BYTES;
   }
   if (packed_bytes > 0) {

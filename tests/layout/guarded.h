@@ -6,11 +6,14 @@
 
 #include "support/check.h"
 
+// For the tests' own single-threaded loops, which would otherwise take most of the time.
+#define UNWATCHED_BY_TSAN __attribute__((no_sanitize("thread")))
+
 enum {
   GUARD_BYTES = 64
 };
 
-static inline uint64_t random_next(uint64_t *seed) {
+UNWATCHED_BY_TSAN static inline uint64_t random_next(uint64_t *seed) {
   *seed = *seed * UINT64_C(6364136223846793005) + 1;
   return *seed ^ (*seed >> 29);
 }
@@ -27,7 +30,7 @@ typedef struct guarded {
   size_t total_bytes;
 } guarded;
 
-static inline guarded guarded_create(uint64_t *seed, size_t bytes) {
+UNWATCHED_BY_TSAN static inline guarded guarded_create(uint64_t *seed, size_t bytes) {
   size_t lead = GUARD_BYTES + (random_below(seed, 2) ? random_below(seed, GUARD_BYTES) : 0);
   size_t total = (lead + bytes + 2 * GUARD_BYTES - 1) / GUARD_BYTES * GUARD_BYTES;
   uint64_t *words = aligned_alloc(GUARD_BYTES, 2 * total);

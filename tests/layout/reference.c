@@ -28,8 +28,8 @@ static footprint measure(const fy_layout_spec *spec) {
   return found;
 }
 
-static void move_element(const fy_layout_spec *spec, bool to_image, uint8_t *element,
-                         uint8_t *image, size_t position) {
+UNWATCHED_BY_TSAN static void move_element(const fy_layout_spec *spec, bool to_image,
+                                           uint8_t *element, uint8_t *image, size_t position) {
   size_t bits = (size_t)spec->element_bits;
   uint8_t *byte = image + position * bits / 8;
   if (bits >= 8) {
@@ -45,8 +45,9 @@ static void move_element(const fy_layout_spec *spec, bool to_image, uint8_t *ele
   }
 }
 
-static void move_elements(const fy_layout_spec *spec, bool to_image, uint8_t *host, uint8_t *image,
-                          int32_t level, int64_t position) {
+UNWATCHED_BY_TSAN static void move_elements(const fy_layout_spec *spec, bool to_image,
+                                            uint8_t *host, uint8_t *image, int32_t level,
+                                            int64_t position) {
   if (level < 0) {
     move_element(spec, to_image, host, image, (size_t)position);
     return;

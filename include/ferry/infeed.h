@@ -66,8 +66,8 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_read(ferry_infeed *feed, ferry
                                                        const ferry_region *leaves, size_t count,
                                                        int64_t timeout_ns, ferry_cancel *cancel);
 
-// Wakes every waiter and frees the name. With a `reason`, which is only borrowed, the drained feed
-// fails its readers with that instead of FERRY_OUT_OF_RANGE. Only the first close counts.
+// Wakes every waiter and frees the name. With a `reason`, which is only borrowed, calls fail with
+// that where they would have given FERRY_OUT_OF_RANGE. Only the first close counts.
 FERRY_API void ferry_infeed_close(ferry_infeed *feed, const ferry_error *reason);
 
 // Set `struct_size` first. Does not block.

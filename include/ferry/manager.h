@@ -73,7 +73,7 @@ FERRY_API const char *ferry_manager_driver_version(const ferry_manager *manager)
 // One device of one manager, which owns it.
 typedef struct ferry_device ferry_device;
 
-// Opens the device on first use, which allocates driver memory. `ordinal` is the driver's number.
+// Opens the device on first use, which may block. `ordinal` is the driver's number.
 FERRY_API FERRY_CHECKED ferry_error *ferry_manager_device(ferry_manager *manager, int32_t ordinal,
                                                           ferry_device **out_device);
 

@@ -82,7 +82,7 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_select(ferry_outfeed *const *
                                                           int64_t timeout_ns, ferry_cancel *cancel,
                                                           size_t *out_index);
 
-// As ferry_infeed_close; a `reason` also goes to the writers that are refused.
+// As ferry_infeed_close.
 FERRY_API void ferry_outfeed_close(ferry_outfeed *feed, const ferry_error *reason);
 
 // Set `struct_size` first. Does not block.

@@ -16,7 +16,7 @@ typedef struct ferry_block ferry_block;
 
 // A block of at least `bytes`, aligned to 64; above 4 KiB it is at most 12.5% larger. Growing the
 // pool can wait for the whole device. When the pool is exhausted or pinning fails the block is
-// ordinary memory, or with strict pinning the call gives FERRY_RESOURCE_EXHAUSTED.
+// ordinary memory, or with strict pinning the call fails with the cause.
 FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_acquire(ferry_manager *manager, size_t bytes,
                                                           ferry_block **out_block);
 

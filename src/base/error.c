@@ -18,6 +18,8 @@ static ferry_error out_of_memory = {
     .code = FERRY_RESOURCE_EXHAUSTED, .is_static = true, .message = "out of host memory"};
 static ferry_error timed_out = {
     .code = FERRY_DEADLINE_EXCEEDED, .is_static = true, .message = "the wait timed out"};
+static ferry_error closed = {
+    .code = FERRY_OUT_OF_RANGE, .is_static = true, .message = "it is closed"};
 
 ferry_error *fy_out_of_memory(void) {
   return &out_of_memory;
@@ -25,6 +27,10 @@ ferry_error *fy_out_of_memory(void) {
 
 ferry_error *fy_timed_out(void) {
   return &timed_out;
+}
+
+ferry_error *fy_closed(void) {
+  return &closed;
 }
 
 // Returns null when memory runs out.

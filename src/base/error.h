@@ -32,9 +32,10 @@ FY_FAILURE FY_PRINTF(2) ferry_error *fy_error(ferry_code code, const char *forma
 // Takes `cause` and returns it with "context: " in front.
 FY_FAILURE FY_PRINTF(2) ferry_error *fy_error_wrap(ferry_error *cause, const char *format, ...);
 
-// These two allocate nothing.
+// These three allocate nothing.
 FY_FAILURE ferry_error *fy_out_of_memory(void);
 __attribute__((returns_nonnull)) ferry_error *fy_timed_out(void);
+__attribute__((returns_nonnull)) ferry_error *fy_closed(void);
 
 // Another reference to `error`. Accepts null.
 ferry_error *fy_error_share(const ferry_error *error);

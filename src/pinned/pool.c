@@ -265,6 +265,24 @@ ferry_error *fy_pool_reserve(fy_pool *pool, size_t bytes) {
   return wanted.is_met ? NULL : explain(pool, "reserve", bytes, true, wanted.cause);
 }
 
+ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, size_t count) {
+  size_t block_bytes = fy_pool_block_bytes(pool, bytes);
+  fy_supply_begin_turn(&pool->supply);
+  fy_lock(&pool->mutex);
+  for (const fy_slab *slab = pool->heap.slabs; slab != NULL; slab = slab->next) {
+    count -= fy_min(count, slab->range.bytes / block_bytes);
+  }
+  size_t room = room_under_limit(pool);
+  fy_unlock(&pool->mutex);
+  request wanted = {.bytes = fy_min(count, room / block_bytes) * block_bytes,
+                    .only_reserves = true};
+  if (wanted.bytes > 0) {
+    add_slab(pool, &wanted, room);
+  }
+  fy_supply_end_turn(&pool->supply);
+  return wanted.cause;
+}
+
 void fy_pool_trim(fy_pool *pool) {
   fy_supply_begin_turn(&pool->supply);
   fy_lock(&pool->mutex);

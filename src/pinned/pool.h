@@ -60,6 +60,10 @@ size_t fy_pool_block_bytes(const fy_pool *pool, size_t bytes);
 // Grows until one block of `bytes` would need no growth.
 FERRY_CHECKED ferry_error *fy_pool_reserve(fy_pool *pool, size_t bytes);
 
+// Grows until the slabs, were they idle, would hold `count` blocks of `bytes`, or as many as the
+// limit allows.
+FERRY_CHECKED ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, size_t count);
+
 // Gives wholly idle slabs back to the source.
 void fy_pool_trim(fy_pool *pool);
 

@@ -1,0 +1,1 @@
+ferry_add_module(queue SOURCES queue.c USES base)

@@ -14,10 +14,7 @@ function(ferry_add_fuzzer name)
   cmake_parse_arguments(fuzzer "" "" "LIBRARIES" ${ARGN})
   set(target fuzz_${name})
   add_executable(${target} ${name}.c)
-  # A module that is linked directly brings its objects twice.
-  add_library(${target}_libraries INTERFACE)
-  target_link_libraries(${target}_libraries INTERFACE ${fuzzer_LIBRARIES})
-  target_link_libraries(${target} PRIVATE ${target}_libraries)
+  target_link_libraries(${target} PRIVATE ${fuzzer_LIBRARIES})
 
   if(FERRY_FUZZ AND CMAKE_C_COMPILER_ID MATCHES "Clang")
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer)

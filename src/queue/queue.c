@@ -1,0 +1,256 @@
+#include "queue/queue.h"
+
+#include <string.h>
+
+void fy_queue_init(fy_queue *queue, size_t capacity_items, size_t capacity_bytes,
+                   void (*discard)(fy_queue_node *node)) {
+  memset(queue, 0, sizeof *queue);
+  queue->capacity_items = capacity_items;
+  queue->capacity_bytes = capacity_bytes;
+  queue->discard = discard;
+}
+
+void fy_queue_destroy(fy_queue *queue) {
+  fy_queue_clear(queue);
+  ferry_error_destroy(atomic_load(&queue->closed));
+}
+
+static uint64_t count_gone(fy_queue *queue) {
+  return atomic_load(&queue->out.read) + atomic_load(&queue->out.dropped);
+}
+
+// Space has come free, and a closed queue may have become drained.
+static void announce_departure(fy_queue *queue) {
+  fy_signal_notify(&queue->has_space);
+  if (atomic_load(&queue->closed) != NULL) {
+    fy_signal_notify(&queue->has_item);
+  }
+}
+
+// Needs the `out` lock.
+static fy_queue_node *oldest(fy_queue *queue) {
+  if (queue->out.first == NULL && atomic_load(&queue->in.first) != NULL) {
+    fy_lock(&queue->in.mutex);
+    queue->out.first = atomic_load_explicit(&queue->in.first, memory_order_relaxed);
+    atomic_store_explicit(&queue->in.first, NULL, memory_order_relaxed);
+    queue->in.last = NULL;
+    fy_unlock(&queue->in.mutex);
+  }
+  return queue->out.first;
+}
+
+static bool drop_oldest(fy_queue *queue) {
+  fy_lock(&queue->out.mutex);
+  fy_queue_node *node = oldest(queue);
+  if (node != NULL) {
+    queue->out.first = node->next;
+  }
+  fy_unlock(&queue->out.mutex);
+  if (node == NULL) {
+    return false;
+  }
+  size_t bytes = node->bytes;
+  queue->discard(node);
+  atomic_fetch_add(&queue->out.gone_bytes, bytes);
+  atomic_fetch_add(&queue->out.dropped, 1);
+  fy_signal_notify(&queue->has_space);
+  fy_signal_notify(&queue->has_item); // A pending item may have hidden a ready one.
+  return true;
+}
+
+void fy_queue_clear(fy_queue *queue) {
+  // Bounded by the count now, or a busy producer could keep this going for ever.
+  fy_queue_counts counts = fy_queue_count(queue);
+  uint64_t queued = counts.written - counts.read - counts.dropped;
+  while (queued > 0 && drop_oldest(queue)) {
+    queued--;
+  }
+}
+
+typedef struct admission {
+  fy_queue *queue;
+  size_t bytes;
+  ferry_error *closed;
+} admission;
+
+// Needs the `in` lock.
+static bool seems_to_fit(const fy_queue *queue, size_t bytes) {
+  uint64_t items_held = queue->in.admitted_items - queue->in.gone_items;
+  uint64_t bytes_held = queue->in.admitted_bytes - queue->in.gone_bytes;
+  return items_held == 0 || (items_held < queue->capacity_items &&
+                             fy_saturating_add(bytes_held, bytes) <= queue->capacity_bytes);
+}
+
+static inline bool try_admit(void *context) {
+  admission *request = context;
+  fy_queue *queue = request->queue;
+  fy_lock(&queue->in.mutex);
+  request->closed = atomic_load(&queue->closed);
+  bool fits = seems_to_fit(queue, request->bytes);
+  if (!fits) {
+    queue->in.gone_items = count_gone(queue);
+    queue->in.gone_bytes = atomic_load(&queue->out.gone_bytes);
+    fits = seems_to_fit(queue, request->bytes);
+  }
+  if (fits && request->closed == NULL) {
+    queue->in.admitted_items++;
+    queue->in.admitted_bytes += request->bytes;
+  }
+  fy_unlock(&queue->in.mutex);
+  return fits || request->closed != NULL;
+}
+
+static bool try_admit_dropping(void *context) {
+  admission *request = context;
+  while (!try_admit(request)) {
+    if (!drop_oldest(request->queue)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+ferry_error *fy_queue_admit(fy_queue *queue, size_t bytes, fy_wait *wait) {
+  admission request = {.queue = queue, .bytes = bytes};
+  if (!try_admit(&request)) {
+    FY_TRY(fy_wait_for(wait, &queue->has_space, try_admit, &request));
+  }
+  return request.closed ? fy_error_share(request.closed) : NULL;
+}
+
+ferry_error *fy_queue_admit_dropping(fy_queue *queue, size_t bytes, fy_wait *wait) {
+  admission request = {.queue = queue, .bytes = bytes};
+  fy_signal *signals[] = {&queue->has_space, &queue->has_item};
+  FY_TRY(fy_wait_any(wait, signals, FY_COUNT_OF(signals), try_admit_dropping, &request));
+  return fy_error_share(request.closed);
+}
+
+void fy_queue_commit(fy_queue *queue, fy_queue_node *node, size_t bytes, bool pending) {
+  node->next = NULL;
+  node->bytes = bytes;
+  atomic_init(&node->pending, pending);
+  fy_lock(&queue->in.mutex);
+  node->sequence = queue->in.committed++;
+  if (queue->in.last != NULL) {
+    queue->in.last->next = node;
+  } else {
+    atomic_store(&queue->in.first, node);
+  }
+  queue->in.last = node;
+  fy_unlock(&queue->in.mutex);
+  fy_signal_notify(&queue->has_item);
+}
+
+void fy_queue_withdraw(fy_queue *queue, size_t bytes) {
+  fy_lock(&queue->in.mutex);
+  queue->in.admitted_items--;
+  queue->in.admitted_bytes -= bytes;
+  fy_unlock(&queue->in.mutex);
+  announce_departure(queue);
+}
+
+void fy_queue_mark_ready(fy_queue *queue, fy_queue_node *node) {
+  atomic_store(&node->pending, false);
+  fy_signal_notify(&queue->has_item);
+}
+
+bool fy_queue_is_drained(fy_queue *queue) {
+  if (atomic_load(&queue->closed) == NULL) {
+    return false;
+  }
+  fy_lock(&queue->in.mutex);
+  bool drained = queue->in.admitted_items == count_gone(queue);
+  fy_unlock(&queue->in.mutex);
+  return drained;
+}
+
+// Needs the `out` lock.
+static fy_queue_node *oldest_if_ready(fy_queue *queue) {
+  fy_queue_node *node = oldest(queue);
+  return node != NULL && !atomic_load(&node->pending) ? node : NULL;
+}
+
+bool fy_queue_has_ready(fy_queue *queue) {
+  fy_lock(&queue->out.mutex);
+  bool ready = oldest_if_ready(queue) != NULL;
+  fy_unlock(&queue->out.mutex);
+  return ready;
+}
+
+typedef struct taking {
+  fy_queue *queue;
+  fy_queue_take *take;
+  bool drained;
+} taking;
+
+static inline bool try_take(void *context) {
+  taking *request = context;
+  fy_queue *queue = request->queue;
+  fy_queue_take *take = request->take;
+  fy_queue_node **link = &take->first;
+
+  fy_lock(&queue->out.mutex);
+  fy_queue_node *node = oldest_if_ready(queue);
+  bool found = node != NULL;
+  while (node != NULL && take->accepts(take->context, node, take->first)) {
+    queue->out.first = node->next;
+    *link = node;
+    link = &node->next;
+    take->bytes += node->bytes;
+    node = ++take->count < take->capacity ? oldest_if_ready(queue) : NULL;
+  }
+  fy_unlock(&queue->out.mutex);
+
+  request->drained = !found && fy_queue_is_drained(queue);
+  return found || request->drained;
+}
+
+ferry_error *fy_queue_take_run(fy_queue *queue, fy_queue_take *take, fy_wait *wait) {
+  take->first = NULL;
+  take->count = 0;
+  take->bytes = 0;
+  taking request = {.queue = queue, .take = take};
+  if (!try_take(&request)) {
+    FY_TRY(fy_wait_for(wait, &queue->has_item, try_take, &request));
+  }
+  return request.drained ? fy_error_share(atomic_load(&queue->closed)) : NULL;
+}
+
+void fy_queue_finish(fy_queue *queue, const fy_queue_take *take) {
+  atomic_fetch_add(&queue->out.gone_bytes, take->bytes);
+  atomic_fetch_add(&queue->out.read, take->count);
+  announce_departure(queue);
+}
+
+void fy_queue_put_back(fy_queue *queue, const fy_queue_take *take) {
+  fy_queue_node *last = take->first;
+  for (size_t i = 1; i < take->count; i++) {
+    last = last->next;
+  }
+  fy_lock(&queue->out.mutex);
+  last->next = queue->out.first;
+  queue->out.first = take->first;
+  fy_unlock(&queue->out.mutex);
+  fy_signal_notify(&queue->has_item);
+}
+
+void fy_queue_close(fy_queue *queue, ferry_error *reason) {
+  ferry_error *none = NULL;
+  if (!atomic_compare_exchange_strong(&queue->closed, &none, reason)) {
+    ferry_error_destroy(reason);
+  }
+  fy_signal_notify(&queue->has_item);
+  fy_signal_notify(&queue->has_space);
+}
+
+fy_queue_counts fy_queue_count(fy_queue *queue) {
+  fy_lock(&queue->in.mutex);
+  fy_queue_counts counts = {
+      .written = queue->in.committed,
+      .read = atomic_load(&queue->out.read),
+      .dropped = atomic_load(&queue->out.dropped),
+      .bytes = queue->in.admitted_bytes - atomic_load(&queue->out.gone_bytes),
+  };
+  fy_unlock(&queue->in.mutex);
+  return counts;
+}

@@ -1,0 +1,114 @@
+// The bounded FIFO queue under feeds and channels.
+//
+// An item enters in two steps, admit and commit, and leaves in two, take and finish, so that the
+// slow work between them runs under no lock and a failure can be undone. It counts against the
+// capacity from the first step to the last.
+//
+// Producers and consumers each have their own lock and list, and meet only when the consumers' list
+// runs dry and they take over the producers' whole. Lock order: `out`, then `in`.
+#ifndef FY_QUEUE_QUEUE_H
+#define FY_QUEUE_QUEUE_H
+
+#include <stdalign.h>
+
+#include "base/numbers.h"
+#include "base/wait.h"
+
+// Embedded in the item.
+typedef struct fy_queue_node {
+  struct fy_queue_node *next;
+  size_t bytes;
+  uint64_t sequence;
+  atomic_bool pending; // Holds its place in line, but cannot be taken yet.
+} fy_queue_node;
+
+typedef struct fy_queue {
+  size_t capacity_items;
+  size_t capacity_bytes;
+  void (*discard)(fy_queue_node *node);
+  _Atomic(ferry_error *) closed;
+  fy_signal has_item;
+  fy_signal has_space;
+
+  alignas(2 * FY_CACHE_LINE) struct {
+    fy_mutex mutex;
+    _Atomic(fy_queue_node *) first; // Atomic so that a consumer can see it empty with no lock.
+    fy_queue_node *last;
+    uint64_t committed;
+    uint64_t admitted_items;
+    uint64_t admitted_bytes;
+    // The consumers' counts when last looked at, which is only when the queue seems full.
+    uint64_t gone_items;
+    uint64_t gone_bytes;
+  } in;
+
+  alignas(2 * FY_CACHE_LINE) struct {
+    fy_mutex mutex;
+    fy_queue_node *first;
+    atomic_uint_fast64_t read;
+    atomic_uint_fast64_t dropped;
+    atomic_uint_fast64_t gone_bytes;
+  } out;
+} fy_queue;
+
+// `discard` frees a dropped item. It runs under no lock.
+void fy_queue_init(fy_queue *queue, size_t capacity_items, size_t capacity_bytes,
+                   void (*discard)(fy_queue_node *node));
+
+// Drops what is queued. Nobody else may be using the queue.
+void fy_queue_destroy(fy_queue *queue);
+
+// Waits for space for one item. An oversized item is admitted to an empty queue. Fails with the
+// reason for closing, or as the wait does.
+FERRY_CHECKED ferry_error *fy_queue_admit(fy_queue *queue, size_t bytes, fy_wait *wait);
+
+// The same, but makes space by dropping the oldest items. It waits only while all the space is held
+// by items that other threads are in the middle of.
+FERRY_CHECKED ferry_error *fy_queue_admit_dropping(fy_queue *queue, size_t bytes, fy_wait *wait);
+
+// One of these follows each admission, with the same bytes. Both work on a closed queue.
+void fy_queue_commit(fy_queue *queue, fy_queue_node *node, size_t bytes, bool pending);
+void fy_queue_withdraw(fy_queue *queue, size_t bytes);
+
+void fy_queue_mark_ready(fy_queue *queue, fy_queue_node *node);
+
+typedef struct fy_queue_take {
+  size_t capacity;
+  // Asked about each item in turn, under the lock; the first refusal ends the run and leaves that
+  // item queued. `first` is the run's first item, or null while that is the one in question.
+  bool (*accepts)(void *context, fy_queue_node *node, const fy_queue_node *first);
+  void *context;
+
+  // The run that was taken, linked by `next`. Empty if the oldest item was refused.
+  fy_queue_node *first;
+  size_t count;
+  size_t bytes;
+} fy_queue_take;
+
+// Waits until the oldest item is ready. A closed and drained queue gives the reason for closing.
+FERRY_CHECKED ferry_error *fy_queue_take_run(fy_queue *queue, fy_queue_take *take, fy_wait *wait);
+
+// One of these follows each run that is not empty. Finishing does not touch the items.
+void fy_queue_finish(fy_queue *queue, const fy_queue_take *take);
+void fy_queue_put_back(fy_queue *queue, const fy_queue_take *take);
+
+// Whether a take would find an item, and whether it never will again.
+bool fy_queue_has_ready(fy_queue *queue);
+bool fy_queue_is_drained(fy_queue *queue);
+
+// Drops every committed item, ready or not.
+void fy_queue_clear(fy_queue *queue);
+
+// Takes `reason`, and keeps it if it is the first.
+void fy_queue_close(fy_queue *queue, ferry_error *reason);
+
+typedef struct fy_queue_counts {
+  uint64_t written;
+  uint64_t read;
+  uint64_t dropped;
+  uint64_t bytes;
+} fy_queue_counts;
+
+fy_queue_counts fy_queue_count(fy_queue *queue);
+
+#endif

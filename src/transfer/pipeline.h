@@ -1,0 +1,72 @@
+// Moves a plan through a ring of staging chunks, so that the host converts one chunk while the
+// device copies the others. Each chunk is one batch of copies and one fence.
+#ifndef FY_TRANSFER_PIPELINE_H
+#define FY_TRANSFER_PIPELINE_H
+
+#include "base/numbers.h"
+#include "transfer/plan.h"
+#include "transfer/route.h"
+#include "transfer/stock.h"
+
+// A chunk takes some 75 µs on a 55 GB/s link, against some 10 µs to submit it and its fence.
+#define FY_CHUNK_BYTES (4 * FY_MIB)
+#define FY_MAX_CHUNKS 8
+
+typedef struct fy_cursor {
+  size_t segment;
+  size_t offset;
+} fy_cursor;
+
+typedef struct fy_chunk {
+  ferry_block *block;
+  fy_fence *fence;
+  fy_cursor start;
+} fy_chunk;
+
+// Starts zeroed.
+typedef struct fy_pipeline {
+  fy_plan *plan;
+  bool sleeps; // For its fences.
+  size_t chunk_bytes;
+  size_t chunk_count;
+  fy_chunk chunks[FY_MAX_CHUNKS];
+  fy_cursor next; // The first byte that is not queued yet.
+  size_t queued;  // Chunks, counted since the start, as are those retired.
+  size_t retired;
+} fy_pipeline;
+
+// Enough staging to hold all of a plan at once, and the same for any plan of a shape.
+size_t fy_staging_bytes(const fy_plan *plan);
+size_t fy_staging_bytes_for_shape(const ferry_shape *shape);
+
+// The size of each chunk when `staging_bytes` pass through a pipeline.
+size_t fy_chunk_bytes(const ferry_device *device, size_t staging_bytes);
+
+// Takes as much of `staging_bytes` as the ring holds and the stock can spare.
+FERRY_CHECKED ferry_error *fy_pipeline_acquire(fy_pipeline *pipeline, ferry_device *device,
+                                               fy_stock *stock, size_t staging_bytes);
+
+// Nothing may be in flight.
+void fy_pipeline_release(fy_pipeline *pipeline);
+
+// After any of the calls below fails, nothing is in flight.
+
+// Queues all of an upload, waiting only to reuse a chunk.
+FERRY_CHECKED ferry_error *fy_pipeline_send(fy_pipeline *pipeline, fy_plan *plan, fy_route *route);
+
+// The fence behind the last chunk.
+fy_fence *fy_pipeline_last_fence(const fy_pipeline *pipeline);
+
+// Waits once, for whatever is in flight.
+FERRY_CHECKED ferry_error *fy_pipeline_await(fy_pipeline *pipeline);
+
+// Queues as much of a download as the ring holds.
+FERRY_CHECKED ferry_error *fy_pipeline_request(fy_pipeline *pipeline, fy_plan *plan,
+                                               fy_route *route);
+
+// Waits for each chunk in turn and hands it to the host. The rest of the download is queued on the
+// device's own lane: the first wait has shown that the data is ready, and a borrowed stream may by
+// now hold other work, or be gone.
+FERRY_CHECKED ferry_error *fy_pipeline_receive(fy_pipeline *pipeline, ferry_device *device);
+
+#endif

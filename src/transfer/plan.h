@@ -1,0 +1,76 @@
+// A transfer as a list of segments, each a range of device memory and its host side. Elements,
+// stored sizes and index tables all become segments, so the code that moves them knows no shapes.
+#ifndef FY_TRANSFER_PLAN_H
+#define FY_TRANSFER_PLAN_H
+
+#include "transfer/tree.h"
+
+// A copy may run through a gap below this size to take in the next segment.
+#define FY_MAX_JOIN_GAP 256
+
+typedef enum fy_segment_kind {
+  FY_SEGMENT_BYTES,     // The same bytes on both sides, by way of staging.
+  FY_SEGMENT_PINNED,    // The same, but the driver copies them directly.
+  FY_SEGMENT_CONVERTED, // By way of staging and `spec`.
+  FY_SEGMENT_ZEROS,     // No host side.
+} fy_segment_kind;
+
+typedef struct fy_segment {
+  fy_segment_kind kind;
+  bool joins_previous; // One copy may cover both, and what lies between.
+  char *device;
+  char *host;
+  size_t bytes; // Never zero.
+  fy_layout_spec spec;
+} fy_segment;
+
+static inline bool fy_segment_is_staged(const fy_segment *segment) {
+  return segment->kind == FY_SEGMENT_BYTES || segment->kind == FY_SEGMENT_CONVERTED;
+}
+
+// One allocation, for free(). It keeps copies of the views' dims and strides, and borrows the
+// tree's shape.
+typedef struct fy_plan {
+  fy_segment *segments;
+  size_t count;
+  fy_copy *copies;  // Scratch, with room for one copy per segment.
+  int64_t *numbers; // The next free place for dims and strides.
+  char *sizes;      // The host side of the stored sizes of every dynamic leaf, in order.
+  char *entries;    // The host side of the tables.
+} fy_plan;
+
+// An empty plan with room for any one transfer of `tree`. Null when memory runs out.
+fy_plan *fy_plan_create(const fy_tree *tree);
+
+// Empties it for another transfer of the same tree.
+void fy_plan_clear(fy_plan *plan);
+
+enum {
+  // The views' memory stays lent until the copies end, so pinned leaves can skip staging.
+  FY_PLAN_LENT = 1,
+  FY_PLAN_NO_PADDING_TAIL = 2, // Do not zero what follows the image of a padded leaf.
+  FY_PLAN_COMPACTED = 4,       // Dynamic leaves are compacted even though their sizes lie apart.
+};
+
+// The elements and stored sizes of checked views.
+void fy_plan_add_upload(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
+                        unsigned flags);
+
+// The live elements, for checked views and sizes.
+void fy_plan_add_download(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
+                          const int64_t *live, unsigned flags);
+
+// The stored sizes alone: to be written from checked `live` sizes, or with null to be read.
+void fy_plan_add_sizes(fy_plan *plan, const fy_tree *tree, const int64_t *live);
+
+// After such a read, checks the sizes and gives those of every leaf.
+FERRY_CHECKED ferry_error *fy_plan_decode_sizes(const fy_plan *plan, const fy_tree *tree,
+                                                int64_t *out_live);
+
+void fy_plan_add_tables(fy_plan *plan, const fy_tree *tree);
+
+// Convert bytes [offset, offset + bytes) of a segment to and from its device form at `image`.
+void fy_segment_encode(const fy_segment *segment, size_t offset, size_t bytes, void *image);
+void fy_segment_decode(const fy_segment *segment, size_t offset, size_t bytes, const void *image);
+
+#endif

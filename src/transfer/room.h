@@ -1,0 +1,85 @@
+// A feed's own share of pinned and device memory, and the items that live in it.
+//
+// Small items are laid one after another in shared pages, so that making one costs a lock and
+// freeing one an atomic decrement. A large item is a page by itself. A page keeps its items' shapes
+// alive, which spares every item a reference count that two threads would fight over.
+#ifndef FY_TRANSFER_ROOM_H
+#define FY_TRANSFER_ROOM_H
+
+#include "queue/queue.h"
+#include "shape/shape.h"
+#include "transfer/stock.h"
+
+typedef struct fy_page fy_page;
+
+// The start of every feed item.
+typedef struct fy_item {
+  fy_queue_node node;
+  const ferry_shape *shape;
+  fy_page *page;
+  char *payload;
+} fy_item;
+
+// Lives until its feed and all its pages are gone.
+typedef struct fy_room {
+  ferry_device *device;
+  fy_pool *pinned;
+  fy_pool *on_device; // Null where the device's memory is the host's.
+  size_t capacity_items;
+  size_t capacity_bytes;
+  size_t keep_limit_bytes; // Half the room.
+  atomic_size_t references;
+  atomic_size_t pinned_blocks; // Held from the manager's pool.
+  atomic_uint_fast64_t slow_items;
+
+  alignas(2 * FY_CACHE_LINE) fy_mutex mutex; // Guards the open page.
+  fy_page *open_page;
+  size_t open_page_used;
+  size_t open_page_items;
+
+  alignas(2 * FY_CACHE_LINE) atomic_size_t lent_items; // Held by the feed's readers.
+  atomic_size_t kept_bytes;
+} fy_room;
+
+FERRY_CHECKED ferry_error *fy_room_create(ferry_device *device, size_t capacity_items,
+                                          size_t capacity_bytes, fy_room **out_room);
+
+// Drops the feed's reference.
+void fy_room_close(fy_room *room);
+
+// What one item takes from a room.
+typedef struct fy_footprint {
+  size_t queue_bytes; // Against the byte capacity.
+  size_t header_bytes;
+  size_t payload_bytes;
+  size_t staging_bytes; // On its way to the device.
+  size_t device_bytes;
+} fy_footprint;
+
+// Makes room for a full queue of such items, as far as the limits allow. It can wait for the whole
+// device.
+FERRY_CHECKED ferry_error *fy_room_reserve(fy_room *room, const fy_footprint *footprint);
+
+// An item with `header_bytes` for its owner's struct, and a payload. Only the fy_item in it is set.
+FERRY_CHECKED ferry_error *fy_room_place(fy_room *room, fy_stock *stock, const ferry_shape *shape,
+                                         size_t header_bytes, size_t payload_bytes,
+                                         fy_item **out_item);
+
+void fy_item_free(fy_item *item);
+fy_room *fy_item_room(const fy_item *item);
+
+// Whether the item has memory of its own, which holding it would keep from no other item.
+bool fy_item_stands_alone(const fy_item *item);
+
+// The stock to pass for one item. Afterwards, fy_room_count_if_slow.
+static inline fy_stock fy_room_stock(const fy_room *room, bool in_handler) {
+  return (fy_stock){.room = room->pinned, .in_handler = in_handler};
+}
+
+static inline void fy_room_count_if_slow(fy_room *room, const fy_stock *stock) {
+  if (stock->missed_room) {
+    atomic_fetch_add(&room->slow_items, 1);
+  }
+}
+
+#endif

@@ -1,0 +1,53 @@
+#include "ferry/stream.h"
+
+#include "transfer/route.h"
+
+ferry_error *ferry_stream_create(ferry_device *device, ferry_stream **out_stream) {
+  FY_REQUIRE(device);
+  FY_REQUIRE(out_stream);
+  FY_TRY(fy_fork_check());
+  FY_TRY(device->driver->stream_create(device->context, out_stream));
+  atomic_fetch_add(&device->holders, 1);
+  return NULL;
+}
+
+void ferry_stream_destroy(ferry_device *device, ferry_stream *stream) {
+  if (device == NULL || stream == NULL || fy_in_forked_child) {
+    return;
+  }
+  ferry_error_destroy(fy_stream_drain(device, stream));
+  device->driver->stream_destroy(device->context, stream);
+  atomic_fetch_sub(&device->holders, 1);
+}
+
+ferry_error *ferry_stream_synchronize(ferry_device *device, ferry_stream *stream) {
+  FY_REQUIRE(device);
+  FY_REQUIRE(stream);
+  FY_TRY(fy_fork_check());
+  FY_TRY(device->driver->stream_check(device->context, stream));
+  return device->driver->stream_synchronize(device->context, stream);
+}
+
+ferry_error *ferry_stream_launch(ferry_device *device, ferry_stream *stream,
+                                 void (*kernel)(void *context), void *context) {
+  FY_REQUIRE(device);
+  FY_REQUIRE(stream);
+  FY_REQUIRE(kernel);
+  FY_TRY(fy_fork_check());
+  if (device->driver->launch == NULL) {
+    return fy_error(FERRY_UNIMPLEMENTED,
+                    "%s cannot run a host function as a kernel; launch through its driver",
+                    device->label);
+  }
+  FY_TRY(device->driver->stream_check(device->context, stream));
+  return device->driver->launch(device->context, stream, kernel, context);
+}
+
+ferry_error *ferry_stream_device_ordinal(ferry_manager *manager, ferry_stream *stream,
+                                         int32_t *out_ordinal) {
+  FY_REQUIRE(manager);
+  FY_REQUIRE(stream);
+  FY_REQUIRE(out_ordinal);
+  FY_TRY(fy_fork_check());
+  return manager->driver->stream_ordinal(manager->driver, stream, out_ordinal);
+}

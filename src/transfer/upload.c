@@ -1,0 +1,117 @@
+#include "transfer/upload.h"
+
+#include <stdlib.h>
+
+#include "base/trace.h"
+
+typedef struct job {
+  fy_task task;
+  fy_plan *plan;
+  bool in_place;
+  fy_route route;
+  fy_pipeline pipeline;
+  fy_ending ending;
+} job;
+
+static void encode_in_place(const fy_plan *plan) {
+  for (size_t i = 0; i < plan->count; i++) {
+    const fy_segment *segment = &plan->segments[i];
+    fy_segment_encode(segment, 0, segment->bytes, segment->device);
+  }
+}
+
+// Takes all the memory that the job will need, so that a lane's thread never has to.
+static ferry_error *prepare(job *self, fy_upload *upload) {
+  FY_TRY(fy_route_open(upload->device, upload->stream, FY_HOST_TO_DEVICE, &self->route));
+  return self->in_place ? NULL
+                        : fy_pipeline_acquire(&self->pipeline, upload->device, &upload->stock,
+                                              fy_staging_bytes(self->plan));
+}
+
+static void release(job *self) {
+  fy_pipeline_release(&self->pipeline);
+  fy_route_close(&self->route);
+  free(self->plan);
+}
+
+static ferry_error *send_and_await(job *self) {
+  if (self->in_place) {
+    encode_in_place(self->plan);
+    return NULL;
+  }
+  FY_TRY(fy_pipeline_send(&self->pipeline, self->plan, &self->route));
+  return fy_pipeline_await(&self->pipeline);
+}
+
+ferry_error *fy_upload_run(fy_upload *upload) {
+  if (upload->plan == NULL) {
+    return fy_out_of_memory();
+  }
+  job self = {.plan = upload->plan, .in_place = fy_works_in_place(upload->device, upload->stream)};
+  ferry_error *error = self.in_place ? NULL : prepare(&self, upload);
+  if (error == NULL) {
+    error = send_and_await(&self);
+  }
+  release(&self);
+  return error;
+}
+
+static void finish(job *self, ferry_error *error) {
+  fy_pipeline_release(&self->pipeline);
+  fy_ending_finish(&self->ending, error);
+  release(self);
+  free(self);
+}
+
+static void await_then_finish(fy_task *task) {
+  job *self = FY_CONTAINER_OF(task, job, task);
+  finish(self, fy_pipeline_await(&self->pipeline));
+}
+
+static void send_then_finish(fy_task *task) {
+  job *self = FY_CONTAINER_OF(task, job, task);
+  const fy_trace_hooks *trace = fy_trace_begin("ferry upload");
+  ferry_error *error = send_and_await(self);
+  fy_trace_end(trace);
+  finish(self, error);
+}
+
+static ferry_error *submit(fy_upload *upload, bool in_background, const fy_ending *ending,
+                           fy_fence **out_fence) {
+  job *self = upload->plan ? calloc(1, sizeof *self) : NULL;
+  if (self == NULL) {
+    free(upload->plan);
+    return fy_out_of_memory();
+  }
+  self->task.run = in_background ? send_then_finish : await_then_finish;
+  self->plan = upload->plan;
+  self->in_place = in_background && fy_works_in_place(upload->device, upload->stream);
+  self->pipeline.sleeps = true;
+  self->ending = *ending;
+
+  ferry_error *error = prepare(self, upload);
+  if (error == NULL && !in_background) {
+    error = fy_pipeline_send(&self->pipeline, self->plan, &self->route);
+  }
+  if (error != NULL) {
+    release(self);
+    free(self);
+    return error;
+  }
+  if (out_fence != NULL) {
+    *out_fence = fy_fence_retain(fy_pipeline_last_fence(&self->pipeline));
+  }
+  fy_route_post(&self->route, &self->task);
+  return NULL;
+}
+
+ferry_error *fy_upload_queue(fy_upload *upload, const fy_ending *ending, fy_fence **out_fence) {
+  return submit(upload, false, ending, out_fence);
+}
+
+ferry_error *fy_upload_start(fy_upload *upload, const fy_ending *ending) {
+  bool in_background =
+      upload->plan != NULL && upload->stream == NULL &&
+      (upload->device->driver->memory_is_host || fy_staging_bytes(upload->plan) > FY_CHUNK_BYTES);
+  return submit(upload, in_background, ending, NULL);
+}

@@ -61,22 +61,24 @@ static void drop_single_indices(fy_box *box) {
   box->rank = kept;
 }
 
-// The most major axis that is long enough and leaves the planes whole, or else the longest.
-static fy_box_axis *axis_to_slice(fy_box *box, size_t parts) {
+// Best is an axis that leaves the planes whole. Next is the one along which a transposition writes,
+// as its tiles cut that one anyway. Failing both, the longest.
+static fy_box_axis *axis_to_slice(const fy_conversion *conversion, fy_box *box) {
   int32_t host_minor = host_minor_axis(box);
   fy_box_axis *longest = &box->axes[0];
   for (int32_t i = box->rank - 1; i > 0; i--) {
-    if (i != host_minor && box->axes[i].size >= parts) {
+    if (i != host_minor && box->axes[i].size >= conversion->parts) {
       return &box->axes[i];
     }
-    longest = box->axes[i].size >= longest->size ? &box->axes[i] : longest;
+    longest = box->axes[i].size > longest->size ? &box->axes[i] : longest;
   }
-  return longest;
+  fy_box_axis *written = &box->axes[conversion->to_image ? 0 : host_minor];
+  return written->size / conversion->parts >= FY_MIN_ALIGNED_SHARE ? written : longest;
 }
 
 // Shrinks the box to this thread's slice. False if that is empty.
 static bool keep_own_slice(const fy_conversion *conversion, fy_box *box) {
-  fy_box_axis *axis = axis_to_slice(box, conversion->parts);
+  fy_box_axis *axis = axis_to_slice(conversion, box);
   fy_range own = fy_share(axis->size, conversion->part, conversion->parts);
   if (own.count == 0) {
     return false;

@@ -41,9 +41,11 @@ typedef struct fy_range {
   size_t count;
 } fy_range;
 
+#define FY_MIN_ALIGNED_SHARE (4 * FY_CACHE_LINE)
+
 // One of `parts` nearly equal pieces of [0, size). Long ones meet on multiples of a cache line.
 static inline fy_range fy_share(size_t size, size_t part, size_t parts) {
-  size_t unit = size / parts >= 4 * FY_CACHE_LINE ? FY_CACHE_LINE : 1;
+  size_t unit = size / parts >= FY_MIN_ALIGNED_SHARE ? FY_CACHE_LINE : 1;
   size_t each = size / unit / parts;
   size_t spare = size / unit % parts;
   size_t first = (part * each + fy_min(part, spare)) * unit;

@@ -47,7 +47,7 @@ def _import_all() -> tuple[Any, ...]:
         (loops, "_scan_known_hoisting"),
         (mlir, "_lowerings"),
         (partial_eval, "custom_partial_eval_rules partial_eval_jaxpr_custom_rules"),
-        (partial_eval, "prune_closed_jaxpr_outputs"),
+        (partial_eval, "dce_rules prune_closed_jaxpr_outputs"),
         (pxla.ExecuteReplicated, "_local_devices keepalive ordered_effects out_handler"),
     ):
         for name in names.split():
@@ -69,8 +69,9 @@ except (ImportError, AttributeError) as error:
 
 def per_device_aval(dims: tuple[int, ...], dtype: Any) -> Any:
     """The type of an array that may differ on each device of an enclosing `shard_map`."""
-    manual = jax.sharding.get_abstract_mesh().manual_axes
-    axes = frozenset(manual if config._check_vma.value else ())
+    mesh = jax.sharding.get_abstract_mesh()
+    axes = frozenset(mesh.manual_axes if config._check_vma.value else ())
+    aval = core.ShapedArray(dims, dtype, sharding=jax.NamedSharding(mesh, jax.P()))
     if hasattr(core, "ManualAxisType"):
-        return core.ShapedArray(dims, dtype, manual_axis_type=core.ManualAxisType(varying=axes))
-    return core.ShapedArray(dims, dtype, vma=axes)
+        return aval.update(manual_axis_type=core.ManualAxisType(varying=axes))
+    return aval.update(vma=axes)

@@ -1,9 +1,9 @@
-"""Keeps JAX's transformations of control flow from moving, repeating or inventing ferry's calls.
+"""Keeps JAX's transformations of control flow from moving, repeating or dropping ferry's calls.
 
-The rules for `scan`, `while_loop` and `cond` ignore effects in a few places. A rule of ferry's own
-primitives cannot make up for that. It is not consulted when a whole inner loop or `custom_jvp`
-call is moved, and cannot tell hoisting from ordinary partial evaluation, or the lanes that a
-predicate excludes from the others. Refs are spared, but only those made outside the loop.
+The rules for `scan`, `while_loop`, `cond` and `remat` ignore effects in a few places. Rules for
+ferry's own primitives cannot make up for that. They are not consulted when a whole inner loop or
+`custom_jvp` call is moved, and cannot tell hoisting from ordinary partial evaluation, or see a
+batched predicate. Refs are spared, but only those made outside the loop, where ferry has no code.
 
 So each wrapper here either mends one of JAX's rules or refuses the program while it is traced. A
 program that makes no ferry call gets JAX's rule, with its arguments untouched.
@@ -13,7 +13,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax.extend.core.primitives import cond_p, scan_p, while_p
+from jax.extend.core.primitives import cond_p, remat_p, scan_p, while_p
 
 from ferry._core import InvalidArgument
 from ferry.jax._effects import uses_ferry
@@ -28,6 +28,7 @@ def install() -> None:
         (partial_eval.custom_partial_eval_rules, while_p, _linearize_while),
         (partial_eval.partial_eval_jaxpr_custom_rules, scan_p, _remat_loop),
         (partial_eval.partial_eval_jaxpr_custom_rules, while_p, _remat_loop),
+        (partial_eval.dce_rules, remat_p, _keep_remat),
         (batching.fancy_primitive_batchers, cond_p, _vmap_cond),
         (batching.fancy_primitive_batchers, while_p, _vmap_while),
     ):
@@ -94,6 +95,15 @@ def _remat_loop(rule: _Rule, policy: Any, unknown: Sequence[bool], staged: Any, 
 def _body_of_call(eqn: Any) -> Any:
     (body,) = core.jaxprs_in_params(eqn.params)
     return body
+
+
+def _keep_remat(rule: _Rule, *args: Any) -> Any:
+    """JAX 0.9 and 0.10 delete a `remat` whose inputs and results are unused, effects and all."""
+    eqn = args[-1]
+    used_inputs, kept = rule(*args)
+    if kept is None and uses_ferry(eqn):
+        return [True] * len(eqn.invars), eqn
+    return used_inputs, kept
 
 
 def _refusing_ferry(init: _Rule) -> _Rule:

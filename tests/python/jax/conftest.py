@@ -1,0 +1,95 @@
+"""The JAX tests run on four CPU devices."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import jax
+import numpy as np
+import pytest
+
+import ferry.jax as fj
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+
+PATIENCE = 20  # Seconds after which a wait that should have ended fails its test.
+
+PRELUDE = """\
+import sys, threading
+import jax, jax.numpy as jnp, numpy as np
+from jax import lax
+from jax.sharding import PartitionSpec as P
+import ferry, ferry.jax as fj
+"""
+
+
+@pytest.fixture
+def outfeed():
+    feed = fj.Outfeed(timeout=PATIENCE)
+    yield feed
+    feed.close()
+
+
+@pytest.fixture
+def numbers():
+    """An infeed that holds the float32 scalars 1 to 20."""
+    feed = fj.Infeed(np.float32(0), timeout=PATIENCE)
+    for number in range(1, 21):
+        feed.put(number)
+    yield feed
+    feed.close()
+
+
+@pytest.fixture
+def drain():
+    """Waits for programs, closes an outfeed, and gives the values in it as Python's own types."""
+
+    def drain(feed):
+        with feed:
+            pass
+        return [jax.tree.map(np.ndarray.tolist, message.value) for message in feed]
+
+    return drain
+
+
+@pytest.fixture
+def mesh():
+    return jax.sharding.Mesh(jax.devices(), ("x",))
+
+
+@pytest.fixture
+def start_python():
+    """Starts a new interpreter on a script, after the usual imports."""
+    children = []
+
+    def start(script, *args, imports=True, **environment):
+        script = (PRELUDE if imports else "") + textwrap.dedent(script)
+        child = subprocess.Popen(
+            [sys.executable, "-c", script, *map(str, args)],
+            env=os.environ | {"JAX_PLATFORMS": "cpu"} | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        children.append(child)
+        return child
+
+    yield start
+    for child in children:
+        with child:
+            child.kill()
+
+
+@pytest.fixture
+def run_python(start_python):
+    """Runs such a script, which must succeed, and gives what it printed."""
+
+    def run(script, *args, **options):
+        child = start_python(script, *args, **options)
+        out, errors = child.communicate(timeout=3 * PATIENCE)
+        assert child.returncode == 0, errors
+        return out.strip()
+
+    return run

@@ -1,0 +1,174 @@
+"""Every wait ends, and after a failed program the next one works."""
+
+import signal
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.errors import JaxRuntimeError
+from jax.sharding import PartitionSpec as P
+
+import ferry.jax as fj
+
+DISPATCH_MODES = pytest.mark.parametrize("asynchronous", ["true", "false"])
+
+
+def costly(action):
+    """Runs on XLA's threads where JAX dispatches ahead, so that its failure comes later."""
+    return jax.jit(lambda matrix: action(jnp.tanh(matrix @ matrix).sum()))
+
+
+MATRIX = np.ones((256, 256), np.float32)
+
+
+def test_an_empty_infeed_times_out():
+    infeed = fj.Infeed(np.int32(0), name="starved", timeout=0.05)
+    with infeed, pytest.raises(JaxRuntimeError, match="DEADLINE_EXCEEDED.*starved.*put"):
+        infeed.read()
+
+
+@pytest.mark.parametrize(
+    ("when_full", "code"), [("block", "DEADLINE_EXCEEDED"), ("error", "RESOURCE_EXHAUSTED")]
+)
+def test_a_full_outfeed_fails_the_write_and_loses_nothing(when_full, code):
+    with fj.Outfeed(name="unread", capacity=1, when_full=when_full, timeout=0.05) as outfeed:
+        outfeed.write(1)
+        with pytest.raises(JaxRuntimeError, match=f"{code}.*unread"):
+            outfeed.write(2)
+        assert outfeed.get(0).value == 1
+        outfeed.write(3)
+        assert outfeed.get(0).value == 3
+
+
+def test_close_wakes_a_waiting_program(outfeed):
+    infeed = fj.Infeed(np.int32(0), timeout=None)
+    threading.Thread(target=lambda: (outfeed.get(), infeed.close())).start()
+    with pytest.raises(JaxRuntimeError, match="closed"):
+        jax.jit(lambda: (outfeed.write(0), infeed.read()))()[1].block_until_ready()
+
+
+@pytest.mark.parametrize("next_device", [0, 1])
+def test_the_next_program_works_after_a_failure(next_device, outfeed):
+    infeed = fj.Infeed(np.float32(0), timeout=0)
+    with pytest.raises(JaxRuntimeError, match="DEADLINE_EXCEEDED"):
+        costly(lambda x: x + infeed.read())(MATRIX).block_until_ready()
+    costly(outfeed.write)(jax.device_put(MATRIX, jax.devices()[next_device]))
+    jax.effects_barrier()
+    assert outfeed.get(0).device == next_device
+
+
+def test_jaxs_own_ordered_calls_work_after_a_failure():
+    infeed, seen = fj.Infeed(np.float32(0), timeout=0), []
+
+    def note(x):
+        jax.debug.callback(seen.append, x, ordered=True)
+        return x
+
+    with pytest.raises(JaxRuntimeError, match="DEADLINE_EXCEEDED"):
+        costly(lambda x: note(x + infeed.read()))(MATRIX).block_until_ready()
+    jax.jit(note)(7)
+    jax.effects_barrier()
+    assert seen == [7]
+
+
+def test_the_failure_of_a_program_with_no_results_is_not_lost(caplog, outfeed):
+    closed = fj.Outfeed()
+    closed.close()
+    try:
+        costly(closed.write)(MATRIX)
+    except JaxRuntimeError as error:  # Synchronous dispatch reports it at once.
+        report = str(error)
+    else:
+        outfeed.write(0)
+        report = caplog.text
+    assert "closed" in report
+
+
+def test_one_failing_device_ends_the_waits_of_the_others(mesh):
+    infeed = fj.Infeed(np.zeros(1, np.int32), timeout=None)
+    program = jax.jit(jax.shard_map(infeed.read, mesh=mesh, in_specs=(), out_specs=P("x")))
+    infeed.feed([], device=jax.devices()[2])
+    with pytest.raises(JaxRuntimeError, match="closed"):
+        np.asarray(program())
+    infeed.put([5], device=jax.devices()[0])
+    assert infeed.read() == 5
+
+
+def test_a_loader_that_calls_jax_does_not_starve_behind_the_program():
+    infeed = fj.Infeed(np.float32(0), capacity=1, timeout=20)
+    infeed.feed(jnp.float32(n) * 2 for n in range(20))
+    total = costly(lambda x: lax.fori_loop(0, 20, lambda _, t: t + infeed.read(), x * 0))
+    assert total(MATRIX) == 380
+
+
+INTERRUPTED = """
+    import signal
+    infeed, outfeed = fj.Infeed(np.float32(0), timeout=None), fj.Outfeed(capacity=1, timeout=None)
+
+    def announce_the_wait(feed):
+        while not feed.stats().program_waits:
+            threading.Event().wait(0.01)
+        print("waiting", flush=True)
+
+    def flood(matrix):
+        lax.map(outfeed.write, matrix @ matrix)
+        return matrix
+
+    for feed, program in [(infeed, lambda _: infeed.read()), (outfeed, flood)]:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # As notebooks do for each cell.
+        threading.Thread(target=announce_the_wait, args=(feed,)).start()
+        try:
+            jax.jit(program)(np.ones((256, 256))).block_until_ready()
+        except KeyboardInterrupt:
+            infeed.put(3)
+            print("interrupted, then read", infeed.read(), flush=True)
+"""
+
+
+@DISPATCH_MODES
+def test_ctrl_c_ends_a_programs_wait(start_python, asynchronous):
+    child = start_python(INTERRUPTED, JAX_CPU_ENABLE_ASYNC_DISPATCH=asynchronous)
+    for _ in range(2):
+        assert child.stdout.readline() == "waiting\n"
+        child.send_signal(signal.SIGINT)
+        assert child.stdout.readline() == "interrupted, then read 3.0\n"
+    assert child.communicate(timeout=20) == ("", "")
+    assert child.returncode == 0
+
+
+EXITS_IN_A_MESS = """
+    import itertools
+    starved, stuffed = (fj.Infeed(np.float32(0), capacity=1, timeout=None) for _ in range(2))
+    started, silent = fj.Outfeed(), fj.Outfeed()
+
+    @jax.jit
+    def wait_for_ever(matrix):
+        started.write((matrix @ matrix).sum())
+        return starved.read()
+
+    def launch():
+        try:
+            wait_for_ever(np.ones((256, 256))).block_until_ready()
+        except jax.errors.JaxRuntimeError:
+            pass
+
+    stuffed.feed(itertools.count())
+    threading.Thread(target=silent.get, daemon=True).start()
+    threading.Thread(target=launch, daemon=True).start()
+    started.get()
+    if jax.config.read("jax_cpu_enable_async_dispatch"):
+        wait_for_ever(jax.device_put(np.ones((256, 256)), jax.devices()[1]))
+    sys.exit(7)
+"""
+
+
+@DISPATCH_MODES
+def test_exit_is_clean_with_feeds_open_and_programs_waiting(start_python, asynchronous):
+    child = start_python(
+        EXITS_IN_A_MESS, JAX_CPU_ENABLE_ASYNC_DISPATCH=asynchronous, JAX_NUM_CPU_DEVICES="2"
+    )
+    assert child.communicate(timeout=30) == ("", "")
+    assert child.returncode == 7

@@ -1,0 +1,121 @@
+"""Reads and writes happen in program order, and are never optimised away."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import ferry.jax as fj
+
+
+@pytest.mark.parametrize("compile_", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_straight_line(numbers, outfeed, drain, compile_):
+    @compile_
+    def program():
+        first, second = numbers.read(), numbers.read()
+        third, ok = numbers.try_read()
+        for value in (second, first, (third, ok)):
+            outfeed.write(value)
+
+    program()
+    assert drain(outfeed) == [2, 1, (3, True)]
+
+
+def test_unused_and_identical_calls_all_run(numbers, outfeed, drain):
+    @jax.jit
+    def program():
+        for _ in range(3):
+            numbers.read()
+            outfeed.write(7)
+        return numbers.read()
+
+    assert program() == 4
+    assert drain(outfeed) == [7, 7, 7]
+
+
+def test_a_cheap_write_stays_behind_a_costly_one(outfeed, drain):
+    def step(matrix, index):
+        matrix = jnp.tanh(matrix @ matrix)
+        outfeed.write(2 * index + (matrix.sum() < 0))
+        outfeed.write(2 * index + 1)
+        return matrix, None
+
+    jax.jit(lambda matrix: lax.scan(step, matrix, jnp.arange(100)))(jnp.ones((64, 64)))
+    assert drain(outfeed) == list(range(200))
+
+
+def test_different_feeds_share_the_order():
+    questions, answers = fj.Outfeed(), fj.Infeed(np.int32(0), timeout=20)
+
+    def step(number, _):
+        questions.write(number)
+        return answers.read(), None
+
+    with questions.consume(lambda message: answers.put(message.value * 2)):
+        assert jax.jit(lambda: lax.scan(step, 1, length=10)[0])() == 1024
+
+
+def test_programs_follow_each_other(outfeed, drain):
+    @jax.jit
+    def costly(matrix, tag):
+        matrix = lax.fori_loop(0, 20, lambda _, m: jnp.tanh(m @ m), matrix)
+        outfeed.write(tag + (matrix.sum() < 0))
+
+    cheap = jax.jit(outfeed.write)
+    for tag in range(0, 10, 2):
+        costly(jnp.ones((128, 128)), tag)
+        cheap(tag + 1)
+    assert drain(outfeed) == list(range(10))
+
+
+def test_only_the_chosen_branch_runs(numbers, outfeed, drain):
+    def step(_, index):
+        lax.cond(index % 3 == 0, lambda: outfeed.write(numbers.read()), lambda: None)
+        lax.switch(index % 2, [lambda: None, lambda: outfeed.write(-index)])
+        return None, None
+
+    lax.scan(step, None, jnp.arange(7))
+    assert drain(outfeed) == [1, -1, 2, -3, -5, 3]
+
+
+def test_a_while_loop_runs_to_the_end_of_the_data(numbers):
+    def step(state):
+        value, ok = numbers.try_read()
+        return state[0] + value, ok
+
+    numbers.close()
+    total, _ = jax.jit(lambda: lax.while_loop(lambda state: state[1], step, (0.0, True)))()
+    assert total == sum(range(1, 21))
+
+
+def test_a_while_loop_reads_in_its_condition(numbers, outfeed, drain):
+    def step(count):
+        outfeed.write(count)
+        return count + 1
+
+    assert lax.while_loop(lambda _: numbers.read() < 4, step, 0) == 3
+    assert drain(outfeed) == [0, 1, 2]
+    assert numbers.stats().read == 4
+
+
+def test_an_empty_loop_makes_no_call(numbers):
+    assert lax.map(lambda _: numbers.read(), jnp.zeros(0)).shape == (0,)
+    assert numbers.read() == 1
+
+
+def test_tracing_and_compiling_make_no_call(numbers, outfeed):
+    program = jax.jit(lambda: outfeed.write(numbers.read()))
+    jax.eval_shape(program)
+    program.lower().compile()
+    assert (numbers.stats().read, outfeed.stats().written) == (0, 0)
+
+
+def test_effects_barrier_waits_for_writes(outfeed):
+    def step(matrix, _):
+        outfeed.write(matrix[0, 0])
+        return jnp.tanh(matrix @ matrix), None
+
+    jax.jit(lambda matrix: lax.scan(step, matrix, length=50))(jnp.ones((128, 128)))
+    jax.effects_barrier()
+    assert outfeed.stats().written == 50

@@ -1,0 +1,156 @@
+"""Any pytree and dtype crosses unchanged, and a wrong one is refused where it is given."""
+
+import collections
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ferry
+import ferry.jax as fj
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Sample:
+    data: object
+    note: object = dataclasses.field(metadata={"static": True})
+
+
+def echo(value):
+    """Sends a value through an infeed and an outfeed, and gives what each end saw."""
+    with fj.Infeed(value) as infeed, fj.Outfeed() as outfeed:
+
+        @jax.jit
+        def program():
+            seen = infeed.read()
+            outfeed.write(seen)
+            return seen
+
+        infeed.put(value)
+        seen = program()
+    return seen, outfeed.get().value
+
+
+def assert_identical(actual, expected):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert (got.dtype, got.shape, got.tolist()) == (wanted.dtype, wanted.shape, wanted.tolist())
+
+
+ONE, ROW, NOTHING = np.float32(1), np.arange(3, dtype=np.int32), np.zeros((0, 2), np.float32)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        ROW,
+        (ROW,),
+        [ONE, ROW],
+        ((ONE, NOTHING), (), [None, (ROW,)]),
+        {"b": ONE, "a": {3: ROW}},
+        collections.OrderedDict(z=ONE, a=ROW),
+        Pair(ONE, Sample(ROW, "text")),
+        Sample(ROW, object()),
+        None,
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_pytrees(value):
+    for seen in echo(value):
+        assert_identical(seen, value)
+
+
+def test_structures_that_differ_only_in_static_data(outfeed):
+    notes = [object(), object(), "a", "b"]
+    for note in notes:
+        outfeed.write(Sample(1, note))
+    assert [outfeed.get().value.note for _ in notes] == notes
+
+
+def every_dtype():
+    """JAX's scalar types, except the experimental one-bit ones, which its CPU runtime lacks."""
+    scalars = [kind for kind in vars(jnp).values() if isinstance(kind, type(jnp.float32))]
+    names = {np.dtype(kind).name for kind in scalars}
+    return [np.dtype(getattr(ml_dtypes, name, name)) for name in sorted(names - {"int1", "uint1"})]
+
+
+def test_every_dtype_at_an_odd_length():
+    dtypes = every_dtype()
+    assert {"bfloat16", "float8_e4m3fn", "int4", "complex128"} <= {d.name for d in dtypes}
+    value = [np.array([1, 2, 3, -1, 0.5, -2, 7]).astype(np.float32).astype(d) for d in dtypes]
+    value = [np.where(array == array, array, array[0]) for array in value]
+    with jax.enable_x64():
+        for seen in echo(value):
+            assert_identical(seen, value)
+
+
+def test_odd_int4_lengths_as_the_program_computes_with_them(outfeed, drain):
+    values = [-8, -3, -1, 0, 1, 5, 7]
+    infeed = fj.Infeed(jax.ShapeDtypeStruct((7,), jnp.int4))
+    infeed.put(values)
+
+    @jax.jit
+    def program(wide):
+        outfeed.write(wide.astype(jnp.int4))
+        return infeed.read().astype(jnp.int32)
+
+    assert program(jnp.array(values)).tolist() == values
+    assert drain(outfeed) == [values]
+
+
+def test_a_transposed_value_arrives_in_its_logical_order(outfeed, drain):
+    jax.jit(lambda x: outfeed.write(x.T))(np.arange(6).reshape(2, 3))
+    assert drain(outfeed) == [[[0, 3], [1, 4], [2, 5]]]
+
+
+def test_a_spec_takes_the_types_that_jax_computes_in():
+    infeed = fj.Infeed({"x": np.zeros(2), "pair": ferry.Shape("(s64[], f32[2,2]{0,1})")})
+    infeed.put({"x": [1, 2], "pair": (3, [[4, 5], [6, 7]])})
+    expected = {"x": np.float32([1, 2]), "pair": (np.int32(3), np.float32([[4, 5], [6, 7]]))}
+    assert_identical(infeed.read(), expected)
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"),
+    [
+        ({"x": np.zeros(4, np.int32)}, r"value\['x'\]"),
+        ({"x": np.zeros(3, np.float32)}, r"value\['x'\]"),
+        ({"y": ROW}, "'y'"),
+        (ROW, "dict"),
+    ],
+)
+def test_put_checks_the_value(value, complaint):
+    infeed = fj.Infeed({"x": ROW}, name="checked")
+    with infeed, pytest.raises(ferry.InvalidArgument, match=f"(?s)'checked'.*{complaint}"):
+        infeed.put(value)
+    assert infeed.stats().written == 0
+
+
+@pytest.mark.parametrize(
+    ("spec", "complaint"),
+    [
+        ({"x": 3}, r"spec\['x'\] is 3, which has no shape"),
+        (np.float32, "no shape and dtype"),
+        (ferry.Shape("(f32[], token[])"), "token"),
+        (jax.eval_shape(jax.random.key, 0), "key_data"),
+    ],
+)
+def test_bad_specs(spec, complaint):
+    with pytest.raises(ferry.InvalidArgument, match=complaint):
+        fj.Infeed(spec)
+
+
+def test_bad_writes(outfeed):
+    with pytest.raises(ferry.InvalidArgument, match=r"value\[1\] is a typed PRNG key.*key_data"):
+        jax.jit(outfeed.write)((0, jax.random.key(0)))
+    with pytest.raises(ferry.InvalidArgument, match=r"value\['name'\] is not an array"):
+        outfeed.write({"name": "text"})
+    with pytest.raises(ferry.InvalidArgument, match="has no bytes"):
+        outfeed.write(np.zeros(2, jax.dtypes.float0))
+    assert outfeed.stats().written == 0

@@ -1,0 +1,189 @@
+"""Each device has its own queue, under shard_map, in a sharded jit and across processes."""
+
+import socket
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import ferry
+import ferry.jax as fj
+
+ROWS = np.arange(16, dtype=np.float32).reshape(8, 2)
+
+
+def by_device(outfeed):
+    with outfeed:
+        pass
+    messages = {}
+    for message in outfeed:
+        assert message.sequence == len(messages.setdefault(message.device, []))
+        messages[message.device].append(message.value.tolist())
+    return messages
+
+
+def test_four_chains_are_told_apart(outfeed):
+    chain = jax.jit(lambda start: lax.map(outfeed.write, start + jnp.arange(3)))
+    for device in jax.devices():
+        chain(jax.device_put(10 * device.id, device))
+    assert by_device(outfeed) == {n: [10 * n, 10 * n + 1, 10 * n + 2] for n in range(4)}
+
+
+@pytest.mark.parametrize("compile_", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_shard_map_uses_each_devices_queues(mesh, outfeed, compile_, check_vma):
+    infeed = fj.Infeed(np.zeros(1, np.int32), timeout=20)
+
+    @compile_
+    @jax.shard_map(mesh=mesh, in_specs=(), out_specs=P("x"), check_vma=check_vma)
+    def program():
+        value = infeed.read()
+        outfeed.write(value + 100)
+        return value
+
+    for device in jax.devices():
+        infeed.put([device.id * 2], device=device)
+    assert program().tolist() == [0, 2, 4, 6]
+    assert by_device(outfeed) == {n: [[100 + 2 * n]] for n in range(4)}
+    with pytest.raises(ferry.InvalidArgument, match="read on 4 devices.*device="):
+        infeed.put([0])
+
+
+def test_a_read_is_not_taken_to_be_the_same_on_all_devices(mesh, numbers):
+    with pytest.raises(ValueError, match="replicat"):
+        jax.eval_shape(jax.shard_map(numbers.read, mesh=mesh, in_specs=(), out_specs=P()))
+
+
+def test_each_shard_arrives_once_with_no_gather(mesh, outfeed):
+    rows = jax.device_put(ROWS, NamedSharding(mesh, P("x")))
+    snapshot = jax.shard_map(outfeed.write, mesh=mesh, in_specs=P("x"), out_specs=None)
+    program = jax.jit(snapshot).lower(rows).compile()
+    program(rows)
+    assert "all-" not in program.as_text()
+    assert by_device(outfeed) == {n: [ROWS[2 * n : 2 * n + 2].tolist()] for n in range(4)}
+
+
+def test_grad_of_a_scan_under_shard_map(mesh):
+    infeed = fj.Infeed(np.float32(0), timeout=20)
+    for device in jax.devices():
+        infeed.feed([device.id + 1, 2, 3], device=device)
+
+    @jax.shard_map(mesh=mesh, in_specs=P("x"), out_specs=P())
+    def loss(x):
+        return lax.psum(lax.scan(lambda c, _: (c * infeed.read(), None), x, length=3)[0].sum(), "x")
+
+    assert jax.jit(jax.grad(loss))(np.ones(4, np.float32)).tolist() == [6, 12, 18, 24]
+
+
+def test_put_follows_the_default_device():
+    infeed = fj.Infeed(np.int32(0), timeout=20)
+    infeed.put(1)
+    with jax.default_device(jax.devices()[2]):
+        infeed.put(2)
+        assert infeed.read() == 2
+
+
+def test_put_refuses_what_is_no_device(numbers):
+    with pytest.raises(ferry.InvalidArgument, match="jax.Device"):
+        numbers.put(1, device=1)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("in_context", [False, True])
+def test_a_sharded_jit_writes_the_whole_value_once(outfeed, axis_type, in_context):
+    mesh = jax.make_mesh((2, 2), ("x", "y"), (axis_type,) * 2)
+    rows = jax.device_put(ROWS, NamedSharding(mesh, P("x", "y")))
+
+    def step(rows, count):
+        outfeed.write(rows)
+        outfeed.write(fj.Bounded(rows, count))
+        return rows + 1, None
+
+    program = jax.jit(lambda rows: lax.scan(step, rows, jnp.arange(1, 3))[0])
+    with jax.set_mesh(mesh if in_context else None):
+        result = program(rows)
+    assert result.sharding.is_equivalent_to(rows.sharding, 2)
+    expected = [ROWS, ROWS[:1], ROWS + 1, ROWS[:2] + 1]
+    assert by_device(outfeed) == {0: [value.tolist() for value in expected]}
+
+
+def test_an_eager_write_of_a_sharded_array_comes_from_its_first_device(outfeed):
+    mesh = jax.sharding.Mesh(jax.devices()[:0:-2], ("x",))
+    outfeed.write(jax.device_put(ROWS, NamedSharding(mesh, P("x"))))
+    assert by_device(outfeed) == {3: [ROWS.tolist()]}
+
+
+def test_a_partial_shard_map_writes_once_for_each_shard(outfeed):
+    mesh = jax.make_mesh((2, 2), ("x", "y"), (AxisType.Auto,) * 2)
+    write = jax.shard_map(
+        outfeed.write, mesh=mesh, axis_names={"x"}, in_specs=P("x"), out_specs=None
+    )
+    jax.jit(write)(jax.device_put(ROWS, NamedSharding(mesh, P("x", "y"))))
+    assert by_device(outfeed) == {0: [ROWS[:4].tolist()], 2: [ROWS[4:].tolist()]}
+
+
+def test_a_sharded_jit_cannot_read(mesh, numbers):
+    rows = jax.device_put(ROWS, NamedSharding(mesh, P("x")))
+    with pytest.raises(ferry.InvalidArgument, match="jit over 4 devices.*shard_map"):
+        jax.jit(lambda rows: rows * numbers.read()).lower(rows)
+
+
+def test_a_failed_write_in_a_sharded_jit_fails_all_devices_together(mesh):
+    outfeed = fj.Outfeed(capacity=2, when_full="error")
+
+    def step(rows, _):
+        outfeed.write(rows)
+        return rows / rows.sum(), None
+
+    program = jax.jit(lambda rows: lax.scan(step, rows, length=5)[0])
+    with pytest.raises(jax.errors.JaxRuntimeError, match="full"):
+        program(jax.device_put(ROWS, NamedSharding(mesh, P("x")))).block_until_ready()
+    assert outfeed.stats().written == 2
+
+
+ONE_OF_TWO_PROCESSES = """
+    rank, port = map(int, sys.argv[1:])
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address, 2, rank, cluster_detection_method="deactivate", coordinator_bind_address=address
+    )
+    mesh = jax.sharding.Mesh(jax.devices(), ("x",))
+    infeed, shards, whole = fj.Infeed(np.zeros(1, np.int32)), fj.Outfeed(), fj.Outfeed()
+
+    @jax.shard_map(mesh=mesh, in_specs=(), out_specs=P("x"))
+    def per_device():
+        value = infeed.read()
+        shards.write((value, lax.psum(value, "x")))
+        return value
+
+    for device in jax.local_devices():
+        infeed.put([device.id], device=device)
+    with shards, whole:
+        jax.jit(lambda: whole.write(per_device()))()
+
+    ids = [device.id for device in jax.devices()]
+    assert sorted((m.device, *map(np.ndarray.item, m.value)) for m in shards) == [
+        (device.id, device.id, sum(ids)) for device in jax.local_devices()
+    ]
+    assert [m.value.tolist() for m in whole] == ([ids] if rank == 0 else [])
+    try:
+        infeed.put([0], device=jax.devices()[2 * (1 - rank)])
+    except ferry.InvalidArgument as error:
+        print(error)
+"""
+
+
+def test_two_processes_each_feed_their_own_devices(start_python):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    options = {"JAX_NUM_CPU_DEVICES": "2"}
+    children = [start_python(ONE_OF_TWO_PROCESSES, rank, port, **options) for rank in range(2)]
+    for rank, child in enumerate(children):
+        out, errors = child.communicate(timeout=60)
+        assert child.returncode == 0, errors
+        assert f"belongs to process {1 - rank}" in out

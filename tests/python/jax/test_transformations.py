@@ -1,0 +1,260 @@
+"""Under JAX's transformations a call runs exactly once, or the program is refused."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import ferry
+import ferry.jax as fj
+
+
+def scan(step, x):
+    return lax.scan(lambda carry, _: (step(carry), None), x, length=3)[0]
+
+
+def while_loop(step, x):
+    return lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, step(s[1])), (0, x))[1]
+
+
+def with_custom_vjp(step):
+    """Runs `step` in the forward pass alone."""
+    wrapped = jax.custom_vjp(lambda x: step(x))
+    wrapped.defvjp(lambda x: jax.jvp(step, (x,), (jnp.ones_like(x),)), lambda d, g: (d * g,))
+    return wrapped
+
+
+def with_custom_jvp(step):
+    wrapped = jax.custom_jvp(lambda x: step(x))
+    wrapped.defjvp(lambda primals, tangents: jax.jvp(step, primals, tangents))
+    return wrapped
+
+
+def thrice(step, x):
+    return step(step(step(x)))
+
+
+# Each of these takes three steps.
+PROGRAMS = {
+    "straight": thrice,
+    "scan": scan,
+    "fori_loop": lambda step, x: lax.fori_loop(0, 3, lambda _, c: step(c), x, unroll=2),
+    "scan of jit": lambda step, x: scan(jax.jit(step), x),
+    "scan of cond": lambda step, x: scan(lambda c: lax.cond(c > 0, step, jnp.sin, c), x),
+    "scan of scan": lambda step, x: scan(
+        lambda c: lax.scan(lambda c, _: (step(c), None), c, length=1)[0], x
+    ),
+    "remat": lambda step, x: jax.checkpoint(functools.partial(thrice, step))(x),
+    "scan of remat": lambda step, x: scan(jax.checkpoint(step), x),
+    "scan of custom_vjp": lambda step, x: scan(with_custom_vjp(step), x),
+    "remat of custom_vjp": lambda step, x: thrice(jax.checkpoint(with_custom_vjp(step)), x),
+    "custom_jvp of scan": lambda step, x: with_custom_jvp(functools.partial(scan, step))(x),
+}
+
+
+@pytest.fixture
+def step(numbers, outfeed):
+    """Neither the read nor the first write has an operand that varies in a loop."""
+
+    def step(x):
+        outfeed.write(0.0)
+        x = x * numbers.read()
+        outfeed.write(x)
+        return x
+
+    return step
+
+
+THREE_STEPS = [0, 2, 0, 4, 0, 12]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("compile_", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_value_and_grad(name, compile_, step, numbers, outfeed, drain):
+    program = functools.partial(PROGRAMS[name], step)
+    assert compile_(jax.value_and_grad(program))(2.0) == (12, 6)
+    assert drain(outfeed) == THREE_STEPS
+    assert numbers.stats().read == 3
+
+
+@pytest.mark.parametrize("name", ["scan", "scan of jit", "scan of remat"])
+def test_second_derivative(name, step, outfeed, drain):
+    assert jax.jit(jax.grad(jax.grad(lambda x: PROGRAMS[name](step, x) ** 2)))(2.0) == 72
+    assert drain(outfeed) == THREE_STEPS
+
+
+def test_linearized_scan_makes_no_more_calls(step, outfeed, drain):
+    _, linear = jax.linearize(functools.partial(scan, step), 2.0)
+    assert (linear(1.0), linear(2.0)) == (6, 12)
+    assert drain(outfeed) == THREE_STEPS
+
+
+@pytest.mark.parametrize("loop", [scan, while_loop])
+def test_jvp(loop, step, outfeed, drain):
+    assert jax.jvp(functools.partial(loop, step), (2.0,), (1.0,)) == (12, 6)
+    assert drain(outfeed) == THREE_STEPS
+
+
+def test_grad_keeps_a_scan_whose_results_are_unused(step, outfeed, drain):
+    assert jax.jit(jax.grad(lambda x: (scan(step, x), x)[1]))(2.0) == 1
+    assert drain(outfeed) == THREE_STEPS
+
+
+@pytest.mark.parametrize("inner", [scan, while_loop])
+def test_grad_leaves_a_constant_inner_loop_in_place(inner, numbers):
+    def step(x):
+        return x * inner(lambda total: total + numbers.read(), 0.0)
+
+    assert jax.jit(jax.grad(functools.partial(scan, step)))(1.0) == 6 * 15 * 24
+
+
+def test_grad_of_scan_still_stores_invariant_residuals_once(numbers):
+    def program(x, weights):
+        return scan(lambda c: c * numbers.read() * jnp.exp(weights), x).sum()
+
+    x = jnp.ones(5)
+    _, backward = jax.vjp(lambda x: program(x, jnp.zeros(5)), x)
+    assert sorted(residual.shape for residual in jax.tree.leaves(backward)) == [(3,), (5,)]
+    np.testing.assert_array_equal(backward(1.0)[0], np.full(5, 6))
+
+
+def test_a_backward_function_writes_each_cotangent(outfeed, drain):
+    tap = jax.custom_vjp(lambda x: x)
+    tap.defvjp(lambda x: (x, None), lambda _, g: (outfeed.write(g), g)[1:])
+    assert jax.jit(jax.grad(functools.partial(scan, lambda x: 2 * tap(x))))(1.0) == 8
+    assert drain(outfeed) == [2, 4, 8]
+
+
+def test_a_tangent_cannot_be_written_in_reverse_mode(outfeed):
+    tap = jax.custom_jvp(lambda x: x)
+    tap.defjvp(lambda x, t: (outfeed.write(t[0]), x[0], t[0])[1:])
+    with pytest.raises(ferry.InvalidArgument, match="tangent.*custom_vjp"):
+        jax.jit(jax.grad(tap))(1.0)
+
+
+@pytest.mark.parametrize("loop", [scan, while_loop])
+def test_remat_around_a_loop_that_is_not_differentiated(loop, step, outfeed, drain):
+    assert jax.jit(jax.grad(jax.checkpoint(lambda x: x * loop(step, 2.0))))(1.0) == 12
+    assert drain(outfeed) == THREE_STEPS
+
+
+def test_remat_around_a_scan_that_writes_its_carry(outfeed, drain):
+    def step(x):
+        outfeed.write(x)
+        return x * x
+
+    assert jax.jit(jax.grad(jax.checkpoint(functools.partial(scan, step))))(2.0) == 8 * 2**7
+    assert drain(outfeed) == [2, 4, 16]
+
+
+def test_remat_is_kept_for_its_calls_alone(numbers, outfeed, drain):
+    jax.jit(jax.checkpoint(lambda unused: outfeed.write(numbers.read())))(1.0)
+    assert drain(outfeed) == [1]
+
+
+def linearize(program):
+    return lambda x: jax.linearize(program, x)[1](1.0)
+
+
+@pytest.mark.parametrize(
+    ("transform", "loop", "reason"),
+    [
+        (lambda f: jax.grad(jax.checkpoint(f)), scan, "around the loop's body"),
+        (lambda f: linearize(jax.checkpoint(f)), while_loop, "around the loop's body"),
+        (linearize, while_loop, "would repeat.*lax.scan"),
+        (jax.grad, while_loop, "would repeat.*lax.scan"),
+    ],
+    ids=["remat of scan", "remat of while_loop", "linearized while_loop", "grad of while_loop"],
+)
+def test_what_would_move_or_repeat_is_refused(transform, loop, reason, step, numbers, outfeed):
+    with pytest.raises(ferry.InvalidArgument, match=reason):
+        transform(functools.partial(loop, step))(2.0)
+    assert (numbers.stats().read, outfeed.stats().written) == (0, 0)
+
+
+@pytest.mark.skipif("jax_remat3" not in jax.config.values, reason="this JAX has no jax_remat3")
+def test_remat3_is_refused(step):
+    jax.config.update("jax_remat3", True)
+    try:
+        assert jax.grad(jax.checkpoint(lambda x: x * x))(3.0) == 6
+        with pytest.raises(ferry.InvalidArgument, match="jax_remat3"):
+            jax.grad(jax.checkpoint(step))(2.0)
+    finally:
+        jax.config.update("jax_remat3", False)
+
+
+def test_vmap_writes_one_stacked_message(outfeed, drain):
+    def program(column):
+        outfeed.write({"column": column, "same": 7})
+
+    jax.vmap(program, in_axes=1)(np.arange(6).reshape(2, 3))
+    jax.vmap(jax.vmap(jax.jit(outfeed.write)))(np.arange(4).reshape(2, 2))
+    assert drain(outfeed) == [
+        {"column": [[0, 3], [1, 4], [2, 5]], "same": [7, 7, 7]},
+        [[0, 1], [2, 3]],
+    ]
+
+
+def test_vmap_of_control_flow_that_all_lanes_share(outfeed, drain):
+    def step(x):
+        lax.cond(True, outfeed.write, lambda _: None, x)
+        return x + 1
+
+    jax.vmap(functools.partial(while_loop, step))(jnp.array([0, 10]))
+    assert drain(outfeed) == [[0, 10], [1, 11], [2, 12]]
+
+
+def test_what_has_no_meaning_under_vmap_is_refused(numbers, outfeed):
+    def count_up(state):
+        outfeed.write(0)
+        return state[0] + state[1], state[1]
+
+    programs = [
+        ("read outside vmap", lambda x: numbers.read()),
+        ("read outside vmap", lambda x: jax.jit(numbers.try_read)()),
+        ("plain arrays", lambda x: outfeed.write(fj.Bounded(jnp.zeros(4), x))),
+        ("every branch", lambda x: lax.cond(x > 1, lambda: outfeed.write(0), lambda: None)),
+        # The predicate is batched only from the second step on.
+        ("have finished", lambda x: lax.while_loop(lambda s: s[0] < 3, count_up, (0, x))),
+    ]
+    for reason, program in programs:
+        with pytest.raises(ferry.InvalidArgument, match=reason):
+            jax.vmap(program)(jnp.array([1, 2]))
+    assert (numbers.stats().read, outfeed.stats().written) == (0, 0)
+
+
+WITHOUT_FERRY = """
+    import jax, jax.numpy as jnp
+    from jax import lax
+
+    def step(x, w):
+        jax.debug.print("{}", w, ordered=True)
+        return jnp.sin(x) * jnp.exp(w)
+
+    scan = lambda x, w: lax.scan(lambda c, _: (step(c, w), None), x, length=3)[0]
+    loop = lambda x, w: lax.while_loop(lambda c: c < w, lambda c: c * 2, x)
+    branch = lambda x, w: lax.cond(x > w, jnp.sin, jnp.cos, x)
+    linear = lambda f: lambda x, w: jax.linearize(lambda x: f(x, w), x)[1](x)
+    lanes = lambda f: lambda x, w: jax.vmap(f, (0, None))(x + jnp.arange(2), w)
+    programs = [
+        jax.grad(scan), jax.grad(jax.checkpoint(scan)), linear(loop),
+        linear(jax.checkpoint(loop)), lanes(loop), lanes(branch),
+    ]
+
+    def lowered():
+        jax.clear_caches()
+        return [jax.jit(program).lower(1.0, 2.0).as_text() for program in programs]
+
+    before = lowered()
+    import ferry.jax
+    assert lowered() == before
+    jax.jit(scan)(1.0, 2.0)
+    jax.effects_barrier()
+"""
+
+
+def test_programs_without_ferry_are_unchanged(run_python):
+    assert run_python(WITHOUT_FERRY, imports=False).split() == ["2.0"] * 3

@@ -18,7 +18,7 @@ function(ferry_add_standin_test target)
     foreach(schedule IN LISTS test_SCHEDULES)
       string(JOIN . name ${target} ${personality} ${schedule} ${test_SUFFIX})
       if(NOT TARGET standin_${library})
-        ferry_skip_test(${name} "the headers for the ${library} stand-in were not found")
+        ferry_skip_test(${name} "its stand-in needs the vendor's headers (CUDA 13, or HIP)")
         continue()
       endif()
       add_dependencies(${target} standin_${library})
@@ -31,3 +31,38 @@ function(ferry_add_standin_test target)
     endforeach()
   endforeach()
 endfunction()
+
+add_library(standin_engine OBJECT
+  engine/addresses.c engine/call.c engine/capture.c engine/context.c engine/controls.c
+  engine/copy.c engine/device.c engine/event.c engine/host_function.c engine/lock.c
+  engine/memory.c engine/operation.c engine/order.c engine/process.c engine/report.c
+  engine/samples.c engine/schedule.c engine/settings.c engine/stream.c engine/tsan.c engine/wait.c)
+target_include_directories(standin_engine PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(standin_engine PUBLIC Threads::Threads)
+# The engine tells ThreadSanitizer what a driver would, and must otherwise stay out of its sight.
+target_compile_options(standin_engine PUBLIC -fno-sanitize=thread)
+
+# Each library has a folder of its own, so that LD_LIBRARY_PATH offers exactly one.
+function(add_standin library output soversion headers)
+  add_library(standin_${library} SHARED ${ARGN})
+  target_link_libraries(standin_${library} PRIVATE standin_engine ${headers})
+  target_link_options(standin_${library} PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
+  set_target_properties(standin_${library} PROPERTIES
+                        OUTPUT_NAME ${output} SOVERSION ${soversion}
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standin/${library})
+endfunction()
+
+if(TARGET ferry_cuda_headers)
+  file(STRINGS ${FERRY_CUDA_INCLUDE_DIR}/cudaTypedefs.h has_cuda_13 REGEX cuMemcpyBatchAsync_v13000)
+endif()
+if(has_cuda_13)
+  add_standin(cuda cuda 1 ferry_cuda_headers cuda/api.c cuda/memory.c cuda/symbols.c)
+endif()
+
+if(TARGET ferry_hip_headers)
+  foreach(version 5.2 6.3 7.0)
+    string(SUBSTRING ${version} 0 1 major)
+    add_standin(hip-${version} amdhip64 ${major} ferry_hip_headers hip/api.c hip/memory.c)
+    target_compile_definitions(standin_hip-${version} PRIVATE STANDIN_HIP_MAJOR=${major})
+  endforeach()
+endif()

@@ -1,0 +1,223 @@
+// The table that standin_open() finds.
+#include <string.h>
+
+#include "standin/engine/state.h"
+
+// Runs the statements under the engine's lock.
+#define CONTROL(...)                                                                               \
+  do {                                                                                             \
+    lock(__func__);                                                                                \
+    __VA_ARGS__;                                                                                   \
+    unlock();                                                                                      \
+  } while (0)
+
+static stream *live_stream(void *handle) {
+  stream *target;
+  if (stream_find(&target, handle) != OK) {
+    die("%s: %p is not a live stream", self.call, handle);
+  }
+  return target;
+}
+
+static standin_personality get_personality(void) {
+  return engine.personality;
+}
+
+static standin_settings get_settings(void) {
+  standin_settings settings;
+  CONTROL(settings = engine.settings);
+  return settings;
+}
+
+static void configure(const standin_settings *settings) {
+  CONTROL(settings_apply(settings), wake_all());
+}
+
+static void clear_counters(void) {
+  CONTROL(report_clear_counters());
+}
+
+static void reset(void) {
+  standin_settings settings = settings_from_environment();
+  configure(&settings);
+  CONTROL(call_inject(0, OK, false), call_inject(0, OK, true), schedule_clear_fault());
+  clear_counters();
+}
+
+static standin_counters get_counters(void) {
+  standin_counters counters;
+  CONTROL(counters = engine.counters);
+  return counters;
+}
+
+static standin_counters get_thread_counters(void) {
+  standin_counters counters;
+  CONTROL(counters = *thread_counters());
+  return counters;
+}
+
+static standin_usage get_usage(void) {
+  standin_usage usage;
+  CONTROL(usage = engine.usage);
+  return usage;
+}
+
+static size_t read_log(standin_entry *out_entries, size_t capacity) {
+  size_t count;
+  CONTROL(count = report_read_log(out_entries, capacity));
+  return count;
+}
+
+static size_t take_violations(standin_violation *out_violations, size_t capacity) {
+  size_t count;
+  CONTROL(count = report_take_violations(out_violations, capacity));
+  return count;
+}
+
+static void check_leaks(void) {
+  CONTROL(report_leaks());
+}
+
+static void set_current(int device) {
+  CONTROL(context_start_thread(context_from_control(device)));
+}
+
+static void check_restored(void) {
+  CONTROL(context_check_restored());
+}
+
+static int owning_context(int device) {
+  return context_from_control(device == STANDIN_NO_CONTEXT ? 0 : device);
+}
+
+static void *create_stream(int device) {
+  void *handle;
+  CONTROL(handle = stream_handle(stream_new(owning_context(device), true)));
+  return handle;
+}
+
+static void synchronize(void *handle) {
+  CONTROL(if (wait_for_stream(live_stream(handle)) != OK) { tsan_acquire_all_streams(); });
+}
+
+static void destroy_stream(void *handle) {
+  synchronize(handle);
+  CONTROL(stream_retire(live_stream(handle)));
+}
+
+static void *allocate(memory_kind kind, int device, size_t bytes) {
+  const block *item;
+  CONTROL(item = bytes > 0 ? memory_new(kind, owning_context(device), bytes, true) : NULL);
+  return item != NULL ? (void *)item->range.base : NULL;
+}
+
+static void *allocate_device(int device, size_t bytes) {
+  return allocate(DEVICE_MEMORY, device, bytes);
+}
+
+static void *allocate_pinned(size_t bytes) {
+  return allocate(PINNED_MEMORY, 0, bytes);
+}
+
+static void release(void *memory) {
+  if (memory != NULL) {
+    CONTROL(memory_release_borrowed((uintptr_t)memory));
+  }
+}
+
+static char *device_bytes(const void *device, size_t bytes) {
+  operand range;
+  return memory_resolve_device(&range, (uintptr_t)device, bytes) == OK ? range.data : NULL;
+}
+
+static void move_if_valid(void *to, const void *from, size_t bytes) {
+  if (to != NULL && from != NULL) {
+    memcpy(to, from, bytes);
+  }
+}
+
+static void peek(void *host, const void *device, size_t bytes) {
+  CONTROL(move_if_valid(host, device_bytes(device, bytes), bytes));
+}
+
+static void poke(void *device, const void *host, size_t bytes) {
+  CONTROL(move_if_valid(device_bytes(device, bytes), host, bytes));
+}
+
+static void launch(void *handle, const standin_kernel *kernel) {
+  CONTROL((void)copy_launch_kernel(live_stream(handle), kernel));
+}
+
+static void stall(void *handle) {
+  lock(__func__);
+  stream *target = live_stream(handle);
+  schedule_append(target, operation_new(STALL, 0));
+  target->last_stall = target->queued;
+  unlock();
+}
+
+static void resume(void *handle) {
+  CONTROL(schedule_resume(live_stream(handle)));
+}
+
+static void await_blocked_threads(size_t threads) {
+  CONTROL(await_blocked(threads));
+}
+
+static void begin_capture(void *handle, standin_capture_mode mode) {
+  lock(__func__);
+  stream *target = live_stream(handle);
+  target->capture = CAPTURING;
+  target->capture_mode = mode;
+  target->capture_thread = pthread_self();
+  unlock();
+}
+
+static bool end_capture(void *handle) {
+  lock(__func__);
+  stream *target = live_stream(handle);
+  bool survived = target->capture == CAPTURING;
+  target->capture = NOT_CAPTURING;
+  unlock();
+  return survived;
+}
+
+static void fail_call(uint64_t n, int error) {
+  CONTROL(call_inject(n, error, false));
+}
+
+static void fault(uint64_t n, int error) {
+  CONTROL(n == 0 ? schedule_fault(error) : call_inject(n, error, true));
+}
+
+EXPORTED const standin_controls standin_exported = {
+    .personality = get_personality,
+    .settings = get_settings,
+    .configure = configure,
+    .reset = reset,
+    .counters = get_counters,
+    .thread_counters = get_thread_counters,
+    .clear_counters = clear_counters,
+    .usage = get_usage,
+    .read_log = read_log,
+    .take_violations = take_violations,
+    .check_leaks = check_leaks,
+    .set_current = set_current,
+    .check_restored = check_restored,
+    .stream_create = create_stream,
+    .stream_destroy = destroy_stream,
+    .device_allocate = allocate_device,
+    .pinned_allocate = allocate_pinned,
+    .release = release,
+    .peek = peek,
+    .poke = poke,
+    .launch = launch,
+    .synchronize = synchronize,
+    .stall = stall,
+    .resume = resume,
+    .await_blocked = await_blocked_threads,
+    .begin_capture = begin_capture,
+    .end_capture = end_capture,
+    .fail_call = fail_call,
+    .fault = fault,
+};

@@ -1,0 +1,249 @@
+// Device, pinned and registered memory.
+#include <search.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "standin/engine/state.h"
+
+#define LARGE_BYTES ((size_t)1 << 20)
+#define MOST_PINNED_BYTES ((size_t)64 << 30)
+
+static void *blocks; // A search tree.
+static size_t used_bytes[MAX_DEVICES];
+
+static int compare_ranges(const void *left, const void *right) {
+  const memory_range *a = left;
+  const memory_range *b = right;
+  return (a->base >= b->base + b->bytes) - (b->base >= a->base + a->bytes);
+}
+
+static block *find_overlap(uintptr_t base, size_t bytes) {
+  block **found = tfind(&(memory_range){.base = base, .bytes = bytes}, &blocks, compare_ranges);
+  return found != NULL ? *found : NULL;
+}
+
+const memory_range *memory_range_at(uintptr_t address) {
+  const block *found = find_overlap(address, 1);
+  return found != NULL ? &found->range : NULL;
+}
+
+// `sign` is 1 or -1.
+static void account(const block *item, int sign) {
+  size_t blocks_added = (size_t)sign;
+  size_t bytes_added = blocks_added * item->range.bytes;
+  (item->borrowed ? engine.borrowed : engine.owned)[item->range.device] += blocks_added;
+  if (item->range.kind == DEVICE_MEMORY) {
+    used_bytes[item->range.device] += bytes_added;
+  }
+  if (item->borrowed) {
+    return;
+  }
+  standin_usage *usage = &engine.usage;
+  bool on_device = item->range.kind == DEVICE_MEMORY;
+  *(on_device ? &usage->device_blocks : &usage->pinned_blocks) += blocks_added;
+  *(on_device ? &usage->device_bytes : &usage->pinned_bytes) += bytes_added;
+  if (usage->pinned_bytes > usage->peak_pinned_bytes) {
+    usage->peak_pinned_bytes = usage->pinned_bytes;
+  }
+}
+
+static block *insert(memory_range range, char *data, bool borrowed) {
+  block *item = allocate_zeroed(sizeof *item);
+  *item = (block){.range = range, .data = data, .borrowed = borrowed};
+  if (tsearch(item, &blocks, compare_ranges) == NULL) {
+    die("no memory to track an allocation");
+  }
+  account(item, 1);
+  return item;
+}
+
+static bool is_mapped(memory_kind kind, size_t bytes) {
+  return kind == PINNED_MEMORY || bytes >= LARGE_BYTES;
+}
+
+static char *storage_new(memory_kind kind, size_t bytes) {
+  if (!is_mapped(kind, bytes)) {
+    return malloc(bytes);
+  }
+  void *data =
+      mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return data != MAP_FAILED ? data : NULL;
+}
+
+static void storage_free(memory_kind kind, char *data, size_t bytes) {
+  if (is_mapped(kind, bytes)) {
+    munmap(data, bytes);
+  } else {
+    free(data);
+  }
+}
+
+static size_t room_left(memory_kind kind, int device) {
+  size_t limit = kind == DEVICE_MEMORY ? engine.settings.device_bytes : MOST_PINNED_BYTES;
+  size_t used = kind == DEVICE_MEMORY ? used_bytes[device] : engine.usage.pinned_bytes;
+  return used < limit ? limit - used : 0;
+}
+
+block *memory_new(memory_kind kind, int context, size_t bytes, bool borrowed) {
+  memory_range range = {
+      .kind = kind, .device = context_device(context), .bytes = bytes, .portable = true};
+  char *data = bytes <= room_left(kind, range.device) ? storage_new(kind, bytes) : NULL;
+  if (data == NULL) {
+    return NULL;
+  }
+  range.base = kind == DEVICE_MEMORY ? address_reserve(bytes) : (uintptr_t)data;
+  if (range.base == 0) {
+    storage_free(kind, data, bytes);
+    return NULL;
+  }
+  sample_dirty(data, bytes);
+  return insert(range, data, borrowed);
+}
+
+int device_memory_info(size_t *out_free, size_t *out_total) {
+  int status = context_require_own();
+  status = status != OK ? status : GIVE(out_total, size_t, engine.settings.device_bytes);
+  return status != OK ? status
+                      : GIVE(out_free, size_t, room_left(DEVICE_MEMORY, context_current()));
+}
+
+static int check_memory_call(void) {
+  if (engine.settings.forbid_allocation) {
+    misuse(OK, STANDIN_ALLOCATION, "allocation and free are forbidden here");
+  }
+  int status = context_require_own();
+  return status != OK ? status : capture_check_unsafe_call();
+}
+
+static int prepare_allocation(memory_kind kind, const void *pointer, size_t bytes) {
+  if (pointer == NULL || bytes == 0) {
+    return misuse(INVALID_VALUE, STANDIN_BAD_ARGUMENT, "a pointer is null, or the size is 0");
+  }
+  int status = check_memory_call();
+  status = status != OK ? status : wait_for_long_work(context_current());
+  return status == OK && kind != DEVICE_MEMORY && engine.settings.fail_pinning ? OUT_OF_MEMORY
+                                                                               : status;
+}
+
+int memory_allocate(void *out, memory_kind kind, size_t bytes, bool portable) {
+  if (is_hip() && bytes == 0) {
+    return GIVE(out, void *, NULL);
+  }
+  int status = prepare_allocation(kind, out, bytes);
+  if (status != OK) {
+    return status;
+  }
+  block *item = memory_new(kind, context_current(), bytes, false);
+  if (item == NULL) {
+    return OUT_OF_MEMORY;
+  }
+  item->range.portable = portable;
+  COUNT(device_allocations, kind == DEVICE_MEMORY);
+  COUNT(pinned_allocations, kind != DEVICE_MEMORY);
+  return GIVE(out, uintptr_t, item->range.base);
+}
+
+int memory_register(void *data, size_t bytes, bool portable) {
+  int status = prepare_allocation(REGISTERED_MEMORY, data, bytes);
+  if (status != OK) {
+    return status;
+  }
+  if (find_overlap((uintptr_t)data, bytes) != NULL) {
+    return misuse(is_hip() ? OK : ALREADY_REGISTERED, STANDIN_REGISTERED_TWICE,
+                  "%zu bytes at %p are pinned already", bytes, data);
+  }
+  insert((memory_range){REGISTERED_MEMORY, context_current(), (uintptr_t)data, bytes, portable},
+         data, false);
+  COUNT(pinned_allocations, 1);
+  return OK;
+}
+
+// Takes the block out of the tree, so that no new work can use it.
+static void withdraw(block *item) {
+  const stream *user = order_unseen_user(&item->range);
+  if (user != NULL || item->pending_uses > 0) {
+    misuse(OK, STANDIN_FREED_IN_USE, "nobody has waited for the work that uses %p on stream %p",
+           (void *)item->range.base, user != NULL ? stream_handle(user) : NULL);
+  }
+  tdelete(item, &blocks, compare_ranges);
+  account(item, -1);
+}
+
+static void discard(block *item) {
+  for (int device = 0; item->pending_uses > 0 && device < MAX_DEVICES; device++) {
+    (void)wait_for_device(device, false); // A fault ends the uses as well.
+  }
+  if (item->range.kind == DEVICE_MEMORY) {
+    address_release(item->range.base, item->range.bytes);
+  }
+  if (item->range.kind != REGISTERED_MEMORY) {
+    storage_free(item->range.kind, item->data, item->range.bytes);
+  }
+  free(item);
+}
+
+int memory_free(memory_kind kind, uintptr_t base) {
+  if (base == 0 && kind != REGISTERED_MEMORY) {
+    return OK;
+  }
+  int status = check_memory_call();
+  if (status != OK) {
+    return status;
+  }
+  block *item = find_overlap(base, 1);
+  if (item == NULL || item->range.base != base || item->range.kind != kind) {
+    return misuse(kind == REGISTERED_MEMORY ? NOT_REGISTERED : INVALID_VALUE, STANDIN_BAD_FREE,
+                  "%p does not start a live block of this kind", (void *)base);
+  }
+  if (item->borrowed) {
+    return misuse(INVALID_VALUE, STANDIN_DESTROYED_BORROWED, "%p is borrowed", (void *)base);
+  }
+  COUNT(device_frees, kind == DEVICE_MEMORY);
+  COUNT(pinned_frees, kind != DEVICE_MEMORY);
+  withdraw(item);
+  status = wait_for_device(item->range.device, is_hip());
+  discard(item);
+  return status;
+}
+
+void memory_release_borrowed(uintptr_t base) {
+  block *item = find_overlap(base, 1);
+  if (item == NULL || item->range.base != base || !item->borrowed) {
+    misuse(OK, STANDIN_BAD_FREE, "%p did not come from the controls", (void *)base);
+    return;
+  }
+  withdraw(item);
+  discard(item);
+}
+
+int memory_resolve(operand *out, uintptr_t address, size_t bytes) {
+  *out = (operand){.address = address, .bytes = bytes};
+  if (bytes == 0) {
+    return OK;
+  }
+  bool plausible = address != 0 && bytes <= UINTPTR_MAX - address;
+  block *home = plausible ? find_overlap(address, bytes) : NULL;
+  if (home == NULL && (!plausible || address_is_device(address))) {
+    return misuse(INVALID_VALUE, STANDIN_OUT_OF_BOUNDS, "%zu bytes at %p are not allocated", bytes,
+                  (void *)address);
+  }
+  if (home != NULL &&
+      (address < home->range.base || address + bytes > home->range.base + home->range.bytes)) {
+    return misuse(INVALID_VALUE, STANDIN_OUT_OF_BOUNDS,
+                  "%zu bytes at %p cross an edge of the %zu at %p", bytes, (void *)address,
+                  home->range.bytes, (void *)home->range.base);
+  }
+  out->home = home;
+  out->on_host = home == NULL || home->range.kind != DEVICE_MEMORY;
+  out->data = home != NULL ? home->data + (address - home->range.base) : (char *)address;
+  return OK;
+}
+
+int memory_resolve_device(operand *out, uintptr_t address, size_t bytes) {
+  int status = memory_resolve(out, address, bytes);
+  if (status == OK && out->on_host) {
+    return misuse(INVALID_VALUE, STANDIN_WRONG_DIRECTION, "%p is not device memory",
+                  (void *)address);
+  }
+  return status;
+}

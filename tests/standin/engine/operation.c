@@ -1,0 +1,132 @@
+// The memory side of an operation: watching its host ranges while it waits, and moving its bytes.
+#include <stdlib.h>
+#include <string.h>
+
+#include "standin/engine/state.h"
+
+operation *operation_new(operation_kind kind, size_t transfer_count) {
+  operation *work = allocate_zeroed(sizeof *work + transfer_count * sizeof(transfer));
+  work->kind = kind;
+  work->transfer_count = transfer_count;
+  return work;
+}
+
+void operation_free(operation *work) {
+  mark_release(work->point);
+  free(work);
+}
+
+static bool is_in_use(const operand *range) {
+  return range->bytes > 0 && !range->staged;
+}
+
+// Earlier work may yet need or change the range, and then it is left alone.
+static void watch(operand *range, bool writes) {
+  range->watched = range->on_host && is_in_use(range) && order_is_quiet(range, writes);
+  if (range->watched) {
+    if (writes) {
+      sample_poison(range->data, range->bytes);
+    }
+    range->checksum = sample_checksum(range->data, range->bytes);
+  }
+}
+
+void operation_watch(operation *work) {
+  for (size_t i = 0; i < work->transfer_count; i++) {
+    watch(&work->transfers[i].from, false);
+    watch(&work->transfers[i].to, true);
+  }
+}
+
+static void claim(stream *target, const operand *range, bool writes) {
+  if (is_in_use(range)) {
+    order_check(target, range, writes);
+    order_remember(target, range, writes);
+    if (range->home != NULL) {
+      range->home->pending_uses++;
+    }
+  }
+}
+
+void operation_claim_memory(stream *target, operation *work) {
+  for (size_t i = 0; i < work->transfer_count; i++) {
+    claim(target, &work->transfers[i].from, false);
+    claim(target, &work->transfers[i].to, true);
+    if (work->kind == COPY) {
+      engine.copies_pending++;
+      report_log(STANDIN_COPY_QUEUED, target, &work->transfers[i]);
+    }
+  }
+}
+
+static void release(const operand *range) {
+  if (range->staged) {
+    free(range->data);
+  } else if (range->home != NULL) {
+    range->home->pending_uses--;
+  }
+}
+
+void operation_release_memory(operation *work) {
+  for (size_t i = 0; i < work->transfer_count; i++) {
+    release(&work->transfers[i].from);
+    release(&work->transfers[i].to);
+  }
+  if (work->kind == COPY) {
+    engine.copies_pending -= work->transfer_count - work->transfers_done;
+  }
+  work->transfer_count = work->transfers_done = 0;
+}
+
+static void check_unchanged(const stream *target, const operand *range, standin_misuse kind) {
+  if (range->watched && sample_checksum(range->data, range->bytes) != range->checksum) {
+    misuse(OK, kind, "the host wrote to %p, the %s of a pending copy of %zu bytes on stream %p",
+           (void *)range->address, kind == STANDIN_SOURCE_CHANGED ? "source" : "destination",
+           range->bytes, stream_handle(target));
+  }
+}
+
+// A piece is about half of what is left, so that even a huge copy takes few steps.
+static size_t piece_bytes(const operation *work, size_t bytes) {
+  size_t left = bytes - work->bytes_done;
+  return left <= bytes / 4 ? left : left / 4 + 1 + random_below(left / 2 + 1) / 2;
+}
+
+static void move_bytes(const stream *target, operation *work, bool piecemeal) {
+  const transfer *copy = &work->transfers[work->transfers_done];
+  size_t total = copy->to.bytes;
+  if (work->bytes_done == 0) {
+    check_unchanged(target, &copy->to, STANDIN_DESTINATION_CHANGED);
+    work->backwards = random_below(2);
+  }
+  size_t bytes = piecemeal ? piece_bytes(work, total) : total - work->bytes_done;
+  size_t offset = work->backwards ? total - work->bytes_done - bytes : work->bytes_done;
+  memmove(copy->to.data + offset, copy->from.data + offset, bytes);
+  work->bytes_done += bytes;
+  if (work->bytes_done == total) {
+    check_unchanged(target, &copy->from, STANDIN_SOURCE_CHANGED);
+    work->bytes_done = 0;
+    work->transfers_done++;
+    engine.copies_pending--;
+    report_log(STANDIN_COPY_RAN, target, copy);
+  }
+}
+
+bool operation_perform(const stream *target, operation *work, bool piecemeal) {
+  const transfer *only = work->transfers;
+  switch (work->kind) {
+  case COPY:
+    do {
+      move_bytes(target, work, piecemeal);
+    } while (!piecemeal && work->transfers_done < work->transfer_count);
+    return work->transfers_done == work->transfer_count;
+  case FILL:
+    memset(only->to.data, work->fill, only->to.bytes);
+    return true;
+  case KERNEL:
+    work->kernel(work->argument, only->from.data, only->to.data);
+    return true;
+  default:
+    return true;
+  }
+}

@@ -1,0 +1,297 @@
+// The engine's insides. One lock guards all of it. There is no device thread: work runs on
+// whichever thread waits for it, so a seed replays exactly and an idle driver uses no CPU. Only
+// host functions have a thread of their own.
+#ifndef STANDIN_STATE_H
+#define STANDIN_STATE_H
+
+#include <pthread.h>
+
+#include "standin/engine/engine.h"
+
+#define MAX_DEVICES 8
+#define MAX_STREAMS 1024
+#define MAX_CONTEXT_DEPTH 64
+#define MAX_PITCH INT32_MAX
+#define REMEMBERED_ACCESSES 1024
+#define MILLISECOND_NS INT64_C(1000000)
+
+// A context is a device's ordinal, for its primary context, or one of these.
+#define NO_CONTEXT (-1)
+#define FOREIGN_CONTEXT MAX_DEVICES // On device 0.
+
+typedef struct stream stream;
+
+typedef struct block {
+  memory_range range;
+  char *data; // Where the CPU finds the bytes.
+  bool borrowed;
+  size_t pending_uses;
+} block;
+
+// A point in a stream, with the points of other streams that are ordered before it.
+typedef struct mark {
+  size_t references;
+  stream *owner;
+  uint64_t sequence;
+  bool recorded; // By an event, as an operation of its own.
+  size_t slots;
+  uint64_t clock[];
+} mark;
+
+typedef struct operand {
+  uintptr_t address;
+  size_t bytes;
+  char *data;
+  block *home; // Null for ordinary memory.
+  bool on_host;
+  bool staged; // `data` is a private snapshot.
+  bool watched;
+  uint64_t checksum;
+} operand;
+
+typedef struct transfer {
+  operand to;
+  operand from;
+  standin_direction direction;
+} transfer;
+
+typedef enum operation_kind {
+  COPY,
+  FILL,
+  KERNEL,
+  RECORD,
+  WAIT,
+  STALL,
+  HOST_FUNCTION,
+} operation_kind;
+
+typedef struct operation {
+  struct operation *next;
+  operation_kind kind;
+  uint64_t ticket; // Its place among the operations of all streams.
+  bool dropped;    // By a fault.
+  bool released;   // A stall was resumed, or a host function is due.
+  mark *point;
+  unsigned char fill;
+  void (*kernel)(void *context, const void *input, void *output);
+  void (*function)(void *argument);
+  stream_callback callback;
+  int callback_status;
+  void *argument;
+  size_t transfers_done;
+  size_t bytes_done; // Of the next transfer.
+  bool backwards;
+  size_t transfer_count;
+  transfer transfers[];
+} operation;
+
+typedef struct access_record {
+  uintptr_t begin;
+  uintptr_t end;
+  uint64_t sequence;
+  bool writes;
+} access_record;
+
+typedef enum capture_state {
+  NOT_CAPTURING,
+  CAPTURING,
+  CAPTURE_RUINED,
+} capture_state;
+
+// A slot, which outlives its stream and passes its sequence numbers on to the next.
+struct stream {
+  size_t slot;
+  uint64_t generation;
+  bool alive;
+  bool borrowed;
+  int context;
+  operation *head;
+  operation *tail;
+  uint64_t queued; // The sequence number of the last operation that was queued,
+  uint64_t done;   // that has run,
+  uint64_t seen;   // and that some host thread has been told has run.
+  uint64_t last_stall;
+  uint64_t last_host_function;
+  unsigned patience;
+  capture_state capture;
+  standin_capture_mode capture_mode;
+  pthread_t capture_thread;
+  void *fiber;
+  uint64_t clock[MAX_STREAMS];
+  uint64_t access_count;
+  uint64_t forgotten; // The latest operation with an access that has left `accesses`.
+  access_record accesses[REMEMBERED_ACCESSES];
+};
+
+typedef struct engine_state {
+  standin_personality personality;
+  standin_settings settings;
+  standin_counters counters;
+  standin_usage usage;
+  bool initialized;
+  bool forked;
+  bool exiting;
+  int fault;
+  uint64_t copies_pending;
+  size_t owned[MAX_DEVICES + 1];    // Objects made through the driver, for each context.
+  size_t borrowed[MAX_DEVICES + 1]; // Those made through the controls.
+  size_t slots;
+  stream *streams[MAX_STREAMS];
+} engine_state;
+
+typedef struct thread_state {
+  const char *call;
+  int verdict; // What the call returns, whatever its body does.
+  bool in_host_function;
+  bool exiting;
+  int contexts[MAX_CONTEXT_DEPTH];
+  size_t depth;
+  int original_context;
+  standin_capture_mode capture_mode;
+} thread_state;
+
+extern engine_state engine;
+extern _Thread_local thread_state self;
+
+static inline bool is_hip(void) {
+  return engine.personality.vendor == STANDIN_HIP;
+}
+
+static inline bool is_hip_from(int major) {
+  return is_hip() && engine.personality.major >= major;
+}
+
+// lock.c
+void lock_initialize(void);
+void lock(const char *call);
+void unlock(void);
+void wake_all(void);
+// Waits for wake_all, and returns false if the deadline came first. 0 is no deadline.
+bool sleep_until(int64_t deadline_ns);
+bool block_until(int64_t deadline_ns); // The same, for a thread that await_blocked counts.
+void await_blocked(size_t threads);
+int64_t now_ns(void);
+
+// process.c
+__attribute__((format(printf, 1, 2))) _Noreturn void die(const char *format, ...);
+void *allocate_zeroed(size_t bytes);
+void process_watch_thread(void);
+void process_note_forked_call(void);
+void process_collect_forked_calls(void);
+
+// settings.c
+standin_settings settings_from_environment(void);
+void settings_apply(const standin_settings *settings);
+uint64_t random_below(uint64_t limit);
+
+// call.c
+void call_inject(uint64_t n, int error, bool lasting);
+
+// report.c
+#define COUNT(field, amount)                                                                       \
+  (engine.counters.field += (amount), thread_counters()->field += (amount))
+standin_counters *thread_counters(void);
+void report_clear_counters(void);
+void report_log(standin_happening what, const stream *where, const transfer *copy);
+size_t report_read_log(standin_entry *out_entries, size_t capacity);
+size_t report_take_violations(standin_violation *out_violations, size_t capacity);
+void report_leaks(void);
+void report_verdict(void);
+
+// context.c
+int context_current(void);
+int context_device(int context);
+int context_from_control(int device);
+int context_require_own(void);    // The current context must be a live primary one,
+int context_require(int context); // or this very one.
+void context_start_thread(int context);
+void context_check_restored(void);
+
+// memory.c
+block *memory_new(memory_kind kind, int context, size_t bytes, bool borrowed);
+void memory_release_borrowed(uintptr_t base);
+// An empty range gives an empty operand.
+int memory_resolve(operand *out, uintptr_t address, size_t bytes);
+int memory_resolve_device(operand *out, uintptr_t address, size_t bytes);
+
+// addresses.c
+uintptr_t address_reserve(size_t bytes); // 0 if there is no room.
+void address_release(uintptr_t address, size_t bytes);
+bool address_is_device(uintptr_t address);
+
+// samples.c
+uint64_t sample_checksum(const char *data, size_t bytes);
+void sample_poison(char *data, size_t bytes);
+void sample_dirty(char *data, size_t bytes);
+
+// copy.c
+int copy_launch_kernel(stream *target, const standin_kernel *kernel);
+
+// operation.c
+operation *operation_new(operation_kind kind, size_t transfer_count);
+void operation_free(operation *work);
+void operation_watch(operation *work);
+void operation_claim_memory(stream *target, operation *work);
+void operation_release_memory(operation *work);
+// Does all of it, or a piece, and tells whether it is complete.
+bool operation_perform(const stream *target, operation *work, bool piecemeal);
+
+// order.c
+mark *mark_new(stream *owner);
+mark *mark_retain(mark *point);
+void mark_release(mark *point);
+void order_join(stream *waiter, const mark *point);
+void order_observe(const mark *point);
+void order_check(const stream *target, const operand *range, bool writes);
+void order_remember(stream *target, const operand *range, bool writes);
+bool order_is_quiet(const operand *range, bool writes);
+const stream *order_unseen_user(const memory_range *range);
+
+// stream.c
+void *stream_handle(const stream *target);
+stream *stream_new(int context, bool borrowed);
+void stream_retire(stream *target);
+int stream_find(stream **out, void *handle);
+int stream_find_for_work(stream **out, void *handle);
+bool stream_is_default(const void *handle);
+
+// schedule.c
+void schedule_append(stream *target, operation *work);
+int schedule_submit(stream *target, operation *work); // Appends, then acts as the schedule says.
+void schedule_stir(void);
+void schedule_retire_head(stream *target);
+bool schedule_advance(stream *target, uint64_t sequence);
+stream *schedule_prerequisite(const stream *target);
+void schedule_resume(stream *target);
+void schedule_fault(int error);
+void schedule_clear_fault(void);
+
+// wait.c
+int64_t watchdog_ns(void);
+void wait_note_progress(void);
+void wait_note_fault(int error);
+int wait_until_done(stream *target, uint64_t sequence);
+int wait_for_mark(const mark *point); // These two also count as the host's having seen it.
+int wait_for_stream(stream *target);
+int wait_poll(const mark *point, unsigned *patience);
+int wait_for_long_work(int device);
+int wait_for_device(int device, bool promised);
+
+// host_function.c
+bool host_functions_pending(void);
+
+// capture.c
+int capture_ruin(stream *target, int status, const char *how);
+int capture_check_unsafe_call(void);
+void capture_ruin_all(void);
+
+// tsan.c
+void tsan_hide(void);
+void tsan_reveal(void);
+void tsan_acquire(const void *object);
+void tsan_release(const void *object);
+void tsan_acquire_all_streams(void);
+void tsan_perform(stream *target, const operation *work);
+void tsan_finish(void);
+
+#endif

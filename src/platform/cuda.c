@@ -97,11 +97,14 @@ static int32_t stream_ordinal(fy_gpu_scope *scope, ferry_stream *stream) {
   fy_gpu_device device = 0;
   make_current(scope, context_of(scope, stream));
   FY_GPU_CALL(scope, cuCtxGetDevice, &device);
-  int32_t ordinal = scope->gpu->driver.device_count - 1;
-  while (ordinal >= 0 && scope->gpu->devices[ordinal] != device) {
-    ordinal--;
+  for (int32_t ordinal = 0; ordinal < scope->gpu->driver.device_count; ordinal++) {
+    if (scope->gpu->devices[ordinal] == device) {
+      return ordinal;
+    }
   }
-  return ordinal;
+  scope->error = fy_error_first(
+      scope->error, fy_error(FERRY_INVALID_ARGUMENT, "the stream is on no visible cuda device"));
+  return -1;
 }
 
 static bool owns_stream(fy_gpu_scope *scope, ferry_stream *stream) {

@@ -167,10 +167,6 @@ static ferry_error *stream_ordinal(const fy_driver *driver, ferry_stream *stream
   fy_gpu_scope scope = fy_gpu_enter_driver(FY_CONTAINER_OF(driver, fy_gpu, driver));
   int32_t ordinal = scope.gpu->vendor->stream_ordinal(&scope, stream);
   FY_TRY(fy_gpu_leave(&scope));
-  if (ordinal < 0) {
-    return fy_error(FERRY_INVALID_ARGUMENT, "%p is not a live stream of any %s device",
-                    (void *)stream, ferry_platform_name(driver->platform));
-  }
   *out_ordinal = ordinal;
   return NULL;
 }

@@ -122,10 +122,11 @@ fy_gpu_scope fy_gpu_enter(fy_context *context, unsigned flags) {
     scope.error = fy_cancel_check(&context->fault);
   }
   prepare_thread(&scope, flags);
-  // Nobody can repeat a teardown, so a passing failure on the way in would become a leak.
+  // Nobody can repeat a teardown, so a failure on the way in must not stop it: that would leak.
   if (scope.error != NULL && scope.is_admitted && (flags & FY_GPU_TEARDOWN)) {
     fy_gpu_ignore_failure(&scope);
     prepare_thread(&scope, flags);
+    fy_gpu_ignore_failure(&scope);
   }
   return scope;
 }

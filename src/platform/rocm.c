@@ -42,7 +42,14 @@ static void switch_back(fy_gpu_scope *scope) {
 }
 
 static int32_t stream_ordinal(fy_gpu_scope *scope, ferry_stream *stream) {
-  return fy_gpu_may_call(scope) ? scope->gpu->api.hipGetStreamDeviceId.call(stream) : -1;
+  if (!fy_gpu_may_call(scope)) {
+    return -1;
+  }
+  int ordinal = scope->gpu->api.hipGetStreamDeviceId.call(stream);
+  if (ordinal < 0) {
+    fy_gpu_fail(scope, scope->gpu->api.hipGetStreamDeviceId.name, FY_GPU_INVALID_HANDLE);
+  }
+  return ordinal;
 }
 
 static bool owns_stream(fy_gpu_scope *scope, ferry_stream *stream) {

@@ -20,6 +20,12 @@ ferry_add_standin_test(platform_primitives_test SCHEDULES late eager random)
 ferry_add_test(platform_host_test SOURCES host_test.c LIBRARIES platform_rig failing_malloc)
 target_link_options(platform_host_test PRIVATE LINKER:--wrap=mlock)
 
+ferry_add_test(platform_gpu_test NO_CTEST SOURCES gpu_test.c LIBRARIES platform_rig failing_malloc)
+ferry_add_standin_test(platform_gpu_test SCHEDULES late random)
+
+ferry_add_test(platform_exit_test NO_CTEST SOURCES exit_test.c LIBRARIES platform_rig)
+ferry_add_standin_test(platform_exit_test PERSONALITIES cuda-13.0 hip-7.0)
+
 # Stand-in profilers, in a folder laid out like a ROCm installation.
 set(profilers ${CMAKE_CURRENT_BINARY_DIR}/profilers)
 function(add_profiler target file_name)

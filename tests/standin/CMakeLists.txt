@@ -66,3 +66,5 @@ if(TARGET ferry_hip_headers)
     target_compile_definitions(standin_hip-${version} PRIVATE STANDIN_HIP_MAJOR=${major})
   endforeach()
 endif()
+
+add_subdirectory(checks)

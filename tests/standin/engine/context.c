@@ -33,6 +33,7 @@ int context_from_control(int device) {
 void context_start_thread(int context) {
   self.original_context = context;
   self.contexts[0] = context;
+  self.capture_mode = STANDIN_CAPTURE_GLOBAL;
   self.depth = context != NO_CONTEXT;
 }
 
@@ -45,8 +46,6 @@ void context_check_restored(void) {
   if (self.capture_mode != STANDIN_CAPTURE_GLOBAL) {
     misuse(OK, STANDIN_NOT_RESTORED, "the thread is left in capture mode %d", self.capture_mode);
   }
-  self.capture_mode = STANDIN_CAPTURE_GLOBAL;
-  context_start_thread(self.original_context);
 }
 
 // The caller is taken to hold a context that it has made current or has objects in.

@@ -1,0 +1,134 @@
+// libferry_xla: compiling and running programs on a PJRT plugin. See docs/pjrt.md.
+//
+// The rules at the top of ferry.h hold here too. An error that comes from the plugin keeps the
+// plugin's code and message.
+#ifndef FERRY_PJRT_H
+#define FERRY_PJRT_H
+
+#include "ferry/buffer.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// One of the plugin's own options. These are passed in arrays, so the struct will never grow.
+typedef struct ferry_pjrt_setting {
+  const char *name;
+  ferry_type type; // Of `number`: FERRY_TYPE_PRED, FERRY_TYPE_S64 or FERRY_TYPE_F32.
+  double number;
+  const char *text; // If not null, the value is this string instead.
+} ferry_pjrt_setting;
+
+typedef struct ferry_pjrt_client_options {
+  size_t struct_size;
+  ferry_manager *manager; // Must outlive the client. Default: the platform's shared manager.
+  const ferry_pjrt_setting *settings;
+  size_t setting_count;
+} ferry_pjrt_client_options;
+
+// A plugin's devices, each paired with one of a manager's.
+typedef struct ferry_pjrt_client ferry_pjrt_client;
+
+// Loads the plugin for the rest of the process, registers ferry's handlers with it and binds its
+// devices. Clients of one platform that exist together must share a manager. `options` may be null.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_pjrt_client_create(const char *plugin_path, const ferry_pjrt_client_options *options,
+                         ferry_pjrt_client **out_client);
+
+// Waits for its executions. No other thread may be using the client. Refused, with the client
+// intact, while an executable, execution or result of it is held. Accepts null.
+FERRY_API FERRY_CHECKED ferry_error *ferry_pjrt_client_destroy(ferry_pjrt_client *client);
+
+// The client's devices, in the plugin's order. Null for an index past the last.
+FERRY_API ferry_device *ferry_pjrt_client_device(const ferry_pjrt_client *client, size_t index);
+
+typedef struct ferry_pjrt_executable ferry_pjrt_executable;
+
+typedef struct ferry_pjrt_compile_options {
+  size_t struct_size;
+  // How many of the client's first devices run it together. Default: any one, chosen at each run.
+  uint64_t replicas;
+  // A serialized xla.CompileOptionsProto, merged over ferry's own.
+  const void *xla_options;
+  size_t xla_options_bytes;
+} ferry_pjrt_compile_options;
+
+// Compiles StableHLO text or bytecode, and blocks while it does. `options` may be null.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_pjrt_executable_compile(ferry_pjrt_client *client, const void *program, size_t bytes,
+                              const ferry_pjrt_compile_options *options,
+                              ferry_pjrt_executable **out_executable);
+
+// Gives bytes, for the caller to free(), that the same plugin can load in another process.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_pjrt_executable_serialize(const ferry_pjrt_executable *executable, void **out_data,
+                                size_t *out_bytes);
+
+// Refuses bytes that are cut short, damaged or foreign. They hold machine code: trust their source.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_pjrt_executable_deserialize(ferry_pjrt_client *client, const void *data, size_t bytes,
+                                  ferry_pjrt_executable **out_executable);
+
+// Its executions go on regardless. Accepts null.
+FERRY_API void ferry_pjrt_executable_release(ferry_pjrt_executable *executable);
+
+// The plugin's fingerprint of the program and its options, which lives as long as the executable.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_pjrt_executable_fingerprint(const ferry_pjrt_executable *executable, const char **out_data,
+                                  size_t *out_bytes);
+
+// Tuples of one replica's parameters and results, which live as long as the executable.
+FERRY_API const ferry_shape *
+ferry_pjrt_executable_parameter_shape(const ferry_pjrt_executable *executable);
+FERRY_API const ferry_shape *
+ferry_pjrt_executable_result_shape(const ferry_pjrt_executable *executable);
+
+// How many devices an execution uses.
+FERRY_API size_t ferry_pjrt_executable_replica_count(const ferry_pjrt_executable *executable);
+
+// A tree, whose leaves fill that many of the program's parameters. It is a buffer on the device or,
+// where `buffer` is null, views on the host. These are passed in arrays, so it will never grow.
+typedef struct ferry_pjrt_argument {
+  ferry_buffer *buffer;
+  // An accepted execution takes over the caller's reference to `buffer`, however it ends. If that
+  // was the last reference to an earlier result, the program may reuse the memory.
+  bool donate;
+  const ferry_view *leaves;
+  size_t leaf_count;
+} ferry_pjrt_argument;
+
+typedef struct ferry_pjrt_execute_options {
+  size_t struct_size;
+  ferry_device *device; // For a program compiled with no `replicas`. Default: the client's first.
+  int64_t launch_id;    // What the replicas know each other by; 32 bits. Default: a fresh one.
+} ferry_pjrt_execute_options;
+
+typedef struct ferry_pjrt_execution ferry_pjrt_execution;
+
+// Checks the arguments, uploads those on the host, and queues the program behind the earlier ones
+// on its devices. `arguments` are the first replica's, then the second's, and so on. Buffers must
+// be ready, and unchanged until the execution ends. `options` may be null.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_pjrt_execution_start(ferry_pjrt_executable *executable, const ferry_pjrt_argument *arguments,
+                           size_t count, const ferry_pjrt_execute_options *options,
+                           ferry_pjrt_execution **out_execution);
+
+// Succeeds once the program has ended, well or not. An error means that it is still running.
+FERRY_API FERRY_CHECKED ferry_error *ferry_pjrt_execution_wait(ferry_pjrt_execution *execution,
+                                                               int64_t timeout_ns,
+                                                               ferry_cancel *cancel);
+
+// Blocks until the program has ended, then gives its error, or hands over a buffer for each result
+// of each replica in turn. That works once; a `count` of 0 leaves the results where they are.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_pjrt_execution_take_results(ferry_pjrt_execution *execution, ferry_buffer **out_results,
+                                  size_t count);
+
+// The program goes on regardless. Does not block. Accepts null.
+FERRY_API void ferry_pjrt_execution_release(ferry_pjrt_execution *execution);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,35 @@
+// From the name in a program to a feed and its timeout.
+#ifndef FY_XLA_ATTACHMENTS_H
+#define FY_XLA_ATTACHMENTS_H
+
+#include "base/error.h"
+#include "ferry/xla.h"
+
+typedef enum fy_feed_kind {
+  FY_INFEED,
+  FY_OUTFEED,
+} fy_feed_kind;
+
+// A call site's name for a feed. It remembers the last look-up, so that the next takes no lock, but
+// it does not keep the feed alive.
+typedef struct fy_feed_link {
+  fy_feed_kind kind;
+  const char *name;
+  uint64_t generation;
+  ferry_device *device;
+  ferry_xla_attachment *attachment; // Null if there is none.
+} fy_feed_link;
+
+// A feed, held for one call.
+typedef struct fy_feed_use {
+  void *feed; // A ferry_infeed or a ferry_outfeed.
+  int64_t timeout_ns;
+  ferry_xla_attachment *attachment; // Null if the feed was found by its own name.
+} fy_feed_use;
+
+FERRY_CHECKED ferry_error *fy_feed_link_acquire(fy_feed_link *link, ferry_device *device,
+                                                fy_feed_use *out_use);
+void fy_feed_link_release(const fy_feed_link *link, const fy_feed_use *use);
+void fy_feed_link_free(fy_feed_link *link);
+
+#endif

@@ -1,0 +1,166 @@
+#include "xla/buffers.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+
+typedef struct fy_expected {
+  const int64_t *dims;
+  int64_t rank;
+  ferry_type type;
+  bool has_sizes_buffer;
+} fy_expected;
+
+static ferry_error *parse_device_shape(const fy_attribute *text, ferry_shape **out_shape) {
+  ferry_shape *parsed;
+  FY_TRY(ferry_shape_parse(text->data, text->bytes, &parsed));
+  // XLA packs sub-byte elements whether or not the layout says so.
+  ferry_error *error = ferry_shape_to_device(parsed, out_shape);
+  ferry_shape_release(parsed);
+  return error;
+}
+
+static void prepare_leaf(fy_item *item, size_t index, bool compacted) {
+  const ferry_shape *leaf = ferry_shape_leaf(item->shape, index);
+  fy_expected *expected = &item->expected[index];
+  *expected = (fy_expected){.dims = ferry_shape_dims(leaf),
+                            .rank = ferry_shape_rank(leaf),
+                            .type = ferry_shape_type(leaf),
+                            .has_sizes_buffer = !compacted && ferry_shape_dynamic_axes(leaf) != 0};
+  size_t bytes = (size_t)ferry_shape_device_bytes(leaf, sizeof(void *));
+  if (expected->has_sizes_buffer) {
+    bytes -= (size_t)expected->rank * sizeof(int32_t);
+  }
+  item->regions[index].size_bytes = bytes;
+  item->buffer_count += expected->has_sizes_buffer ? 2 : 1;
+}
+
+ferry_error *fy_item_prepare(fy_item *item, const fy_attributes *attributes, const char *name) {
+  bool compacted;
+  const fy_attribute *text;
+  FY_TRY(fy_attributes_flag(attributes, "compacted", &compacted));
+  FY_TRY(fy_attributes_string(attributes, name, &text));
+  ferry_error *error = parse_device_shape(text, &item->shape);
+  if (error != NULL) {
+    return fy_error_wrap(error, "the attribute \"%s\"", name);
+  }
+  item->leaf_count = ferry_shape_leaf_count(item->shape);
+  item->expected = calloc(fy_max(item->leaf_count, 1), sizeof *item->expected);
+  item->regions = calloc(fy_max(item->leaf_count, 1), sizeof *item->regions);
+  if (item->expected == NULL || item->regions == NULL) {
+    return fy_out_of_memory();
+  }
+  for (size_t i = 0; i < item->leaf_count; i++) {
+    prepare_leaf(item, i, compacted);
+  }
+  return NULL;
+}
+
+void fy_item_free(fy_item *item) {
+  ferry_shape_release(item->shape);
+  free(item->expected);
+  free(item->regions);
+}
+
+typedef struct array_text {
+  char text[160];
+} array_text;
+
+static array_text describe(ferry_type type, int64_t rank, const int64_t *dims) {
+  array_text array;
+  const char *name = ferry_type_name(type);
+  size_t used = (size_t)snprintf(array.text, sizeof array.text, "%s[", name ? name : "unknown");
+  for (int64_t axis = 0; axis < rank && used < sizeof array.text; axis++) {
+    used += (size_t)snprintf(array.text + used, sizeof array.text - used, "%s%" PRId64,
+                             axis > 0 ? "," : "", dims[axis]);
+  }
+  if (used < sizeof array.text) {
+    (void)snprintf(array.text + used, sizeof array.text - used, "]");
+  }
+  return array;
+}
+
+FY_FAILURE static ferry_error *refuse(const fy_buffers *buffers, const char *wanted) {
+  const XLA_FFI_Buffer *buffer = buffers->items[buffers->next];
+  array_text given = describe((ferry_type)buffer->dtype, buffer->rank, buffer->dims);
+  return fy_error(FERRY_INVALID_ARGUMENT, "%s %zu is %s, where the attributes call for %s",
+                  buffers->role, buffers->next, given.text, wanted);
+}
+
+FY_FAILURE static ferry_error *refuse_array(const fy_buffers *buffers, fy_expected expected) {
+  array_text wanted = describe(expected.type, expected.rank, expected.dims);
+  return refuse(buffers, wanted.text);
+}
+
+static bool is_token(const XLA_FFI_Buffer *buffer) {
+  for (int64_t axis = 0; axis < buffer->rank; axis++) {
+    if (buffer->dims[axis] == 0) {
+      return true;
+    }
+  }
+  return buffer->dtype == XLA_FFI_DataType_TOKEN;
+}
+
+ferry_error *fy_buffers_take_tokens(fy_buffers *buffers, size_t others) {
+  if (buffers->count < others) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "there are %zu %ss, where the attributes call for %zu",
+                    buffers->count, buffers->role, others);
+  }
+  for (; buffers->next < buffers->count - others; buffers->next++) {
+    if (!is_token(buffers->items[buffers->next])) {
+      return refuse(buffers, "a token or an empty array");
+    }
+  }
+  return NULL;
+}
+
+static inline ferry_error *take(fy_buffers *buffers, fy_expected expected, void **out_data) {
+  const XLA_FFI_Buffer *buffer = buffers->items[buffers->next];
+  bool matches = (ferry_type)buffer->dtype == expected.type && buffer->rank == expected.rank;
+  for (int64_t axis = 0; matches && axis < expected.rank; axis++) {
+    matches = buffer->dims[axis] == expected.dims[axis];
+  }
+  if (!matches) {
+    return refuse_array(buffers, expected);
+  }
+  buffers->next++;
+  *out_data = buffer->data;
+  return NULL;
+}
+
+ferry_error *fy_buffers_take_item(fy_buffers *buffers, fy_item *item) {
+  for (size_t i = 0; i < item->leaf_count; i++) {
+    const fy_expected *leaf = &item->expected[i];
+    FY_TRY(take(buffers, *leaf, &item->regions[i].data));
+    if (leaf->has_sizes_buffer) {
+      fy_expected sizes = {.type = FERRY_TYPE_S32, .rank = 1, .dims = &leaf->rank};
+      FY_TRY(take(buffers, sizes, &item->regions[i].padded_sizes));
+    }
+  }
+  return NULL;
+}
+
+ferry_error *fy_buffers_take_flag(fy_buffers *buffers, ferry_region *out_flag) {
+  *out_flag = (ferry_region){.size_bytes = 1};
+  return take(buffers, (fy_expected){.type = FERRY_TYPE_PRED}, &out_flag->data);
+}
+
+ferry_error *fy_buffers_take_status(fy_buffers *buffers, ferry_region *out_status,
+                                    size_t *out_rows) {
+  const XLA_FFI_Buffer *buffer = buffers->items[buffers->next];
+  bool has_rows = out_rows != NULL && buffer->rank == 2;
+  if (buffer->dtype != XLA_FFI_DataType_U8 || (buffer->rank != 1 && !has_rows) ||
+      is_token(buffer)) {
+    return refuse(buffers, out_rows ? "statuses, u8[N] or u8[D,N]" : "a status, u8[N]");
+  }
+  buffers->next++;
+  size_t rows = has_rows ? (size_t)buffer->dims[0] : 1;
+  *out_status = (ferry_region){.data = buffer->data,
+                               .size_bytes = rows * (size_t)buffer->dims[buffer->rank - 1]};
+  if (out_rows != NULL) {
+    *out_rows = rows;
+  }
+  return NULL;
+}

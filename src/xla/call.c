@@ -1,0 +1,153 @@
+#include "xla/call.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "ferry/wait.h"
+#include "xla/sites.h"
+
+// Waits are sliced because a signal handler can set a flag, but cannot wake a ferry wait.
+#define SLICE_NS (FY_SECOND_NS / 10)
+
+static void describe_handler(const XLA_FFI_Api *api, XLA_FFI_Metadata *metadata) {
+  // XLA refuses a handler that is newer than itself, and in time one that is much older.
+  int minor = api != NULL ? api->api_version.minor_version : FY_FFI_OLDEST_MINOR;
+  metadata->api_version = (XLA_FFI_Api_Version){
+      .struct_size = XLA_FFI_Api_Version_STRUCT_SIZE,
+      .major_version = 0,
+      .minor_version = minor < FY_FFI_NEWEST_MINOR ? minor : FY_FFI_NEWEST_MINOR};
+  metadata->traits = 0;
+}
+
+FY_FAILURE static ferry_error *unanswered(const XLA_FFI_Api *api, XLA_FFI_Error *error,
+                                          const char *subject) {
+  api->XLA_FFI_Error_Destroy(&(XLA_FFI_Error_Destroy_Args){
+      .struct_size = XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, .error = error});
+  return fy_error(FERRY_FAILED_PRECONDITION,
+                  "XLA gave no %s; is the handler registered for the right platform?", subject);
+}
+
+static ferry_error *read_run(fy_call *call) {
+  const XLA_FFI_Api *api = call->frame->api;
+  if (api->struct_size < XLA_FFI_STRUCT_SIZE(XLA_FFI_Api, XLA_FFI_DeviceOrdinal_Get)) {
+    return fy_error(FERRY_UNIMPLEMENTED,
+                    "this XLA is too old: its FFI, %d.%d, has no device numbers",
+                    api->api_version.major_version, api->api_version.minor_version);
+  }
+  XLA_FFI_DeviceOrdinal_Get_Args ordinal = {
+      .struct_size = XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE, .ctx = call->frame->ctx};
+  XLA_FFI_Error *error = api->XLA_FFI_DeviceOrdinal_Get(&ordinal);
+  if (error != NULL) {
+    return unanswered(api, error, "device ordinal");
+  }
+  XLA_FFI_RunId_Get_Args run = {.struct_size = XLA_FFI_RunId_Get_Args_STRUCT_SIZE,
+                                .ctx = call->frame->ctx};
+  error = api->XLA_FFI_RunId_Get(&run);
+  if (error != NULL) {
+    return unanswered(api, error, "run ID");
+  }
+  call->run = fy_run_enter(run.run_id, ordinal.device_ordinal);
+  return NULL;
+}
+
+static ferry_error *read_stream(fy_call *call) {
+  const XLA_FFI_Api *api = call->frame->api;
+  XLA_FFI_Stream_Get_Args stream = {.struct_size = XLA_FFI_Stream_Get_Args_STRUCT_SIZE,
+                                    .ctx = call->frame->ctx};
+  XLA_FFI_Error *error = api->XLA_FFI_Stream_Get(&stream);
+  if (error != NULL) {
+    return unanswered(api, error, "stream");
+  }
+  call->stream = stream.stream;
+  return NULL;
+}
+
+static ferry_error *execute_at(fy_site *site, fy_call *call) {
+  ferry_error *error = fy_devices_locate(&site->binding, call->platform, call->run.xla_ordinal,
+                                         call->stream, &call->device, &call->device_id);
+  if (error == NULL) {
+    error = call->target->execute(site->state, call);
+  }
+  return error ? fy_call_explain(call, error) : NULL;
+}
+
+static ferry_error *execute(fy_call *call) {
+  fy_site *site = NULL;
+  ferry_error *error = read_run(call);
+  if (error == NULL && call->platform != FERRY_PLATFORM_HOST) {
+    error = read_stream(call);
+  }
+  if (error == NULL) {
+    error = fy_site_enter(call, &site);
+  }
+  if (error != NULL) {
+    return fy_error_wrap(error, "%s", call->target->name);
+  }
+  error = execute_at(site, call);
+  fy_site_leave(site);
+  return error;
+}
+
+static XLA_FFI_Error *hand_to_xla(const XLA_FFI_Api *api, ferry_error *error) {
+  XLA_FFI_Error *converted = api->XLA_FFI_Error_Create(
+      &(XLA_FFI_Error_Create_Args){.struct_size = XLA_FFI_Error_Create_Args_STRUCT_SIZE,
+                                   .message = ferry_error_message(error),
+                                   .errc = (XLA_FFI_Error_Code)ferry_error_code(error)});
+  ferry_error_destroy(error);
+  return converted;
+}
+
+XLA_FFI_Error *fy_call_handle(const fy_target *target, ferry_platform platform,
+                              XLA_FFI_CallFrame *frame) {
+  if (frame->extension_start != NULL &&
+      frame->extension_start->type == XLA_FFI_Extension_Metadata) {
+    describe_handler(frame->api, ((XLA_FFI_Metadata_Extension *)frame->extension_start)->metadata);
+    return NULL;
+  }
+  if (frame->stage != XLA_FFI_ExecutionStage_EXECUTE) {
+    return NULL;
+  }
+  // Every field is named, or the compiler would clear the struct with a slow string instruction.
+  fy_call call = {.target = target,
+                  .frame = frame,
+                  .platform = platform,
+                  .device = NULL,
+                  .device_id = 0,
+                  .stream = NULL,
+                  .run = {0, 0, 0, 0},
+                  .operands = {"operand", frame->args.args, (size_t)frame->args.size, 0},
+                  .results = {"result", frame->rets.rets, (size_t)frame->rets.size, 0}};
+  ferry_error *error = execute(&call);
+  fy_run_leave(&call.run, error);
+  return error ? hand_to_xla(frame->api, error) : NULL;
+}
+
+ferry_error *fy_call_explain(const fy_call *call, ferry_error *error) {
+  return fy_error_wrap(error, "%s on device %" PRId64, call->target->name, call->device_id);
+}
+
+ferry_error *fy_call_wait(const fy_call *call, int64_t timeout_ns, fy_attempt_fn *attempt,
+                          void *context, bool *out_timed_out) {
+  *out_timed_out = false;
+  int64_t left_ns = timeout_ns == FERRY_FOREVER ? FY_NEVER : timeout_ns;
+  int64_t slice_start_ns = 0; // The first attempt, which is usually the last, reads no clock.
+  for (;;) {
+    FY_TRY(fy_run_check(&call->run));
+    int64_t slice_ns = left_ns < SLICE_NS ? left_ns : SLICE_NS;
+    ferry_error *error = attempt(context, slice_ns);
+    if (error == NULL || ferry_error_code(error) != FERRY_DEADLINE_EXCEEDED) {
+      return error;
+    }
+    int64_t now_ns = fy_now_ns();
+    if (now_ns - slice_start_ns < slice_ns) {
+      return error; // Too early to be this wait's own: the feed was closed with that code.
+    }
+    ferry_error_destroy(error);
+    slice_start_ns = now_ns;
+    left_ns -= slice_ns;
+    if (left_ns == 0) {
+      *out_timed_out = true;
+      return NULL;
+    }
+  }
+}

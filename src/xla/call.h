@@ -1,0 +1,51 @@
+// One execution of a custom call, decoded.
+//
+// A new target defines an fy_target in a file of its own, and is listed in handlers.c. Version
+// checks, caching, finding the device and failing the rest of the run are then done for it.
+#ifndef FY_XLA_CALL_H
+#define FY_XLA_CALL_H
+
+#include "ferry/stream.h"
+#include "xla/buffers.h"
+#include "xla/runs.h"
+
+typedef struct fy_call {
+  const struct fy_target *target;
+  const XLA_FFI_CallFrame *frame;
+  ferry_platform platform;
+  ferry_device *device;
+  int64_t device_id;    // The front end's.
+  ferry_stream *stream; // Null on the host.
+  fy_run run;
+  fy_buffers operands;
+  fy_buffers results;
+} fy_call;
+
+// A call site has state of its own on each thread, which starts zeroed and serves one call at a
+// time. It may be dropped between calls or outlive its program, so it must keep nothing alive.
+typedef struct fy_target {
+  const char *name;
+  const char *const *attributes; // Those besides `version`. Ends with null.
+  size_t state_bytes;
+  // Both may be null. The attributes outlive the state, and `finish` follows a failure too.
+  ferry_error *(*prepare)(void *state, const fy_attributes *attributes);
+  void (*finish)(void *state);
+  ferry_error *(*execute)(void *state, fy_call *call);
+} fy_target;
+
+// The whole of an XLA_FFI_Handler.
+XLA_FFI_Error *fy_call_handle(const fy_target *target, ferry_platform platform,
+                              XLA_FFI_CallFrame *frame);
+
+// Puts the target and the device in front of `error`, as is done to what `execute` returns.
+FY_FAILURE ferry_error *fy_call_explain(const fy_call *call, ferry_error *error);
+
+// A call that waits for at most `timeout_ns`, and takes nothing if that runs out.
+typedef ferry_error *fy_attempt_fn(void *context, int64_t timeout_ns);
+
+// Makes short attempts, with fy_run_check before each, until one ends otherwise than by its
+// timeout. Once they add up to `timeout_ns` it sets `out_timed_out` and returns null.
+FERRY_CHECKED ferry_error *fy_call_wait(const fy_call *call, int64_t timeout_ns,
+                                        fy_attempt_fn *attempt, void *context, bool *out_timed_out);
+
+#endif

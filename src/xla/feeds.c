@@ -1,0 +1,169 @@
+#include "xla/feeds.h"
+
+#include "base/clock.h"
+#include "xla/attachments.h"
+#include "xla/labels.h"
+#include "xla/results.h"
+
+typedef struct feed_site {
+  fy_feed_link link;
+  fy_item item;
+  uint64_t tag;
+  bool has_status;
+} feed_site;
+
+static ferry_error *prepare(feed_site *site, fy_feed_kind kind, const fy_attributes *attributes) {
+  site->link.kind = kind;
+  FY_TRY(fy_attributes_name(attributes, "feed", &site->link.name));
+  FY_TRY(fy_attributes_flag(attributes, "status", &site->has_status));
+  return fy_item_prepare(&site->item, attributes, "shape");
+}
+
+static ferry_error *prepare_read(void *state, const fy_attributes *attributes) {
+  return prepare(state, FY_INFEED, attributes);
+}
+
+static ferry_error *prepare_write(void *state, const fy_attributes *attributes) {
+  feed_site *site = state;
+  FY_TRY(prepare(site, FY_OUTFEED, attributes));
+  if (fy_attributes_find(attributes, "label") == NULL) {
+    return NULL;
+  }
+  const fy_attribute *label;
+  FY_TRY(fy_attributes_string(attributes, "label", &label));
+  return fy_labels_intern(label->data, label->bytes, &site->tag);
+}
+
+static void finish(void *state) {
+  feed_site *site = state;
+  fy_feed_link_free(&site->link);
+  fy_item_free(&site->item);
+}
+
+typedef struct transfer {
+  const feed_site *site;
+  ferry_stream *stream;
+  fy_feed_use use;
+} transfer;
+
+static ferry_error *attempt(void *context, int64_t timeout_ns) {
+  const transfer *work = context;
+  const fy_item *item = &work->site->item;
+  if (work->site->link.kind == FY_INFEED) {
+    return ferry_infeed_read(work->use.feed, work->stream, item->shape, item->regions,
+                             item->leaf_count, timeout_ns, NULL);
+  }
+  return ferry_outfeed_write(work->use.feed, work->stream, item->shape, item->regions,
+                             item->leaf_count, work->site->tag, timeout_ns, NULL);
+}
+
+FY_FAILURE static ferry_error *explain_timeout(const fy_feed_link *link, int64_t timeout_ns) {
+  double seconds = (double)timeout_ns / FY_SECOND_NS;
+  if (link->kind == FY_INFEED) {
+    return fy_error(FERRY_DEADLINE_EXCEEDED,
+                    "infeed \"%s\" stayed empty for its timeout of %g s. Does the program read "
+                    "more items than are put on this device? Running a program can block the "
+                    "caller, so put them beforehand or from another thread",
+                    link->name, seconds);
+  }
+  return fy_error(FERRY_DEADLINE_EXCEEDED,
+                  "outfeed \"%s\" stayed full for its timeout of %g s. Is anything reading it? "
+                  "Running a program can block the caller, so read from another thread, raise the "
+                  "feed's capacity, or let it drop the oldest messages",
+                  link->name, seconds);
+}
+
+static ferry_error *move_item(feed_site *site, const fy_call *call) {
+  transfer work = {.site = site, .stream = call->stream};
+  FY_TRY(fy_feed_link_acquire(&site->link, call->device, &work.use));
+  bool timed_out;
+  ferry_error *error = fy_call_wait(call, work.use.timeout_ns, attempt, &work, &timed_out);
+  fy_feed_link_release(&site->link, &work.use);
+  if (error != NULL) {
+    return fy_error_wrap(error, "%s \"%s\"", site->link.kind == FY_INFEED ? "infeed" : "outfeed",
+                         site->link.name);
+  }
+  return timed_out ? explain_timeout(&site->link, work.use.timeout_ns) : NULL;
+}
+
+// Tells the program that it got no item, or whether it did.
+static ferry_error *mark_results(const feed_site *site, const fy_call *call,
+                                 const ferry_region *flag, bool has_item) {
+  if (!has_item) {
+    FY_TRY(fy_results_clear_item(call, &site->item));
+  }
+  return flag ? fy_results_set_flag(call, *flag, has_item) : NULL;
+}
+
+// `flag` is null unless the call is a try_read.
+static ferry_error *read_item(feed_site *site, fy_call *call, ferry_region *flag) {
+  ferry_region status = {0};
+  FY_TRY(fy_buffers_take_tokens(&call->operands, 0));
+  FY_TRY(fy_buffers_take_tokens(&call->results,
+                                site->item.buffer_count + (flag != NULL) + site->has_status));
+  FY_TRY(fy_buffers_take_item(&call->results, &site->item));
+  FY_TRY(flag ? fy_buffers_take_flag(&call->results, flag) : NULL);
+  FY_TRY(site->has_status ? fy_buffers_take_status(&call->results, &status, NULL) : NULL);
+
+  ferry_error *outcome = move_item(site, call);
+  bool has_item = outcome == NULL;
+  if (flag != NULL && !has_item && ferry_error_code(outcome) == FERRY_OUT_OF_RANGE) {
+    ferry_error_destroy(outcome);
+    outcome = NULL;
+  }
+  FY_TRY(site->has_status ? fy_results_set_status(call, status, outcome) : outcome);
+  return mark_results(site, call, flag, has_item);
+}
+
+static ferry_error *execute_read(void *state, fy_call *call) {
+  return read_item(state, call, NULL);
+}
+
+static ferry_error *execute_try_read(void *state, fy_call *call) {
+  ferry_region flag;
+  return read_item(state, call, &flag);
+}
+
+static ferry_error *execute_write(void *state, fy_call *call) {
+  feed_site *site = state;
+  FY_TRY(fy_buffers_take_tokens(&call->operands, site->item.buffer_count));
+  FY_TRY(fy_buffers_take_item(&call->operands, &site->item));
+  FY_TRY(fy_buffers_take_tokens(&call->results, site->has_status));
+  if (!site->has_status) {
+    return move_item(site, call);
+  }
+  ferry_region status;
+  FY_TRY(fy_buffers_take_status(&call->results, &status, NULL));
+  return fy_results_set_status(call, status, move_item(site, call));
+}
+
+static const char *const read_attributes[] = {"feed", "shape", "compacted", "status", NULL};
+static const char *const write_attributes[] = {"feed",   "shape", "compacted",
+                                               "status", "label", NULL};
+
+const fy_target fy_read_target = {
+    .name = "ferry_infeed_read",
+    .attributes = read_attributes,
+    .state_bytes = sizeof(feed_site),
+    .prepare = prepare_read,
+    .finish = finish,
+    .execute = execute_read,
+};
+
+const fy_target fy_try_read_target = {
+    .name = "ferry_infeed_try_read",
+    .attributes = read_attributes,
+    .state_bytes = sizeof(feed_site),
+    .prepare = prepare_read,
+    .finish = finish,
+    .execute = execute_try_read,
+};
+
+const fy_target fy_write_target = {
+    .name = "ferry_outfeed_write",
+    .attributes = write_attributes,
+    .state_bytes = sizeof(feed_site),
+    .prepare = prepare_write,
+    .finish = finish,
+    .execute = execute_write,
+};

@@ -1,0 +1,11 @@
+// The custom calls at the device ends of the feeds.
+#ifndef FY_XLA_FEEDS_H
+#define FY_XLA_FEEDS_H
+
+#include "xla/call.h"
+
+extern const fy_target fy_read_target;
+extern const fy_target fy_try_read_target;
+extern const fy_target fy_write_target;
+
+#endif

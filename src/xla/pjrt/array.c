@@ -1,0 +1,187 @@
+#include "xla/pjrt/array.h"
+
+#include <search.h>
+#include <stdalign.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+
+#define PAIR(type) [FERRY_TYPE_##type] = PJRT_Buffer_Type_##type
+static const PJRT_Buffer_Type plugin_types[] = {
+    PAIR(PRED),       PAIR(S2),
+    PAIR(S4),         PAIR(S8),
+    PAIR(S16),        PAIR(S32),
+    PAIR(S64),        PAIR(U2),
+    PAIR(U4),         PAIR(U8),
+    PAIR(U16),        PAIR(U32),
+    PAIR(U64),        PAIR(F16),
+    PAIR(F32),        PAIR(F64),
+    PAIR(BF16),       PAIR(C64),
+    PAIR(C128),       PAIR(F8E5M2),
+    PAIR(F8E4M3FN),   PAIR(F8E4M3B11FNUZ),
+    PAIR(F8E5M2FNUZ), PAIR(F8E4M3FNUZ),
+    PAIR(F8E4M3),     PAIR(F8E3M4),
+    PAIR(F8E8M0FNU),  PAIR(F4E2M1FN),
+};
+
+static int compare_wrappers(const void *left, const void *right) {
+  uintptr_t a = (uintptr_t)((const fy_array *)left)->wrapper;
+  uintptr_t b = (uintptr_t)((const fy_array *)right)->wrapper;
+  return (a > b) - (a < b);
+}
+
+// Takes `handle`. Null when memory runs out.
+static fy_array *adopt(ferry_pjrt_client *client, PJRT_Buffer *handle) {
+  fy_array *array = malloc(sizeof *array);
+  if (array == NULL) {
+    FY_PJRT_FREE(client->api, PJRT_Buffer_Destroy, .buffer = handle);
+    return NULL;
+  }
+  *array = (fy_array){.references = 1, .client = client, .handle = handle};
+  atomic_fetch_add(&client->holders, 1);
+  return array;
+}
+
+static void stop_holding_in_place(fy_array *array) {
+  if (array->is_held_in_place) {
+    FY_PJRT_FREE(array->client->api, PJRT_Buffer_DecreaseExternalReferenceCount,
+                 .buffer = array->handle);
+    array->is_held_in_place = false;
+  }
+}
+
+void fy_array_release(fy_array *array) {
+  if (array == NULL || atomic_fetch_sub(&array->references, 1) > 1) {
+    return;
+  }
+  ferry_pjrt_client *client = array->client;
+  stop_holding_in_place(array);
+  FY_PJRT_FREE(client->api, PJRT_Buffer_Destroy, .buffer = array->handle);
+  ferry_buffer_release(array->viewed);
+  free(array);
+  atomic_fetch_sub(&client->holders, 1);
+}
+
+bool fy_array_try_donate(fy_array *array) {
+  if (array->viewed != NULL || atomic_load(&array->references) > 1) {
+    return false;
+  }
+  stop_holding_in_place(array);
+  return true;
+}
+
+static void wrapper_released(void *context) {
+  fy_array *array = context;
+  ferry_pjrt_client *client = array->client;
+  fy_lock(&client->results_mutex);
+  tdelete(array, &client->results, compare_wrappers);
+  fy_unlock(&client->results_mutex);
+  fy_array_release(array);
+}
+
+static ferry_error *find_memory(fy_array *array, const ferry_shape *shape,
+                                ferry_region *out_region) {
+  const PJRT_Api *api = array->client->api;
+  *out_region = (ferry_region){.size_bytes = (size_t)ferry_shape_device_bytes(shape, 0)};
+  if (out_region->size_bytes == 0) {
+    return NULL;
+  }
+  FY_TRY(FY_PJRT_DO(api, PJRT_Buffer_IncreaseExternalReferenceCount, .buffer = array->handle));
+  array->is_held_in_place = true;
+  PJRT_Buffer_OpaqueDeviceMemoryDataPointer_Args memory = {.buffer = array->handle};
+  FY_TRY(FY_PJRT_CALL(api, PJRT_Buffer_OpaqueDeviceMemoryDataPointer, &memory));
+  out_region->data = memory.device_memory_ptr;
+  return NULL;
+}
+
+ferry_error *fy_array_wrap_result(ferry_pjrt_client *client, size_t lane, const ferry_shape *shape,
+                                  PJRT_Buffer *handle, ferry_buffer **out_buffer) {
+  fy_array *array = adopt(client, handle);
+  if (array == NULL) {
+    return fy_out_of_memory();
+  }
+  ferry_wrap_options options = {
+      .struct_size = sizeof options, .release = wrapper_released, .release_context = array};
+  ferry_region region;
+  ferry_buffer *buffer = NULL;
+  ferry_error *error = find_memory(array, shape, &region);
+  if (error == NULL) {
+    error = ferry_buffer_wrap(client->devices[lane].ours, shape, &region, 1, &options, &buffer);
+  }
+  if (error != NULL) {
+    fy_array_release(array);
+    return error;
+  }
+  array->wrapper = buffer;
+  fy_lock(&client->results_mutex);
+  bool is_listed = tsearch(array, &client->results, compare_wrappers) != NULL;
+  fy_unlock(&client->results_mutex);
+  if (!is_listed) {
+    ferry_buffer_release(buffer);
+    return fy_out_of_memory();
+  }
+  *out_buffer = buffer;
+  return NULL;
+}
+
+static fy_array *find_result(ferry_pjrt_client *client, const ferry_buffer *buffer) {
+  fy_array key = {.wrapper = buffer};
+  fy_lock(&client->results_mutex);
+  fy_array **node = tfind(&key, &client->results, compare_wrappers);
+  fy_array *array = node ? *node : NULL;
+  fy_unlock(&client->results_mutex);
+  if (array != NULL) {
+    atomic_fetch_add(&array->references, 1);
+  }
+  return array;
+}
+
+static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const ferry_shape *shape,
+                                void *data, PJRT_Buffer **out_handle) {
+  static alignas(256) char nothing;
+  static const int64_t no_elements = 0;
+  static const int64_t first_axis = 0;
+  ferry_type type = ferry_shape_type(shape);
+  // PJRT has no buffers of tokens, and takes an empty array in their place.
+  bool is_token = type == FERRY_TYPE_TOKEN;
+  size_t rank = is_token ? 1 : (size_t)ferry_shape_rank(shape);
+  PJRT_Buffer_MemoryLayout layout = {
+      .struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
+      .type = PJRT_Buffer_MemoryLayout_Type_Tiled,
+      .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
+                .minor_to_major = is_token ? &first_axis : ferry_shape_minor_to_major(shape),
+                .minor_to_major_size = rank}};
+  PJRT_Client_CreateViewOfDeviceBuffer_Args view = {
+      .client = client->handle,
+      .device_buffer_ptr = data ? data : &nothing,
+      .dims = is_token ? &no_elements : ferry_shape_dims(shape),
+      .num_dims = rank,
+      .element_type = plugin_types[is_token ? FERRY_TYPE_PRED : type],
+      .layout = &layout,
+      .device = client->devices[lane].theirs,
+      .memory = client->devices[lane].memory};
+  if (view.element_type == PJRT_Buffer_Type_INVALID || ferry_shape_dynamic_axes(shape) != 0) {
+    return fy_error(FERRY_UNIMPLEMENTED,
+                    "PJRT takes a dynamic or one-bit array only if it is an earlier result");
+  }
+  FY_TRY(FY_PJRT_CALL(client->api, PJRT_Client_CreateViewOfDeviceBuffer, &view));
+  *out_handle = view.buffer;
+  return NULL;
+}
+
+ferry_error *fy_array_for_leaf(ferry_pjrt_client *client, size_t lane, ferry_buffer *buffer,
+                               size_t leaf, fy_array **out_array) {
+  fy_array *array = find_result(client, buffer);
+  if (array == NULL) {
+    PJRT_Buffer *handle = NULL;
+    FY_TRY(create_view(client, lane, ferry_shape_leaf(ferry_buffer_shape(buffer), leaf),
+                       ferry_buffer_leaves(buffer)[leaf].data, &handle));
+    array = adopt(client, handle);
+    if (array == NULL) {
+      return fy_out_of_memory();
+    }
+    array->viewed = ferry_buffer_retain(buffer);
+  }
+  *out_array = array;
+  return NULL;
+}

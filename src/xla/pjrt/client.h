@@ -1,0 +1,31 @@
+#ifndef FY_XLA_PJRT_CLIENT_H
+#define FY_XLA_PJRT_CLIENT_H
+
+#include "base/mutex.h"
+#include "ferry/pjrt.h"
+#include "xla/pjrt/plugin.h"
+#include "xla/pjrt/scheduler.h"
+
+// One device, as the plugin and ferry know it. Its index is its lane in the scheduler.
+typedef struct fy_paired_device {
+  PJRT_Device *theirs;
+  PJRT_Memory *memory;
+  ferry_device *ours;
+  int32_t xla_ordinal;
+  int id;
+} fy_paired_device;
+
+struct ferry_pjrt_client {
+  const PJRT_Api *api;
+  PJRT_Client *handle;
+  ferry_platform platform;
+  fy_paired_device *devices;
+  size_t device_count;
+  bool is_bound;
+  fy_scheduler *scheduler;
+  atomic_size_t holders; // Executables and arrays.
+  fy_mutex results_mutex;
+  void *results; // The arrays behind the ferry buffers that executions have made.
+};
+
+#endif

@@ -1,0 +1,172 @@
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "base/sized.h"
+#include "xla/pjrt/arguments.h"
+#include "xla/pjrt/latch.h"
+#include "xla/pjrt/launch.h"
+
+struct ferry_pjrt_execution {
+  atomic_int references; // The caller's and the scheduler's.
+  fy_launch launch;
+  size_t chosen_lane;
+  fy_latch ended;
+  ferry_error *error;
+  atomic_bool has_given_results;
+};
+
+static void release_arguments(fy_launch *launch) {
+  for (size_t i = 0; launch->arguments != NULL && i < launch->argument_count; i++) {
+    fy_array_release(launch->arguments[i]);
+  }
+  free(launch->arguments);
+  launch->arguments = NULL;
+}
+
+static void release_results(fy_launch *launch) {
+  for (size_t i = 0; launch->results != NULL && i < launch->result_count; i++) {
+    ferry_buffer_release(launch->results[i]);
+  }
+  free(launch->results);
+  launch->results = NULL;
+}
+
+void ferry_pjrt_execution_release(ferry_pjrt_execution *execution) {
+  if (execution == NULL || atomic_fetch_sub(&execution->references, 1) > 1) {
+    return;
+  }
+  release_arguments(&execution->launch);
+  release_results(&execution->launch);
+  ferry_pjrt_executable_release(execution->launch.executable);
+  fy_latch_free(&execution->ended);
+  ferry_error_destroy(execution->error);
+  free(execution);
+}
+
+static void run(void *context) {
+  ferry_pjrt_execution *execution = context;
+  execution->error = fy_launch_run(&execution->launch);
+  release_arguments(&execution->launch);
+  if (execution->error != NULL) {
+    release_results(&execution->launch);
+  }
+  fy_latch_open(&execution->ended);
+  ferry_pjrt_execution_release(execution);
+}
+
+static ferry_error *choose_lanes(ferry_pjrt_execution *execution, const ferry_device *device) {
+  const ferry_pjrt_executable *executable = execution->launch.executable;
+  execution->launch.lanes = executable->lanes ? executable->lanes : &execution->chosen_lane;
+  if (device == NULL) {
+    return NULL;
+  }
+  if (executable->lanes != NULL) {
+    return fy_error(FERRY_INVALID_ARGUMENT,
+                    "a program that was compiled for replicas has its devices already");
+  }
+  for (size_t lane = 0; lane < executable->client->device_count; lane++) {
+    if (executable->client->devices[lane].ours == device) {
+      execution->chosen_lane = lane;
+      return NULL;
+    }
+  }
+  return fy_error(FERRY_INVALID_ARGUMENT, "the chosen device is not one of the client's");
+}
+
+// Fresh IDs are negative, which keeps them apart from those that callers count up.
+static ferry_error *choose_id(int64_t wanted, int32_t *out_id) {
+  static atomic_uint count;
+  if (wanted < INT32_MIN || wanted > INT32_MAX) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "the launch ID %" PRId64 " does not fit in 32 bits",
+                    wanted);
+  }
+  *out_id = wanted != 0 ? (int32_t)wanted : -1 - (int32_t)(atomic_fetch_add(&count, 1) % INT32_MAX);
+  return NULL;
+}
+
+static ferry_error *prepare(ferry_pjrt_execution *execution, const ferry_pjrt_argument *arguments,
+                            size_t count, const ferry_pjrt_execute_options *options,
+                            fy_job **out_job) {
+  fy_launch *launch = &execution->launch;
+  const ferry_pjrt_executable *executable = launch->executable;
+  size_t replicas = executable->replica_count;
+  FY_TRY(choose_lanes(execution, options->device));
+  FY_TRY(choose_id(options->launch_id, &launch->id));
+  launch->argument_count = replicas * ferry_shape_child_count(executable->signature.parameters);
+  launch->result_count = replicas * ferry_shape_child_count(executable->signature.results);
+  launch->arguments = calloc(fy_max(launch->argument_count, 1), sizeof *launch->arguments);
+  launch->results = calloc(fy_max(launch->result_count, 1), sizeof *launch->results);
+  if (launch->arguments == NULL || launch->results == NULL) {
+    return fy_out_of_memory();
+  }
+  FY_TRY(fy_arguments_gather(executable, launch->lanes, arguments, count, launch->arguments));
+  FY_TRY(fy_latch_create(&execution->ended));
+  *out_job = fy_job_create(launch->lanes, replicas, run, execution);
+  return *out_job ? NULL : fy_out_of_memory();
+}
+
+ferry_error *ferry_pjrt_execution_start(ferry_pjrt_executable *executable,
+                                        const ferry_pjrt_argument *arguments, size_t count,
+                                        const ferry_pjrt_execute_options *options,
+                                        ferry_pjrt_execution **out_execution) {
+  FY_REQUIRE(executable);
+  FY_REQUIRE(out_execution);
+  if (count > 0) {
+    FY_REQUIRE(arguments);
+  }
+  ferry_pjrt_execute_options known;
+  FY_TRY(fy_sized_read("ferry_pjrt_execute_options", &known, sizeof known, options));
+  ferry_pjrt_execution *execution = malloc(sizeof *execution);
+  if (execution == NULL) {
+    return fy_out_of_memory();
+  }
+  *execution = (ferry_pjrt_execution){.references = 1, .launch.executable = executable};
+  atomic_fetch_add(&executable->references, 1);
+  fy_job *job = NULL;
+  ferry_error *error = prepare(execution, arguments, count, &known, &job);
+  if (error != NULL) {
+    ferry_pjrt_execution_release(execution);
+    return fy_error_wrap(error, "starting a program");
+  }
+  for (size_t i = 0; i < count; i++) {
+    ferry_buffer_release(arguments[i].donate ? arguments[i].buffer : NULL);
+  }
+  atomic_fetch_add(&execution->references, 1);
+  fy_scheduler_submit(executable->client->scheduler, job);
+  *out_execution = execution;
+  return NULL;
+}
+
+ferry_error *ferry_pjrt_execution_wait(ferry_pjrt_execution *execution, int64_t timeout_ns,
+                                       ferry_cancel *cancel) {
+  FY_REQUIRE(execution);
+  ferry_error *error = fy_latch_wait(&execution->ended, timeout_ns, cancel);
+  return error ? fy_error_wrap(error, "waiting for a program") : NULL;
+}
+
+ferry_error *ferry_pjrt_execution_take_results(ferry_pjrt_execution *execution,
+                                               ferry_buffer **out_results, size_t count) {
+  FY_REQUIRE(execution);
+  fy_launch *launch = &execution->launch;
+  if (count > 0) {
+    FY_REQUIRE(out_results);
+  }
+  if (count > 0 && count != launch->result_count) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "%s: there are %zu results, and room for %zu", __func__,
+                    launch->result_count, count);
+  }
+  FY_TRY(ferry_pjrt_execution_wait(execution, FERRY_FOREVER, NULL));
+  if (execution->error != NULL) {
+    return fy_error(ferry_error_code(execution->error), "running a program: %s",
+                    ferry_error_message(execution->error));
+  }
+  if (count > 0 && atomic_exchange(&execution->has_given_results, true)) {
+    return fy_error(FERRY_FAILED_PRECONDITION, "%s: they have been taken already", __func__);
+  }
+  for (size_t i = 0; i < count; i++) {
+    out_results[i] = launch->results[i];
+    launch->results[i] = NULL;
+  }
+  return NULL;
+}

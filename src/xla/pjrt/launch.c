@@ -1,0 +1,107 @@
+#include "xla/pjrt/launch.h"
+
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "xla/runs.h"
+
+// The lists that the plugin reads and fills.
+typedef struct lists {
+  size_t replicas;
+  size_t parameters;     // For each replica,
+  size_t outputs;        // like these.
+  PJRT_Buffer **buffers; // Every argument, then every result.
+  PJRT_Buffer ***rows;   // Each replica's arguments, then each one's results.
+  PJRT_Event **events;
+  int64_t *kept; // The parameters that the program may not overwrite.
+  size_t kept_count;
+} lists;
+
+static void fill_lists(const fy_launch *launch, lists *list) {
+  for (size_t i = 0; i < launch->argument_count; i++) {
+    list->buffers[i] = launch->arguments[i]->handle;
+  }
+  for (size_t replica = 0; replica < list->replicas; replica++) {
+    list->rows[replica] = list->buffers + replica * list->parameters;
+    list->rows[list->replicas + replica] =
+        list->buffers + launch->argument_count + replica * list->outputs;
+  }
+  for (size_t parameter = 0; parameter < list->parameters; parameter++) {
+    bool is_donated = true;
+    for (size_t i = parameter; is_donated && i < launch->argument_count; i += list->parameters) {
+      is_donated = fy_array_try_donate(launch->arguments[i]);
+    }
+    if (!is_donated) {
+      list->kept[list->kept_count++] = (int64_t)parameter;
+    }
+  }
+}
+
+// Takes both. A replica that was only stopped by another's failure does not hide that failure.
+static ferry_error *choose_error(ferry_error *earlier, ferry_error *later) {
+  bool prefers_later =
+      earlier == NULL || (later != NULL && ferry_error_code(earlier) == FERRY_ABORTED);
+  ferry_error_destroy(prefers_later ? earlier : later);
+  return prefers_later ? later : earlier;
+}
+
+static ferry_error *collect(const fy_launch *launch, const lists *list) {
+  ferry_pjrt_client *client = launch->executable->client;
+  ferry_error *error = NULL;
+  for (size_t replica = 0; replica < list->replicas; replica++) {
+    error = choose_error(error, fy_plugin_await(client->api, list->events[replica]));
+  }
+  PJRT_Buffer **handles = list->buffers + launch->argument_count;
+  for (size_t i = 0; i < launch->result_count; i++) {
+    if (error != NULL) {
+      FY_PJRT_FREE(client->api, PJRT_Buffer_Destroy, .buffer = handles[i]);
+      continue;
+    }
+    const ferry_shape *shape =
+        ferry_shape_child(launch->executable->signature.results, i % list->outputs);
+    error = fy_array_wrap_result(client, launch->lanes[i / list->outputs], shape, handles[i],
+                                 &launch->results[i]);
+  }
+  return error;
+}
+
+static ferry_error *execute(const fy_launch *launch, lists *list) {
+  const ferry_pjrt_executable *executable = launch->executable;
+  const ferry_pjrt_client *client = executable->client;
+  fill_lists(launch, list);
+  PJRT_ExecuteOptions options = {.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE,
+                                 .launch_id = launch->id,
+                                 .non_donatable_input_indices = list->kept,
+                                 .num_non_donatable_input_indices = list->kept_count};
+  PJRT_LoadedExecutable_Execute_Args request = {
+      .executable = executable->loaded,
+      .options = &options,
+      .argument_lists = (PJRT_Buffer *const *const *)list->rows,
+      .num_devices = list->replicas,
+      .num_args = list->parameters,
+      .output_lists = list->rows + list->replicas,
+      .device_complete_events = list->events,
+      .execute_device = executable->lanes ? NULL : client->devices[launch->lanes[0]].theirs};
+  fy_run_forget(launch->id);
+  FY_TRY(FY_PJRT_CALL(client->api, PJRT_LoadedExecutable_Execute, &request));
+  return collect(launch, list);
+}
+
+ferry_error *fy_launch_run(const fy_launch *launch) {
+  lists list = {.replicas = launch->executable->replica_count};
+  list.parameters = launch->argument_count / list.replicas;
+  list.outputs = launch->result_count / list.replicas;
+  list.buffers =
+      calloc(fy_max(launch->argument_count + launch->result_count, 1), sizeof *list.buffers);
+  list.rows = calloc(2 * list.replicas, sizeof *list.rows);
+  list.events = calloc(list.replicas, sizeof *list.events);
+  list.kept = calloc(fy_max(list.parameters, 1), sizeof *list.kept);
+  ferry_error *error = list.buffers && list.rows && list.events && list.kept
+                           ? execute(launch, &list)
+                           : fy_out_of_memory();
+  free(list.buffers);
+  free(list.rows);
+  free(list.events);
+  free(list.kept);
+  return error;
+}

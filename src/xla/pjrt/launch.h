@@ -1,0 +1,22 @@
+// One call of the plugin's Execute, from checked arguments to ferry buffers.
+#ifndef FY_XLA_PJRT_LAUNCH_H
+#define FY_XLA_PJRT_LAUNCH_H
+
+#include "xla/pjrt/array.h"
+#include "xla/pjrt/executable.h"
+
+// The arrays hold one replica's values after another's.
+typedef struct fy_launch {
+  ferry_pjrt_executable *executable;
+  const size_t *lanes;
+  int32_t id;
+  fy_array **arguments;
+  size_t argument_count;
+  ferry_buffer **results;
+  size_t result_count;
+} fy_launch;
+
+// Blocks until the program has ended on every device. Results may be set even after a failure.
+FERRY_CHECKED ferry_error *fy_launch_run(const fy_launch *launch);
+
+#endif

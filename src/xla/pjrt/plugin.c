@@ -1,0 +1,146 @@
+#include "xla/pjrt/plugin.h"
+
+#include <dlfcn.h>
+#include <search.h>
+#include <string.h>
+
+#include "base/mutex.h"
+#include "ferry/xla.h"
+
+// The version that last rearranged the function table, and the last entry that ferry calls.
+#define OLDEST_MINOR 57
+#define TABLE_BYTES (PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Executable_Fingerprint))
+
+// The FFI extension, whose header no package carries.
+typedef struct ffi_registration {
+  size_t struct_size;
+  const char *target;
+  size_t target_bytes;
+  void (*handler)(void);
+  const char *platform;
+  size_t platform_bytes;
+  uint32_t traits;
+} ffi_registration;
+
+typedef struct ffi_extension {
+  PJRT_Extension_Base base;
+  void (*register_type)(void);
+  void (*add_user_data)(void);
+  PJRT_Error *(*register_handler)(ffi_registration *registration);
+} ffi_extension;
+
+static fy_mutex mutex;
+static void *initialized_plugins;
+
+ferry_error *fy_plugin_error(const PJRT_Api *api, PJRT_Error *error) {
+  if (error == NULL) {
+    return NULL;
+  }
+  PJRT_Error_Message_Args message = {.struct_size = PJRT_Error_Message_Args_STRUCT_SIZE,
+                                     .error = error};
+  api->PJRT_Error_Message(&message);
+  PJRT_Error_GetCode_Args code = {.error = error, .code = PJRT_Error_Code_UNKNOWN};
+  code.struct_size = PJRT_Error_GetCode_Args_STRUCT_SIZE;
+  PJRT_Error *failures[] = {api->PJRT_Error_GetCode(&code), error};
+  ferry_error *converted =
+      fy_error((ferry_code)code.code, "%.*s", (int)message.message_size, message.message);
+  for (int i = 0; i < 2; i++) {
+    api->PJRT_Error_Destroy(&(PJRT_Error_Destroy_Args){
+        .struct_size = PJRT_Error_Destroy_Args_STRUCT_SIZE, .error = failures[i]});
+  }
+  return converted;
+}
+
+ferry_error *fy_plugin_await(const PJRT_Api *api, PJRT_Event *event) {
+  if (event == NULL) {
+    return NULL;
+  }
+  ferry_error *error = FY_PJRT_DO(api, PJRT_Event_Await, .event = event);
+  FY_PJRT_FREE(api, PJRT_Event_Destroy, .event = event);
+  return error;
+}
+
+static ferry_error *check_table(const PJRT_Api *api) {
+  if (api == NULL || api->struct_size < PJRT_STRUCT_SIZE(PJRT_Api, pjrt_api_version)) {
+    return fy_error(FERRY_FAILED_PRECONDITION, "GetPjrtApi gave no function table");
+  }
+  const PJRT_Api_Version *version = &api->pjrt_api_version;
+  if (version->major_version != PJRT_API_MAJOR || version->minor_version < OLDEST_MINOR) {
+    return fy_error(FERRY_FAILED_PRECONDITION,
+                    "its PJRT version is %d.%d, and ferry needs %d.%d or a later minor version",
+                    version->major_version, version->minor_version, PJRT_API_MAJOR, OLDEST_MINOR);
+  }
+  if (api->struct_size < TABLE_BYTES) {
+    return fy_error(FERRY_FAILED_PRECONDITION,
+                    "its function table has %zu bytes, and ferry needs %zu", api->struct_size,
+                    TABLE_BYTES);
+  }
+  return NULL;
+}
+
+static int compare_addresses(const void *a, const void *b) {
+  return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static ferry_error *initialize_once(const PJRT_Api *api) {
+  if (tfind(api, &initialized_plugins, compare_addresses) != NULL) {
+    return NULL;
+  }
+  FY_TRY(FY_PJRT_DO(api, PJRT_Plugin_Initialize, .extension_start = NULL));
+  return tsearch(api, &initialized_plugins, compare_addresses) ? NULL : fy_out_of_memory();
+}
+
+ferry_error *fy_plugin_load(const char *path, const PJRT_Api **out_api) {
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (library == NULL) {
+    return fy_error(FERRY_NOT_FOUND, "%s", dlerror());
+  }
+  void *symbol = dlsym(library, "GetPjrtApi");
+  if (symbol == NULL) {
+    dlclose(library);
+    return fy_error(FERRY_INVALID_ARGUMENT, "it is not a PJRT plugin: it has no GetPjrtApi");
+  }
+  // From here on the library stays open, since a plugin's threads may outlive its clients.
+  const PJRT_Api *(*get_api)(void);
+  memcpy(&get_api, &symbol, sizeof get_api);
+  const PJRT_Api *api = get_api();
+  FY_TRY(check_table(api));
+  fy_lock(&mutex);
+  ferry_error *error = initialize_once(api);
+  fy_unlock(&mutex);
+  *out_api = api;
+  return error;
+}
+
+static const ffi_extension *find_ffi_extension(const PJRT_Api *api) {
+  for (const PJRT_Extension_Base *base = api->extension_start; base != NULL; base = base->next) {
+    if (base->type == PJRT_Extension_Type_FFI && base->struct_size >= sizeof(ffi_extension)) {
+      return (const ffi_extension *)base;
+    }
+  }
+  return NULL;
+}
+
+ferry_error *fy_plugin_register_handlers(const PJRT_Api *api, ferry_platform platform) {
+  static const char *const xla_names[] = {[FERRY_PLATFORM_HOST] = "Host",
+                                          [FERRY_PLATFORM_CUDA] = "CUDA",
+                                          [FERRY_PLATFORM_ROCM] = "ROCM"};
+  const ffi_extension *ffi = find_ffi_extension(api);
+  if (ffi == NULL) {
+    return fy_error(FERRY_FAILED_PRECONDITION,
+                    "it has no FFI extension that can register ferry's handlers");
+  }
+  const ferry_xla_handler *handler;
+  for (size_t i = 0; (handler = ferry_xla_get_handler(i)) != NULL; i++) {
+    ffi_registration registration = {.struct_size = sizeof registration,
+                                     .target = handler->target,
+                                     .target_bytes = strlen(handler->target),
+                                     .handler = handler->execute,
+                                     .platform = xla_names[platform],
+                                     .platform_bytes = strlen(xla_names[platform])};
+    if (handler->platform == platform) {
+      FY_TRY(fy_plugin_error(api, ffi->register_handler(&registration)));
+    }
+  }
+  return NULL;
+}

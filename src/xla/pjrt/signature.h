@@ -1,0 +1,21 @@
+// The shapes of a program's parameters and results, read from its optimized HLO.
+//
+// PJRT's own queries give neither parameters, layouts nor dynamic dimensions, and the CPU plugin
+// checks only an argument's size.
+#ifndef FY_XLA_PJRT_SIGNATURE_H
+#define FY_XLA_PJRT_SIGNATURE_H
+
+#include "ferry/shape.h"
+#include "xla/pjrt/plugin.h"
+
+// Two tuples.
+typedef struct fy_signature {
+  ferry_shape *parameters;
+  ferry_shape *results;
+} fy_signature;
+
+// `signature` starts zeroed, and its shapes need releasing even after a failure.
+FERRY_CHECKED ferry_error *fy_signature_read(fy_signature *signature, const PJRT_Api *api,
+                                             PJRT_Executable *executable);
+
+#endif

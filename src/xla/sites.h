@@ -1,0 +1,30 @@
+// Each thread's cache of the call sites that it has run, so that a call neither parses nor locks.
+//
+// A site is found by the address of its attributes, which is stable while its program lives. XLA
+// does not say when that ends and the address may be used again, so the contents are compared too.
+#ifndef FY_XLA_SITES_H
+#define FY_XLA_SITES_H
+
+#include "xla/call.h"
+#include "xla/devices.h"
+
+typedef struct fy_site {
+  struct fy_site *next;
+  const void *address;
+  const fy_target *target;
+  ferry_platform platform;
+  int32_t xla_ordinal;
+  bool is_busy; // A callback can run a program, and so reach its own site again.
+  fy_attributes attributes;
+  fy_binding_cache binding;
+  max_align_t state[];
+} fy_site;
+
+// Finds or prepares the site, which is the caller's alone until it leaves.
+FERRY_CHECKED ferry_error *fy_site_enter(const fy_call *call, fy_site **out_site);
+
+static inline void fy_site_leave(fy_site *site) {
+  site->is_busy = false;
+}
+
+#endif

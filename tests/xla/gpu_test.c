@@ -1,0 +1,104 @@
+// What the handlers ask of a driver, as the stand-ins count it.
+#include "xla/rig.h"
+
+static void forbid_allocation(bool is_forbidden) {
+  standin_settings settings = rig.standin->settings();
+  settings.forbid_allocation = is_forbidden;
+  settings.forbid_pageable = is_forbidden;
+  rig.standin->configure(&settings);
+}
+
+// The stream is stalled throughout, so a call that waited for it would never return.
+static void a_loop_neither_waits_nor_allocates(void **state) {
+  (void)state;
+  ferry_infeed *in = rig_infeed("in", "s32[]", 0);
+  ferry_outfeed *out = rig_outfeed("out", "s32[]", 16, 0);
+  void *value = rig_memory(NULL, 4);
+  void *flag = rig_memory(NULL, 1);
+  frame *read = rig_feed_frame("ferry_infeed_try_read", "in", "s32[]");
+  frame_add(&read->results, "s32[]", value);
+  frame_add(&read->results, "pred[]", flag);
+  frame *write = rig_write_frame("out", value);
+  frame_set_integer(write, "status", 1);
+  frame_add(&write->results, "u8[64]", rig_memory(NULL, 64));
+  for (int32_t i = 1; i <= 10; i++) {
+    rig_put(in, i);
+  }
+  ferry_infeed_close(in, NULL);
+
+  rig.standin->stall(rig.stream);
+  rig.standin->clear_counters();
+  forbid_allocation(true);
+  for (int step = 0; step <= 10; step++) {
+    assert_ok(frame_call(read));
+    assert_ok(frame_call(write));
+  }
+  forbid_allocation(false);
+  assert_int_equal(rig.standin->thread_counters().host_waits, 0);
+  rig.standin->resume(rig.stream);
+
+  for (int32_t i = 1; i <= 10; i++) {
+    assert_int_equal(rig_get(out), i);
+  }
+  assert_int_equal(rig_get(out), 0);
+  rig_assert_memory(flag, "\0", 1);
+}
+
+static void add_one(void *context, const void *input, void *output) {
+  (void)context;
+  *(int32_t *)output = *(const int32_t *)input + 1;
+}
+
+static void copies_are_ordered_with_the_programs_kernels(void **state) {
+  (void)state;
+  ferry_infeed *in = rig_infeed("in", "s32[]", 0);
+  ferry_outfeed *out = rig_outfeed("out", "s32[]", 16, 0);
+  standin_kernel kernel = {add_one, NULL, rig_memory(NULL, 4), 4, rig_memory(NULL, 4), 4};
+  frame *read = rig_read_frame("in", (void *)kernel.input);
+  frame *write = rig_write_frame("out", kernel.output);
+  for (int32_t i = 0; i < 10; i++) {
+    rig_put(in, 10 * i);
+    assert_ok(frame_call(read));
+    rig.standin->launch(rig.stream, &kernel);
+    assert_ok(frame_call(write));
+  }
+  for (int32_t i = 0; i < 10; i++) {
+    assert_int_equal(rig_get(out), 10 * i + 1);
+  }
+}
+
+static void a_binding_that_disagrees_with_the_stream_is_an_error(void **state) {
+  (void)state;
+  rig_outfeed("out", "s32[]", 4, 0);
+  frame *write = rig_write_frame("out", rig_memory(NULL, 4));
+  write->stream = rig.standin->stream_create(0);
+  assert_fails(frame_call(write), FERRY_FAILED_PRECONDITION, "on device 7", "ordinal 2048",
+               "bound to the driver's device 1", "belongs to the driver's device 0");
+  rig.standin->stream_destroy(write->stream);
+}
+
+static void a_stream_that_is_being_captured_is_refused(void **state) {
+  (void)state;
+  rig_put(rig_infeed("in", "s32[]", 0), 6);
+  rig_outfeed("out", "s32[]", 4, 0);
+  void *value = rig_memory(NULL, 4);
+  frame *read = rig_read_frame("in", value);
+  frame *write = rig_write_frame("out", value);
+  rig.standin->begin_capture(rig.stream, STANDIN_CAPTURE_GLOBAL);
+  assert_fails(frame_call(read), FERRY_FAILED_PRECONDITION, "\"in\"", "captur");
+  assert_fails(frame_call(write), FERRY_FAILED_PRECONDITION, "\"out\"", "captur");
+  assert_true(rig.standin->end_capture(rig.stream));
+
+  assert_ok(frame_call(read));
+  rig_assert_memory(value, &(int32_t){6}, 4);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      rig_test(a_loop_neither_waits_nor_allocates),
+      rig_test(copies_are_ordered_with_the_programs_kernels),
+      rig_test(a_binding_that_disagrees_with_the_stream_is_an_error),
+      rig_test(a_stream_that_is_being_captured_is_refused),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

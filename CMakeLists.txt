@@ -6,6 +6,7 @@ project(ferry VERSION ${version} DESCRIPTION "A GPU transfer manager for XLA" LA
 
 option(FERRY_BUILD_TESTS "Build the tests, which need CMocka" OFF)
 option(FERRY_BUILD_TOOLS "Build the tools, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})
+option(FERRY_BUILD_PYTHON "Build the Python package, importable from <build>/python" OFF)
 option(FERRY_WERROR "Treat warnings as errors" OFF)
 option(FERRY_REQUIRE_SDKS "Fail where a missing SDK would skip a test" OFF)
 set(FERRY_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
@@ -14,6 +15,11 @@ include(GNUInstallDirs)
 include(cmake/Targets.cmake)
 
 add_subdirectory(src)
+add_subdirectory(src/xla)
+
+if(FERRY_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(FERRY_BUILD_TESTS)
   enable_testing()

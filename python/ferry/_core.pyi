@@ -200,10 +200,6 @@ class Feed:
         Fails if the device has an open feed of the same kind and name.
         """
 
-    @property
-    def _device_ids(self) -> tuple[int, ...]:
-        """The devices that have a queue, in the order they were added."""
-
     def _reserve(self, shape: Shape, device_id: int | None = None, /) -> None:
         """Reserve room for items of `shape`, in one queue or all."""
 
@@ -233,15 +229,15 @@ class Infeed(Feed):
         label: str,
         timeout: float | None = None,
         plain_type: type | None = None,
-        leaf_names: Sequence[str] | None = None,
+        leaf_names: list[str] | None = None,
         capacity: int | None = None,
         capacity_bytes: int | None = None,
     ) -> None:
         """`shape` is what programs read, and `flatten` turns a value into its leaves.
 
         `plain_type` lets common values skip `flatten`: `numpy.ndarray` where an array is the one
-        leaf, `tuple` or `list` where such a container of arrays is the leaves. A ValueError or
-        TypeError from `flatten` becomes InvalidArgument.
+        leaf, `tuple` or `list` where such a container of arrays is the leaves. An exception
+        from `flatten` becomes InvalidArgument.
 
         Programs find the queues by `name` and wait on them for `timeout`. Messages call the feed
         `label`, such as "infeed 'batches'", and its leaves `leaf_names`, such as "value['x']".
@@ -269,6 +265,7 @@ class Infeed(Feed):
 class Message:
     """What a program wrote. From `get_batch`, each field is stacked on a new first axis."""
 
+    def __new__(cls, value: Any, device: Any, sequence: Any) -> Self: ...
     @property
     def value(self) -> Any:
         """The NumPy arrays, valid for as long as they are kept."""
@@ -313,9 +310,6 @@ class Outfeed(Feed):
     def __iter__(self) -> Self: ...
     def __next__(self) -> Message: ...
 
-XLA_CONTRACT_VERSION: int
-"""The newest `version` attribute that the custom calls understand."""
-
 def xla_handlers() -> list[tuple[str, Literal["host", "cuda", "rocm"], CapsuleType]]:
     """Each custom call's target, platform and execute handler, to register with XLA's FFI."""
 
@@ -329,11 +323,8 @@ def xla_watch_interrupts() -> None:
     """Make Ctrl-C fail the programs that wait in ferry, even while the main thread is in XLA.
 
     It acts only if SIGINT has Python's default handler, and lasts until `signal.signal` next sets
-    one. Any thread may call it, as often as it likes; making a feed does.
+    one. Any thread may call it, as often as it likes.
     """
 
-def xla_interrupt() -> None:
-    """Fail the programs that are waiting in ferry now."""
-
 def xla_shutdown() -> None:
-    """Fail those programs and every later custom call. Register it with `atexit` after JAX."""
+    """Fail waiting programs and every later custom call. Register it with `atexit` after JAX."""

@@ -114,9 +114,11 @@ class Infeed(Feed, _core.Infeed):
         return _devices.default()
 
     def _locate(self, device: Any, /) -> int:
-        device = self._resolve(device)
-        self._open_queue(device)
-        return int(device.id)
+        chosen = self._resolve(device)
+        self._open_queue(chosen)
+        if device is None and jax.local_device_count() > 1:
+            self._forget_devices()  # `jax.default_device` may change the answer at any time.
+        return int(chosen.id)
 
     def _serve(self, devices: Sequence[jax.Device], shape: str) -> None:
         super()._serve(devices, shape)

@@ -160,7 +160,10 @@ def test_with_does_not_wait_for_the_programs_of_other_feeds(outfeed):
 def test_a_name_belongs_to_one_open_feed_at_a_time():
     with fj.Infeed(np.int32(0), name="taken") as first:
         program = jax.jit(first.read)
-        for make in (lambda: fj.Infeed(np.int32(0), name="taken"), lambda: fj.Outfeed(name="taken")):
+        for make in (
+            lambda: fj.Infeed(np.int32(0), name="taken"),
+            lambda: fj.Outfeed(name="taken"),
+        ):
             with pytest.raises(ferry.InvalidArgument, match="'taken' is still open"):
                 make()
         first.put(1)

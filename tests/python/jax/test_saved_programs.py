@@ -63,7 +63,9 @@ def test_an_exported_program_runs_in_a_new_process(run_python, tmp_path):
 
         def program(scale):
             row = rows.read()
-            log.write({"pair": DefragResult(fj.Bounded(row.data * scale, row.sizes), [None, scale])})
+            log.write(
+                {"pair": DefragResult(fj.Bounded(row.data * scale, row.sizes), [None, scale])}
+            )
             return row.data.sum()
 
         (tmp_path / "program").write_bytes(export(program, 1.0).serialize())

@@ -1,0 +1,75 @@
+# The extension module, and the package around it: importable from <build>/python, and installed as
+# the component "python", which is what a wheel holds.
+include(${PROJECT_SOURCE_DIR}/cmake/XlaHeaders.cmake)
+
+function(ferry_need_for_python what remedy)
+  message(FATAL_ERROR "ferry's Python package needs ${what} to build: ${remedy}")
+endfunction()
+
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(NOT Python_Interpreter_FOUND)
+  ferry_need_for_python("Python 3.11 or later" "install it, or set Python_EXECUTABLE.")
+elseif(NOT Python_Development.Module_FOUND)
+  ferry_need_for_python("Python.h" "install python3-dev (python3-devel on Fedora).")
+endif()
+set(pip_install "${Python_EXECUTABLE} -m pip install")
+
+ferry_find_python_package(numpy numpy_folder)
+set(numpy_includes ${numpy_folder}/_core/include)
+if(NOT EXISTS ${numpy_includes}/numpy/arrayobject.h)
+  ferry_need_for_python("NumPy 2's headers" "run `${pip_install} 'numpy>=2'`.")
+endif()
+
+function(ferry_check_dlpack usable folder)
+  file(STRINGS ${folder}/dlpack/dlpack.h newest_type_used REGEX "kDLFloat4_e2m1fn")
+  string(COMPARE NOTEQUAL "${newest_type_used}" "" found)
+  set(${usable} ${found} PARENT_SCOPE)
+endfunction()
+
+ferry_find_python_package(tvm_ffi tvm_ffi_folder)
+find_path(FERRY_DLPACK_INCLUDE_DIR dlpack/dlpack.h
+          HINTS ENV FERRY_DLPACK_INCLUDE_DIR ${tvm_ffi_folder}/include
+          DOC "The folder that holds dlpack/dlpack.h")
+if(FERRY_DLPACK_INCLUDE_DIR)
+  ferry_check_dlpack(dlpack_is_usable ${FERRY_DLPACK_INCLUDE_DIR})
+endif()
+if(NOT dlpack_is_usable)
+  unset(FERRY_DLPACK_INCLUDE_DIR CACHE)
+  ferry_need_for_python("the header of DLPack 1.1 or later"
+                        "run `${pip_install} apache-tvm-ffi`, or set FERRY_DLPACK_INCLUDE_DIR.")
+endif()
+
+if(NOT TARGET ferry_xla)
+  ferry_need_for_python("XLA's FFI header"
+                        "run `${pip_install} jaxlib`, or set FERRY_XLA_INCLUDE_DIR.")
+endif()
+
+set(sources
+    arguments arrays buffer chores conversion core device dlpack_export dlpack_import dlpack_tensor
+    download dtypes errors feed infeed interrupts managers message module outfeed owner patience
+    pinned shape trees upload values xla)
+list(TRANSFORM sources REPLACE ".+" "ext/\\0.c")
+add_library(ferry_python MODULE ${sources})
+target_compile_definitions(ferry_python PRIVATE Py_LIMITED_API=0x030B0000)
+target_include_directories(ferry_python SYSTEM PRIVATE ${numpy_includes}
+                                                       ${FERRY_DLPACK_INCLUDE_DIR})
+target_link_libraries(ferry_python PRIVATE ferry ferry_xla Python::Module Threads::Threads)
+# Python's type slots and NumPy's API pass functions as void *, which ISO C does not allow.
+target_compile_options(ferry_python PRIVATE -Wno-pedantic -fno-plt)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/ferry)
+set_target_properties(ferry_python PROPERTIES OUTPUT_NAME _core PREFIX "" SUFFIX .abi3.so
+                      LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
+
+# Links, so that an edit to the Python sources needs no build.
+file(MAKE_DIRECTORY ${package})
+foreach(entry IN ITEMS __init__.py _core.pyi py.typed jax)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ferry/${entry} ${package}/${entry} SYMBOLIC)
+endforeach()
+
+install(TARGETS ferry_python DESTINATION ferry COMPONENT python EXCLUDE_FROM_ALL)
+# A wheel has no links, so each library is there once, under the name that the loader asks for.
+foreach(library IN ITEMS ferry ferry_xla)
+  install(PROGRAMS $<TARGET_FILE:${library}> RENAME $<TARGET_SONAME_FILE_NAME:${library}>
+          DESTINATION ferry/lib COMPONENT python EXCLUDE_FROM_ALL)
+endforeach()

@@ -1,0 +1,155 @@
+#include "buffer.h"
+
+#include "chores.h"
+#include "dlpack_export.h"
+#include "download.h"
+#include "errors.h"
+#include "patience.h"
+#include "shape.h"
+
+static PyTypeObject *buffer_type;
+
+fy_buffer_object *fy_buffer_adopt(ferry_buffer *buffer, fy_device_object *device) {
+  fy_buffer_object *self = (fy_buffer_object *)PyType_GenericAlloc(buffer_type, 0);
+  if (self == NULL) {
+    ferry_buffer_release(buffer);
+    return NULL;
+  }
+  self->buffer = buffer;
+  self->device = (fy_device_object *)Py_NewRef((PyObject *)device);
+  return self;
+}
+
+fy_buffer_object *fy_buffer_wrap(fy_device_object *device, const ferry_shape *shape,
+                                 ferry_region region, void (*release)(void *context),
+                                 void *context) {
+  ferry_wrap_options options = {
+      .struct_size = sizeof options, .release = release, .release_context = context};
+  ferry_buffer *buffer;
+  if (!fy_check(ferry_buffer_wrap(device->device, shape, &region, 1, &options, &buffer))) {
+    release(context);
+    return NULL;
+  }
+  return fy_buffer_adopt(buffer, device);
+}
+
+static void buffer_dealloc(fy_buffer_object *self) {
+  ferry_event_release(self->filling);
+  ferry_buffer_release(self->buffer);
+  Py_DECREF((PyObject *)self->device);
+  fy_free_object(self);
+  fy_chores_run();
+}
+
+bool fy_buffer_wait(fy_buffer_object *self) {
+  return self->filling == NULL || fy_wait_for_event(self->filling);
+}
+
+ferry_shape *fy_buffer_live_shape(fy_buffer_object *self) {
+  if (!fy_buffer_wait(self)) {
+    return NULL;
+  }
+  ferry_shape *shape;
+  PyThreadState *thread = PyEval_SaveThread();
+  ferry_error *error = ferry_buffer_read_shape(self->buffer, NULL, &shape);
+  PyEval_RestoreThread(thread);
+  return fy_check(error) ? shape : NULL;
+}
+
+static PyObject *buffer_read_shape(fy_buffer_object *self, PyObject *Py_UNUSED(unused)) {
+  return fy_shape_adopt(fy_buffer_live_shape(self));
+}
+
+static void release_parent(void *buffer) {
+  ferry_buffer_release(buffer);
+}
+
+// A tuple's own memory is its index table.
+static ferry_region own_region(const ferry_buffer *buffer) {
+  bool is_tuple = ferry_shape_type(ferry_buffer_shape(buffer)) == FERRY_TYPE_TUPLE;
+  return *(is_tuple ? ferry_buffer_tables(buffer) : ferry_buffer_leaves(buffer));
+}
+
+static fy_buffer_object *make_view(fy_buffer_object *self, const ferry_shape *shape) {
+  if (ferry_shape_type(shape) == FERRY_TYPE_TUPLE) {
+    fy_refuse_shape("%U is a tuple, but a view is one array", shape, NULL);
+    return NULL;
+  }
+  if (!fy_buffer_wait(self)) {
+    return NULL;
+  }
+  fy_buffer_object *view = fy_buffer_wrap(self->device, shape, own_region(self->buffer),
+                                          release_parent, ferry_buffer_retain(self->buffer));
+  if (view != NULL) {
+    view->is_read_only = self->is_read_only;
+  }
+  return view;
+}
+
+static PyObject *buffer_view(fy_buffer_object *self, PyObject *args, PyObject *kwargs) {
+  static char *names[] = {"shape", NULL};
+  PyObject *shape_or_text;
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O:view", names, &shape_or_text)) {
+    return NULL;
+  }
+  ferry_shape *shape = fy_shape_parse(shape_or_text);
+  fy_buffer_object *view = shape ? make_view(self, shape) : NULL;
+  ferry_shape_release(shape);
+  return fy_blame_if_null((PyObject *)view, "view");
+}
+
+static PyObject *get_shape(fy_buffer_object *self, void *Py_UNUSED(closure)) {
+  return fy_shape_object(ferry_buffer_shape(self->buffer));
+}
+
+static PyObject *buffer_repr(fy_buffer_object *self) {
+  PyObject *shape = get_shape(self, NULL);
+  PyObject *text =
+      shape ? PyUnicode_FromFormat("<ferry.Buffer %S on %R>", shape, self->device) : NULL;
+  Py_XDECREF(shape);
+  return text;
+}
+
+static PyMethodDef methods[] = {
+    {"read_shape", FY_METHOD(buffer_read_shape), METH_NOARGS,
+     "read_shape($self, /)\n--\n\n"
+     "The shape at the live dimensions, which are read from the device."},
+    {"get", FY_METHOD(fy_buffer_get), METH_FASTCALL | METH_KEYWORDS,
+     "get($self, /, out=None)\n--\n\n"
+     "The live elements as NumPy arrays, in nested tuples for a tuple."},
+    {"view", FY_METHOD(buffer_view), METH_VARARGS | METH_KEYWORDS,
+     "view($self, /, shape)\n--\n\nThe same memory under another array shape that fits in it."},
+    {"__dlpack__", FY_METHOD(fy_buffer_dlpack), METH_VARARGS | METH_KEYWORDS,
+     "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
+     "Share the live elements with another framework."},
+    {"__dlpack_device__", FY_METHOD(fy_buffer_dlpack_device), METH_NOARGS,
+     "__dlpack_device__($self, /)\n--\n\nDLPack's device type, and the ordinal."},
+    {0},
+};
+
+static PyGetSetDef properties[] = {
+    {"shape", (getter)get_shape, .doc = "The shape as allocated."},
+    {0},
+};
+
+static PyMemberDef members[] = {
+    {"device", T_OBJECT_EX, offsetof(fy_buffer_object, device), READONLY, "Where the memory is."},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "An array, or a tree of arrays, in a device's memory."},
+    {Py_tp_dealloc, buffer_dealloc},
+    {Py_tp_repr, buffer_repr},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, properties},
+    {Py_tp_members, members},
+    {0},
+};
+
+bool fy_buffer_init(PyObject *module) {
+  static PyType_Spec spec = {"ferry.Buffer", sizeof(fy_buffer_object), 0,
+                             Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+  buffer_type = fy_add_type(module, &spec, NULL);
+  return buffer_type != NULL;
+}

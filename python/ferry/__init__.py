@@ -1,0 +1,31 @@
+"""A transfer manager for XLA: shapes, devices and their buffers. `ferry.jax` adds feeds."""
+
+from ferry._core import (
+    Buffer,
+    Closed,
+    Device,
+    Error,
+    FeedStats,
+    InvalidArgument,
+    Message,
+    PinnedStats,
+    Shape,
+    Timeout,
+    __version__,
+    from_dlpack,
+)
+
+__all__ = [
+    "Buffer",
+    "Closed",
+    "Device",
+    "Error",
+    "FeedStats",
+    "InvalidArgument",
+    "Message",
+    "PinnedStats",
+    "Shape",
+    "Timeout",
+    "__version__",
+    "from_dlpack",
+]

@@ -1,0 +1,140 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing this moves to the root of the checkout.
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Everything that the scripts make or download goes here.
+BUILD=${FERRY_BUILD_DIR:-$ROOT/build}
+cd "$ROOT"
+
+say() {
+  printf '==> %s\n' "$*" >&2
+}
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+in_ci() {
+  [[ ${CI:-} == true ]]
+}
+
+# Ends a suite that lacks something optional. CI is meant to have everything, so there it fails.
+readonly SKIPPED=77
+skip() {
+  if in_ci; then
+    die "$*"
+  fi
+  say "Skipped: $*"
+  exit "$SKIPPED"
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    sudo "$@"
+  fi
+}
+
+# Installs those of the Debian packages that are missing. Returns non-zero if it cannot.
+try_packages() {
+  local package missing=()
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian or Ubuntu, so make sure that you have the equivalents of: $*"
+    return 0
+  fi
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+      missing+=("$package")
+    fi
+  done
+  if ((${#missing[@]} == 0)); then
+    return 0
+  fi
+  say "Installing with apt: ${missing[*]}"
+  as_root apt-get update -qq >&2 &&
+    as_root env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_packages() {
+  try_packages "$@" || die "could not install $*"
+}
+
+need_compiler() {
+  need_packages gcc g++ libc6-dev cmake ninja-build pkg-config llvm-dev
+}
+
+# Makes the virtual environment in the folder $1 with the Python $2, installs the other arguments in
+# it with pip, and puts it first on the path. A set of arguments that it has seen costs nothing.
+use_environment() {
+  local folder=$1 python=$2 stamp
+  shift 2
+  if [[ ! -x $folder/bin/pip ]]; then
+    say "Making a Python environment in $folder"
+    "$python" -m venv "$folder"
+  fi
+  stamp=$folder/installed-$(cksum <<<"$*" | cut -d' ' -f1)
+  if (($# > 0)) && [[ ! -e $stamp ]]; then
+    say "Installing with pip: $*"
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
+    touch "$stamp"
+  fi
+  export PATH=$folder/bin:$PATH
+}
+
+# The shared environment: JAX, the headers that the package builds with, and the arguments.
+use_python() {
+  need_packages python3 python3-venv python3-dev ca-certificates
+  python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+    die "ferry's Python package needs Python 3.11 or later, and python3 is $(python3 --version)"
+  use_environment "$BUILD/venv" python3 'jax>=0.9' 'numpy>=2' apache-tvm-ffi
+  use_environment "$BUILD/venv" python3 "$@"
+}
+
+# Makes the conda-forge environment $BUILD/conda/$1 with the other arguments, unless it is there.
+need_conda() {
+  local folder=$BUILD/conda/$1
+  shift
+  if [[ -e $folder/complete ]]; then
+    return 0
+  fi
+  command -v micromamba >/dev/null || skip "installing $* from conda-forge needs micromamba"
+  say "Installing from conda-forge: $*"
+  rm -rf "$folder"
+  micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge \
+    "$@" >&2
+  touch "$folder/complete"
+}
+
+# CMocka, and the vendors' headers that the stand-in drivers are compiled against.
+need_test_libraries() {
+  need_packages libcmocka-dev
+  try_packages libamdhip64-dev || say "Without libamdhip64-dev the ROCm tests are skipped."
+  if [[ -z ${FERRY_CUDA_INCLUDE_DIR:-} ]] &&
+    ! grep -qs cuMemcpyBatchAsync_v13000 /usr/local/cuda/include/cudaTypedefs.h; then
+    use_python 'nvidia-cuda-runtime>=13,<14'
+    FERRY_CUDA_INCLUDE_DIR=$(echo "$BUILD"/venv/lib/python*/site-packages/nvidia/cu13/include)
+    export FERRY_CUDA_INCLUDE_DIR
+  fi
+}
+
+# Configures the preset $1 in the folder $BUILD/$2, with the other arguments.
+configure() {
+  local preset=$1 folder=$BUILD/$2 options=()
+  shift 2
+  if in_ci; then
+    options+=(-DFERRY_REQUIRE_SDKS=ON)
+  fi
+  cmake --preset "$preset" -B "$folder" --log-level=WARNING "${options[@]}" "$@" >/dev/null
+}
+
+# Builds the folder $BUILD/$1: the targets that follow, or everything.
+build() {
+  local folder=$BUILD/$1
+  shift
+  say "Building in $folder"
+  ninja --quiet -C "$folder" "$@" >&2
+}

@@ -1,5 +1,6 @@
 #include "interrupts.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
 

@@ -16,7 +16,7 @@ static bool parse_shape(PyObject *shape, int64_t *dims, int32_t *out_rank) {
 }
 
 static bool measure(PyArray_Descr *descr, const int64_t *dims, int32_t rank, int64_t *out_bytes) {
-  if (PyDataType_REFCHK(descr) || PyDataType_ISUNSIZED(descr)) {
+  if (PyDataType_REFCHK(descr) || PyDataType_ELSIZE(descr) == 0) {
     return fy_refuse("the dtype %S is not plain bytes of a fixed size", descr);
   }
   *out_bytes = PyDataType_ELSIZE(descr);

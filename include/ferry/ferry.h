@@ -11,6 +11,9 @@
 
 #include "ferry/array.h"
 #include "ferry/buffer.h"
+#include "ferry/callback.h"
+#include "ferry/channel.h"
+#include "ferry/device_call.h"
 #include "ferry/error.h"
 #include "ferry/feed.h"
 #include "ferry/infeed.h"

@@ -54,8 +54,16 @@ static bool is_alive(int context) {
          engine.borrowed[context] > 0 || context == self.original_context;
 }
 
+// A driver that has shut down has no contexts, so no caller can have the wrong one.
+static bool has_contexts(void) {
+  return engine.fault != DEINITIALIZED;
+}
+
 static int require_any(void) {
   int current = context_current();
+  if (!has_contexts()) {
+    return OK;
+  }
   if (current == NO_CONTEXT) {
     return misuse(INVALID_CONTEXT, STANDIN_WRONG_CONTEXT, "no context is current");
   }
@@ -67,7 +75,7 @@ static int require_any(void) {
 }
 
 int context_require_own(void) {
-  if (context_current() == FOREIGN_CONTEXT) {
+  if (has_contexts() && context_current() == FOREIGN_CONTEXT) {
     return misuse(INVALID_CONTEXT, STANDIN_WRONG_CONTEXT, "somebody else's context is current");
   }
   return require_any();
@@ -75,7 +83,7 @@ int context_require_own(void) {
 
 int context_require(int context) {
   int status = require_any();
-  if (status == OK && context_current() != context) {
+  if (status == OK && has_contexts() && context_current() != context) {
     misuse(OK, STANDIN_WRONG_CONTEXT, "context %d is current, but the stream belongs to %d",
            context_current(), context);
   }

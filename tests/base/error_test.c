@@ -1,6 +1,6 @@
 #include "base/error.h"
-#include "base/failing_malloc.h"
 #include "base/fixtures.h"
+#include "support/failing_malloc.h"
 
 static void null_means_success(void **state) {
   (void)state;

@@ -1,9 +1,9 @@
 #include <sched.h>
 
 #include "base/clock.h"
-#include "base/failing_malloc.h"
 #include "base/fixtures.h"
 #include "base/wait.h"
+#include "support/failing_malloc.h"
 
 enum {
   MILLISECOND_NS = 1000000,

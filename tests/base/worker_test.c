@@ -2,10 +2,10 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "base/failing_malloc.h"
 #include "base/fixtures.h"
 #include "base/numbers.h"
 #include "base/worker.h"
+#include "support/failing_malloc.h"
 
 static fy_worker *new_worker(void) {
   fy_worker *worker = NULL;

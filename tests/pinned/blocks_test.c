@@ -1,8 +1,8 @@
 // Blocks: their sizes, their reuse and their references.
-#include "base/failing_malloc.h"
 #include "base/fixtures.h"
 #include "pinned/fake_source.h"
 #include "pinned/poison.h"
+#include "support/failing_malloc.h"
 
 static const fy_pool_options one_slab = {.limit_bytes = FY_MIB, .slab_bytes = FY_MIB};
 

@@ -1,7 +1,7 @@
 // What a pool does with no block to give: fall back, back off, or say why.
-#include "base/failing_malloc.h"
 #include "base/fixtures.h"
 #include "pinned/fake_source.h"
+#include "support/failing_malloc.h"
 
 static fy_pool *open_with(fake_source *source, fy_fallback fallback) {
   return open_pool(source, (fy_pool_options){.limit_bytes = FY_MIB,

@@ -1,8 +1,8 @@
 // How the GPU back ends treat the driver and the calling thread, as seen by a stand-in.
-#include "base/failing_malloc.h"
 #include "base/fixtures.h"
 #include "base/numbers.h"
 #include "platform/rig.h"
+#include "support/failing_malloc.h"
 
 static bool is_cuda(void) {
   return driver->platform == FERRY_PLATFORM_CUDA;

@@ -2,10 +2,10 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#include "base/failing_malloc.h"
 #include "base/fixtures.h"
 #include "base/numbers.h"
 #include "platform/rig.h"
+#include "support/failing_malloc.h"
 
 // The linker's --wrap chooses the symbols. No limit on locking applies to root, so it is imitated.
 int real_mlock(const void *data, size_t bytes) __asm__("__real_mlock");

@@ -6,6 +6,5 @@ foreach(topic IN ITEMS build text transform)
 endforeach()
 
 foreach(topic IN ITEMS limits memory)
-  ferry_add_test(shape_${topic}_test SOURCES ${topic}_test.c heap.c LIBRARIES ferry_shape)
-  target_link_options(shape_${topic}_test PRIVATE LINKER:--wrap=malloc,--wrap=free)
+  ferry_add_test(shape_${topic}_test SOURCES ${topic}_test.c LIBRARIES ferry_shape failing_malloc)
 endforeach()

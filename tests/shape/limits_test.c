@@ -1,9 +1,9 @@
 // Each limit from both sides, under a cap on the bytes allocated. CTest's timeout caps the time:
 // at these sizes, anything worse than linear would never finish.
 #include "base/numbers.h"
-#include "heap.h"
 #include "shape/shape.h"
 #include "shapes.h"
+#include "support/failing_malloc.h"
 
 // What a node may cost: itself, and its places in lists.
 #define NODE_BYTES (sizeof(ferry_shape) + 64)
@@ -55,7 +55,7 @@ static ferry_error *try_tuple_of(const ferry_shape *child, size_t count) {
 
 static void rank(void **state) {
   (void)state;
-  heap.bytes_left = 16 * FY_KIB;
+  malloc_cap(16 * FY_KIB);
   assert_ok(try_list("f32[", "<=1", 64, "]"));
   assert_over_limit(try_list("f32[", "1", 65, "]"), "rank", "64");
   assert_over_limit(try_list("f32[", "1", 1000000, "]"), "rank", "64");
@@ -71,7 +71,7 @@ static void rank(void **state) {
 
 static void tuple_depth_in_text(void **state) {
   (void)state;
-  heap.bytes_left = 3 * 256 * NODE_BYTES;
+  malloc_cap(3 * 256 * NODE_BYTES);
   assert_ok(try_nesting(256, "f32[]"));
   assert_ok(try_nesting(256, ""));
   assert_over_limit(try_nesting(257, "f32[]"), "tuple depth", "256");
@@ -81,7 +81,7 @@ static void tuple_depth_in_text(void **state) {
 
 static void tuple_depth_in_calls(void **state) {
   (void)state;
-  heap.bytes_left = 2 * 256 * NODE_BYTES;
+  malloc_cap(2 * 256 * NODE_BYTES);
   ferry_shape *shape = parse("f32[]");
   for (int depth = 1; depth <= 256; depth++) {
     shape = wrap(shape, 1);
@@ -93,18 +93,18 @@ static void tuple_depth_in_calls(void **state) {
 static void leaves_in_text(void **state) {
   (void)state;
   const size_t limit = 1 << 20;
-  heap.bytes_left = limit * NODE_BYTES;
+  malloc_cap(limit * NODE_BYTES);
   assert_ok(try_list("(", "u8[]", limit, ")"));
-  heap.bytes_left = limit * NODE_BYTES;
+  malloc_cap(limit * NODE_BYTES);
   assert_over_limit(try_list("(", "u8[]", limit + 1, ")"), "leaves", "1048576");
-  heap.bytes_left = limit * NODE_BYTES;
+  malloc_cap(limit * NODE_BYTES);
   assert_over_limit(try_list("(", "()", 8 * limit, ")"), "leaves", "1048576");
 }
 
 static void leaves_in_one_call(void **state) {
   (void)state;
   const size_t limit = 1 << 20;
-  heap.bytes_left = limit * sizeof(void *) + 4 * FY_KIB;
+  malloc_cap(limit * sizeof(void *) + 4 * FY_KIB);
   ferry_shape *leaf = parse("u8[]");
   assert_ok(try_tuple_of(leaf, limit));
   assert_over_limit(try_tuple_of(leaf, limit + 1), "leaves", "1048576");
@@ -122,7 +122,7 @@ static ferry_shape *doubled_to_the_limit(const char *seed) {
 
 static void leaves_in_shared_subtrees(void **state) {
   (void)state;
-  heap.bytes_left = 64 * NODE_BYTES;
+  malloc_cap(64 * NODE_BYTES);
   const char *seeds[] = {"u8[]", "()"};
   for (size_t i = 0; i < FY_COUNT_OF(seeds); i++) {
     ferry_shape *full = doubled_to_the_limit(seeds[i]);
@@ -140,7 +140,7 @@ static void leaves_in_shared_subtrees(void **state) {
 static void walks_at_the_leaf_limit_are_linear(void **state) {
   (void)state;
   const size_t limit = 1 << 20;
-  heap.bytes_left = limit * sizeof(void *) + 512 * NODE_BYTES;
+  malloc_cap(limit * sizeof(void *) + 512 * NODE_BYTES);
   ferry_shape *shape = doubled_to_the_limit("u8[]");
   ferry_shape *twin = doubled_to_the_limit("u8[]");
   while (shape->depth < 256) {
@@ -160,7 +160,7 @@ static void walks_at_the_leaf_limit_are_linear(void **state) {
 static void text_length(void **state) {
   (void)state;
   const size_t limit = 64 * FY_MIB;
-  heap.bytes_left = 4 * FY_KIB;
+  malloc_cap(4 * FY_KIB);
   char *text = test_malloc(limit + 1);
   memset(text, ' ', limit + 1);
   text[0] = '(';
@@ -175,7 +175,7 @@ static void text_length(void **state) {
 
 static void dynamic_bound(void **state) {
   (void)state;
-  heap.bytes_left = 4 * FY_KIB;
+  malloc_cap(4 * FY_KIB);
   assert_ok(try_parse("u8[2147483648,<=2147483647]"));
   assert_over_limit(try_parse("u8[0,<=2147483648]"), "dynamic bound of dimension 1", "2147483647");
 }
@@ -194,7 +194,7 @@ static void byte_size(void **state) {
       {"(u8[9223372036854775807], u8[0], u8[0])",
        "(u8[9223372036854775807], u8[9223372036854775807], u8[2])"},
   };
-  heap.bytes_left = 64 * FY_KIB;
+  malloc_cap(64 * FY_KIB);
   for (size_t i = 0; i < FY_COUNT_OF(cases); i++) {
     assert_ok(try_parse(cases[i][0]));
     assert_over_limit(try_parse(cases[i][1]), "byte size", "9223372036854775807");
@@ -204,16 +204,16 @@ static void byte_size(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test_teardown(rank, heap_check_empty),
-      cmocka_unit_test_teardown(tuple_depth_in_text, heap_check_empty),
-      cmocka_unit_test_teardown(tuple_depth_in_calls, heap_check_empty),
-      cmocka_unit_test_teardown(leaves_in_text, heap_check_empty),
-      cmocka_unit_test_teardown(leaves_in_one_call, heap_check_empty),
-      cmocka_unit_test_teardown(leaves_in_shared_subtrees, heap_check_empty),
-      cmocka_unit_test_teardown(walks_at_the_leaf_limit_are_linear, heap_check_empty),
-      cmocka_unit_test_teardown(text_length, heap_check_empty),
-      cmocka_unit_test_teardown(dynamic_bound, heap_check_empty),
-      cmocka_unit_test_teardown(byte_size, heap_check_empty),
+      cmocka_unit_test_teardown(rank, malloc_check_empty),
+      cmocka_unit_test_teardown(tuple_depth_in_text, malloc_check_empty),
+      cmocka_unit_test_teardown(tuple_depth_in_calls, malloc_check_empty),
+      cmocka_unit_test_teardown(leaves_in_text, malloc_check_empty),
+      cmocka_unit_test_teardown(leaves_in_one_call, malloc_check_empty),
+      cmocka_unit_test_teardown(leaves_in_shared_subtrees, malloc_check_empty),
+      cmocka_unit_test_teardown(walks_at_the_leaf_limit_are_linear, malloc_check_empty),
+      cmocka_unit_test_teardown(text_length, malloc_check_empty),
+      cmocka_unit_test_teardown(dynamic_bound, malloc_check_empty),
+      cmocka_unit_test_teardown(byte_size, malloc_check_empty),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

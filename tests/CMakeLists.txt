@@ -34,6 +34,7 @@ add_subdirectory(queue)
 add_subdirectory(platform)
 add_subdirectory(pinned)
 add_subdirectory(conformance)
+add_subdirectory(sweeps)
 add_subdirectory(xla)
 add_subdirectory(fuzz)
 

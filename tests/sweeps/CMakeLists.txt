@@ -1,0 +1,8 @@
+add_library(sweeps STATIC cargo.c sweep.c)
+target_include_directories(sweeps PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(sweeps PUBLIC ferry_static ferry_standin failing_malloc PkgConfig::CMOCKA)
+
+foreach(topic IN ITEMS transfers feeds)
+  ferry_add_test(sweep_${topic}_test SOURCES ${topic}_test.c LIBRARIES sweeps)
+  ferry_add_standin_test(sweep_${topic}_test PERSONALITIES cuda-13.0 hip-7.0)
+endforeach()

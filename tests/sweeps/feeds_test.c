@@ -1,0 +1,96 @@
+// Sweeps failures over feeds. Every item that was accepted must come out once, in order.
+#include "sweeps/sweep.h"
+
+static void assert_all_were_read(const ferry_feed_stats *stats) {
+  assert_int_equal(stats->written, SWEEP_ITEMS);
+  assert_int_equal(stats->read, SWEEP_ITEMS);
+  assert_int_equal(stats->queued_bytes, 0);
+}
+
+static ferry_error *offer(size_t number) {
+  cargo *source = &the.cargo[number];
+  cargo_pack(source, number);
+  // The first cargo is needed again, to read back into.
+  bool lends = (the.flags & PINNED) && number > 0;
+  ferry_error *error =
+      lends ? ferry_infeed_lend(the.infeed, NULL, source->views, source->count, sweep_complete,
+                                source, PATIENCE_NS, NULL)
+            : ferry_infeed_put(the.infeed, NULL, source->views, source->count, PATIENCE_NS, NULL);
+  if (lends && error == NULL) {
+    the.accepted++;
+  } else {
+    cargo_wipe(source);
+  }
+  return error;
+}
+
+static void infeed(void) {
+  ferry_infeed_options options = {.struct_size = sizeof options,
+                                  .name = "swept",
+                                  .shape = the.shape,
+                                  .capacity_items = SWEEP_ITEMS,
+                                  .padded = the.flags & PADDED};
+  STEP(ferry_infeed_create(the.device, &options, &the.infeed));
+  for (size_t number = 0; number < SWEEP_ITEMS; number++) {
+    STEP(offer(number));
+  }
+  ferry_infeed_close(the.infeed, NULL);
+  for (size_t number = 0; number < SWEEP_ITEMS; number++) {
+    STEP(ferry_infeed_read(the.infeed, the.stream, the.shape, ferry_buffer_leaves(the.buffer),
+                           ferry_shape_leaf_count(the.shape), PATIENCE_NS, NULL));
+    sweep_assert_stored(number);
+  }
+  ferry_feed_stats stats = {.struct_size = sizeof stats};
+  assert_ok(ferry_infeed_get_stats(the.infeed, &stats));
+  assert_all_were_read(&stats);
+}
+
+static void assert_taken(size_t number) {
+  ferry_message *message = NULL;
+  size_t count = 0;
+  STEP(ferry_outfeed_take(the.outfeed, 1, PATIENCE_NS, NULL, &message, &count));
+  assert_int_equal(ferry_message_sequence(message), number);
+  assert_true(cargo_matches(the.shape, ferry_message_leaves(message), NULL, number));
+  ferry_message_release(message);
+}
+
+static void assert_copied_out(size_t number) {
+  cargo *target = &the.cargo[number];
+  cargo_wipe(target);
+  STEP(ferry_outfeed_get(the.outfeed, target->views, target->count, target->dims, PATIENCE_NS,
+                         NULL));
+  assert_true(cargo_matches(the.shape, target->views, target->dims, number));
+}
+
+static void outfeed(void) {
+  ferry_outfeed_options options = {
+      .struct_size = sizeof options, .name = "swept", .capacity_items = SWEEP_ITEMS};
+  STEP(ferry_outfeed_create(the.device, &options, &the.outfeed));
+  STEP(ferry_outfeed_reserve(the.outfeed, the.shape));
+  for (size_t number = 0; number < SWEEP_ITEMS; number++) {
+    sweep_store(number);
+    STEP(ferry_outfeed_write(the.outfeed, the.stream, the.shape, ferry_buffer_leaves(the.buffer),
+                             ferry_shape_leaf_count(the.shape), number, PATIENCE_NS, NULL));
+  }
+  ferry_outfeed_close(the.outfeed, NULL);
+  assert_copied_out(0);
+  for (size_t number = 1; number < SWEEP_ITEMS; number++) {
+    assert_taken(number);
+  }
+  ferry_feed_stats stats = {.struct_size = sizeof stats};
+  assert_ok(ferry_outfeed_get_stats(the.outfeed, &stats));
+  assert_all_were_read(&stats);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      SWEEP(infeed_in_chunks, infeed, "(s32[<=6], u8[20000])", TIGHT),
+      SWEEP(infeed_on_a_stream, infeed, "(" MANY_LEAVES "s32[<=6])", ON_STREAM | PADDED),
+      SWEEP(infeed_of_lent_items, infeed, "(s32[], u8[20000])", ON_STREAM | PINNED),
+      SWEEP(outfeed_of_small_items, outfeed, "(s32[<=6], u8[7])", ON_STREAM),
+      SWEEP(outfeed_of_snapshots, outfeed, "u8[270000]", ON_STREAM),
+      SWEEP(outfeed_of_live_rows, outfeed, "(" MANY_LEAVES "u8[<=900,300])", ON_STREAM | PADDED),
+      SWEEP(outfeed_with_no_stream, outfeed, "u8[<=900,300]", 0),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

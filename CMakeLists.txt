@@ -10,12 +10,18 @@ option(FERRY_BUILD_PYTHON "Build the Python package, importable from <build>/pyt
 option(FERRY_WERROR "Treat warnings as errors" OFF)
 option(FERRY_REQUIRE_SDKS "Fail where a missing SDK would skip a test" OFF)
 set(FERRY_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+set(FERRY_XLA_PREFIX "" CACHE PATH "Where XLA's C++ is, for the adapter and the benchmark's peers")
 
 include(GNUInstallDirs)
 include(cmake/Targets.cmake)
 
 add_subdirectory(src)
 add_subdirectory(src/xla)
+
+if(FERRY_XLA_PREFIX)
+  include(cmake/RealXla.cmake)
+  add_subdirectory(bench/peers/xla)
+endif()
 
 if(FERRY_BUILD_PYTHON)
   add_subdirectory(python)

@@ -1,0 +1,95 @@
+// The benchmark's peers, loaded as the benchmark loads them, do what their header says.
+#include <dlfcn.h>
+
+#include "peers.h"
+#include "support/check.h"
+
+static const xla_peers *peers;
+
+static int load_peers(void **state) {
+  (void)state;
+  void *library = dlopen(FERRY_XLA_PEERS_PATH, RTLD_NOW | RTLD_LOCAL);
+  peers = library != NULL ? dlsym(library, XLA_PEERS_SYMBOL) : NULL;
+  if (peers == NULL) {
+    print_error("%s\n", dlerror());
+  }
+  return peers == NULL;
+}
+
+static void test_transposes_on_one_thread_and_on_two(void **state) {
+  (void)state;
+  enum {
+    ROWS = 1500,
+    COLUMNS = 1001
+  };
+  static uint32_t input[ROWS][COLUMNS];
+  static uint32_t output[COLUMNS][ROWS];
+  for (uint32_t i = 0; i < ROWS * COLUMNS; i++) {
+    input[i / COLUMNS][i % COLUMNS] = i;
+  }
+  for (int threads = 1; threads <= 2; threads++) {
+    memset(output, 0, sizeof output);
+    xla_peer_transpose *plan;
+    assert_null(peers->transpose_create(sizeof(uint32_t), 2, (int64_t[]){ROWS, COLUMNS},
+                                        (int64_t[]){1, 0}, threads, &plan));
+    peers->transpose_execute(plan, input, output);
+    peers->transpose_destroy(plan);
+    for (uint32_t i = 0; i < ROWS * COLUMNS; i++) {
+      assert_int_equal(output[i % COLUMNS][i / COLUMNS], i);
+    }
+  }
+}
+
+static void test_packs_the_first_element_into_the_high_bits(void **state) {
+  (void)state;
+  uint8_t packed[2];
+  uint8_t elements[5];
+  peers->pack(4, (uint8_t[]){1, 2, 0xFF}, 3, packed);
+  assert_memory_equal(packed, ((uint8_t[]){0x12, 0xF0}), 2);
+  peers->unpack(4, packed, 3, elements);
+  assert_memory_equal(elements, ((uint8_t[]){1, 2, 0x0F}), 3);
+
+  peers->pack(2, (uint8_t[]){0, 1, 2, 3, 2}, 5, packed);
+  assert_memory_equal(packed, ((uint8_t[]){0x1B, 0x80}), 2);
+  peers->unpack(2, packed, 5, elements);
+  assert_memory_equal(elements, ((uint8_t[]){0, 1, 2, 3, 2}), 5);
+}
+
+static void test_transfers_a_tuple(void **state) {
+  (void)state;
+  const size_t leaf_bytes[] = {4, 4096, 3};
+  xla_peer_transfer *transfer;
+  assert_null(peers->transfer_create("(f32[], (s32[32,32], u8[3]))", &transfer));
+  size_t bytes;
+  for (size_t leaf = 0; leaf < 3; leaf++) {
+    void *source = peers->transfer_source(transfer, leaf, &bytes);
+    assert_int_equal(bytes, leaf_bytes[leaf]);
+    memset(source, (int)leaf + 1, bytes);
+  }
+  assert_null(peers->transfer_upload(transfer));
+  assert_null(peers->transfer_download(transfer));
+  for (size_t leaf = 0; leaf < 3; leaf++) {
+    assert_memory_equal(peers->transfer_destination(transfer, leaf, &bytes),
+                        peers->transfer_source(transfer, leaf, &bytes), leaf_bytes[leaf]);
+  }
+  peers->transfer_destroy(transfer);
+}
+
+static void test_bad_input_gets_a_message(void **state) {
+  (void)state;
+  xla_peer_transfer *transfer;
+  assert_non_null(peers->transfer_create("f32[", &transfer));
+  assert_non_null(strstr(peers->transfer_create("f32[<=3]", &transfer), "not static"));
+  xla_peer_transpose *plan;
+  assert_non_null(peers->transpose_create(4, 2, (int64_t[]){2, 2}, (int64_t[]){0, 0}, 1, &plan));
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(test_transposes_on_one_thread_and_on_two),
+      cmocka_unit_test(test_packs_the_first_element_into_the_high_bits),
+      cmocka_unit_test(test_transfers_a_tuple),
+      cmocka_unit_test(test_bad_input_gets_a_message),
+  };
+  return cmocka_run_group_tests(tests, load_peers, NULL);
+}

@@ -55,11 +55,27 @@ static void add_fetches(fy_batch *batch, const ferry_message *message, const int
   }
 }
 
+static void add_whole_fetch(fy_batch *batch, const ferry_message *message) {
+  fy_batch_add(batch, message->base.payload, ferry_block_data(message->snapshot),
+               fy_payload_bytes(message->base.shape));
+}
+
+// The write has been accepted, so with no memory for the list, one copy takes the dead rows too.
+static void list_live_fetches(fy_batch *batch, const ferry_message *message) {
+  ferry_error *no_memory = fy_batch_init(batch, message->base.shape->leaf_count);
+  if (no_memory == NULL) {
+    add_fetches(batch, message, fy_message_live(message));
+    return;
+  }
+  ferry_error_destroy(no_memory);
+  batch->copies = batch->inline_copies;
+  add_whole_fetch(batch, message);
+}
+
 // On the download lane, because the relay may by now be waiting for the program's next step.
 static ferry_error *fetch_live_elements(const ferry_message *message) {
   fy_batch batch;
-  FY_TRY(fy_batch_init(&batch, message->base.shape->leaf_count));
-  add_fetches(&batch, message, fy_message_live(message));
+  list_live_fetches(&batch, message);
   fy_route route = {0};
   fy_fence *fence = NULL;
   ferry_error *error = fy_route_open(message->feed->base.device, NULL, FY_DEVICE_TO_HOST, &route);
@@ -124,18 +140,30 @@ static ferry_error *queue_copies(writing *self, fy_batch *batch) {
   if (snapshot != NULL && self->shape->dynamic_leaf_count > 0) {
     add_fetches(batch, message, NULL);
   } else if (snapshot != NULL) {
-    fy_batch_add(batch, message->base.payload, snapshot, fy_payload_bytes(self->shape));
+    add_whole_fetch(batch, message);
   }
   return fy_route_mark_downloads(&self->route, batch->copies, batch->count, &self->fence);
 }
 
+// Lanes last, so making this one while the write can still be refused means that the fetch has it.
+static ferry_error *provide_download_lane(ferry_device *device) {
+  fy_route route;
+  FY_TRY(fy_route_open(device, NULL, FY_DEVICE_TO_HOST, &route));
+  fy_route_close(&route);
+  return NULL;
+}
+
 static ferry_error *start_download(writing *self) {
   ferry_message *message = self->message;
+  ferry_device *device = self->feed->base.device;
+  bool snapshots = fy_outfeed_snapshots(device, self->shape);
+  if (snapshots && self->shape->dynamic_leaf_count > 0) {
+    FY_TRY(provide_download_lane(device));
+  }
   fy_batch batch;
   FY_TRY(fy_batch_init(&batch, fy_payload_most_copies(self->shape)));
   message->feed = self->feed;
-  message->snapshot =
-      fy_outfeed_snapshots(self->feed->base.device, self->shape) ? acquire_snapshot(self) : NULL;
+  message->snapshot = snapshots ? acquire_snapshot(self) : NULL;
   ferry_error *error = queue_copies(self, &batch);
   fy_batch_destroy(&batch);
   if (error != NULL) {

@@ -46,7 +46,9 @@ static int32_t stream_ordinal(fy_gpu_scope *scope, ferry_stream *stream) {
     return -1;
   }
   int ordinal = scope->gpu->api.hipGetStreamDeviceId.call(stream);
-  if (ordinal < 0) {
+  // That call gives no status, so another must show whether the stream or the runtime is to blame.
+  int current = 0;
+  if (ordinal < 0 && FY_GPU_CALL(scope, hipGetDevice, &current)) {
     fy_gpu_fail(scope, scope->gpu->api.hipGetStreamDeviceId.name, FY_GPU_INVALID_HANDLE);
   }
   return ordinal;

@@ -6,6 +6,7 @@
 #include "standin/engine/state.h"
 
 #define LARGE_BYTES ((size_t)1 << 20)
+#define MOST_DENSE_BYTES ((size_t)8 << 20)
 #define MOST_PINNED_BYTES ((size_t)64 << 30)
 
 static void *blocks; // A search tree.
@@ -67,7 +68,14 @@ static char *storage_new(memory_kind kind, size_t bytes) {
   }
   void *data =
       mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  return data != MAP_FAILED ? data : NULL;
+  if (data == MAP_FAILED) {
+    return NULL;
+  }
+  // Page faults would be most of what dirtying a slab costs. Larger blocks stay sparse.
+  if (bytes <= MOST_DENSE_BYTES) {
+    madvise(data, bytes, MADV_HUGEPAGE);
+  }
+  return data;
 }
 
 static void storage_free(memory_kind kind, char *data, size_t bytes) {

@@ -18,6 +18,10 @@ include(cmake/Targets.cmake)
 add_subdirectory(src)
 add_subdirectory(src/xla)
 
+if(FERRY_BUILD_TOOLS)
+  add_subdirectory(bench)
+endif()
+
 if(FERRY_XLA_PREFIX)
   include(cmake/RealXla.cmake)
   add_subdirectory(bench/peers/xla)

@@ -41,3 +41,7 @@ add_subdirectory(fuzz)
 if(FERRY_XLA_PREFIX)
   add_subdirectory(xla_backend)
 endif()
+
+if(TARGET ferry-bench)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,11 @@
+# It links ferry's modules rather than the library, to reach the bare driver.
+add_executable(ferry-bench
+  algorithms.c cargo.c counts.c hardware.c harness.c host.c main.c packing.c pool.c queue.c
+  readback.c relayout.c report.c rig.c scaling.c transfer.c
+  peers/plain_queue.c peers/real_xla.c peers/xla_gpu.c
+  ${PROJECT_SOURCE_DIR}/tests/standin/open.c)
+target_include_directories(ferry-bench PRIVATE . ${PROJECT_SOURCE_DIR}/src
+                                               ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(ferry-bench PRIVATE ferry::ferry_static m)
+# Where it looks for XLA's peers.
+set_target_properties(ferry-bench PROPERTIES BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

@@ -1,0 +1,15 @@
+// The benchmarks, each in the file of its name.
+#ifndef FERRY_BENCH_BENCHMARKS_H
+#define FERRY_BENCH_BENCHMARKS_H
+
+void bench_transfer(void);
+void bench_readback(void);
+void bench_algorithms(void);
+void bench_relayout(void);
+void bench_packing(void);
+void bench_host(void);
+void bench_pool(void);
+void bench_queue(void);
+void bench_scaling(void);
+
+#endif

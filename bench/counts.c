@@ -1,0 +1,43 @@
+#include "counts.h"
+
+#include <stdlib.h>
+
+#include "standin/standin.h"
+
+bool platform_is_standin(void) {
+  return bench_settings.platform != FERRY_PLATFORM_HOST && standin_open() != NULL;
+}
+
+// The bytes that crossed the bus straight from or to the caller's pinned memory.
+static uint64_t direct_bytes(const standin_controls *standin, const void *pinned, size_t bytes) {
+  standin_entry *log = allocate(STANDIN_LOG_ENTRIES * sizeof *log);
+  size_t entries = standin->read_log(log, STANDIN_LOG_ENTRIES);
+  uint64_t direct = 0;
+  for (const standin_entry *entry = log; entry < log + entries; entry++) {
+    const void *host =
+        entry->direction == STANDIN_HOST_TO_DEVICE ? entry->source : entry->destination;
+    if (entry->what == STANDIN_COPY_QUEUED && (uintptr_t)host - (uintptr_t)pinned < bytes) {
+      direct += entry->bytes;
+    }
+  }
+  free(log);
+  return direct;
+}
+
+counts count_run(const trial *job, const subject *who) {
+  const standin_controls *standin = standin_open();
+  standin->clear_counters();
+  who->run(who->context);
+  standin_counters all = standin->counters();
+  uint64_t bus = all.bytes[STANDIN_HOST_TO_DEVICE] + all.bytes[STANDIN_DEVICE_TO_HOST];
+  uint64_t direct = who->pinned != NULL ? direct_bytes(standin, who->pinned, job->bytes) : 0;
+  double operations = (double)fy_max(job->operations, 1);
+  return (counts){
+      .calls = (double)all.calls / operations,
+      .submissions = (double)all.copy_submissions / operations,
+      .waits = (double)all.host_waits / operations,
+      .allocations = (double)(all.device_allocations + all.pinned_allocations) / operations,
+      .bus_bytes = (double)bus / operations,
+      .host_copied_bytes = (double)(bus - direct + who->temporary_bytes) / operations,
+  };
+}

@@ -1,0 +1,21 @@
+// What a run asks of a stand-in driver. Its speed there would say nothing about a GPU's.
+#ifndef FERRY_BENCH_COUNTS_H
+#define FERRY_BENCH_COUNTS_H
+
+#include "harness.h"
+
+// Each is for one operation.
+typedef struct counts {
+  double calls;
+  double submissions; // Calls that queued copies.
+  double waits;
+  double allocations;
+  double bus_bytes;
+  double host_copied_bytes; // By the subject or, with pageable memory, by the driver.
+} counts;
+
+bool platform_is_standin(void);
+
+counts count_run(const trial *job, const subject *who);
+
+#endif

@@ -1,0 +1,28 @@
+// What the figures were measured on.
+#ifndef FERRY_BENCH_HARDWARE_H
+#define FERRY_BENCH_HARDWARE_H
+
+#include "harness.h"
+
+typedef struct hardware {
+  label cpu;
+  size_t cpus;        // That the process may use.
+  size_t cache_bytes; // The last level's, or zero if unknown.
+  size_t memory_bytes;
+  label system;
+  label huge_pages;
+  const char *compiler;
+  const char *platform;
+  label device;
+  const char *driver;
+  int numa_node;
+  bool is_standin;
+} hardware;
+
+hardware describe_hardware(ferry_platform platform);
+
+// What follows `key` and any blanks or colon, on the first line of the file that starts with it.
+// Empty if there is none.
+label read_setting(const char *path, const char *key);
+
+#endif

@@ -1,0 +1,73 @@
+// The harness: it runs the subjects of a trial in turns, checks what each one wrote, and reports.
+// Any failure ends the program, since no figure after it could be trusted.
+#ifndef FERRY_BENCH_HARNESS_H
+#define FERRY_BENCH_HARNESS_H
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "ferry/ferry.h"
+
+typedef struct settings {
+  bool quick; // Small sizes and few samples.
+  bool json;
+  ferry_platform platform; // For the benchmarks that use a GPU where there is one.
+} settings;
+
+extern settings bench_settings;
+
+_Noreturn FY_PRINTF(1) void fail(const char *format, ...);
+void must(ferry_error *error);
+
+// Ordinary memory, aligned to a cache line and zeroed. Give it back with free.
+void *allocate(size_t bytes);
+
+typedef struct label {
+  char text[96];
+} label;
+
+FY_PRINTF(1) label label_of(const char *format, ...);
+label size_label(size_t bytes);
+
+// What a run must leave behind. `actual` is spoiled before the run and compared after it.
+typedef struct outcome {
+  void *actual;
+  const void *expected;
+  size_t bytes;
+  // For a run that writes somewhere else, such as a device: these copy `actual` there and back.
+  void (*push)(void *context);
+  void (*pull)(void *context);
+  void *context;
+} outcome;
+
+// One way to do a trial's job.
+typedef struct subject {
+  const char *name;
+  void (*run)(void *context); // Returns when the job is complete. Null: the subject is left out.
+  void *context;
+  outcome outcome;
+  size_t threads;    // How many ferry may copy with. Zero: its default.
+  size_t peak_bytes; // The memory that it needs, if the benchmark has measured that.
+
+  // For counting: the caller's own pinned memory, which crosses the bus with no copy on the host,
+  // and the bytes that a run copies on the host besides those on their way to or from the bus.
+  const void *pinned;
+  size_t temporary_bytes;
+
+  double median_ns; // Set by `measure`, unless it counts.
+  double p99_ns;
+} subject;
+
+typedef struct trial {
+  label name;
+  size_t bytes;      // Of one operation.
+  size_t operations; // In one run. Zero: one.
+  bool uses_platform;
+} trial;
+
+// Reports a row for each subject. A trial on a stand-in driver is counted and never timed.
+void measure(trial job, subject *subjects, size_t count);
+
+// How many times as fast as `peer` it was. Zero if either was not timed.
+double speedup(const subject *ferry, const subject *peer);
+
+#endif

@@ -1,0 +1,122 @@
+// ferry-bench: ferry beside its peers.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "benchmarks.h"
+#include "report.h"
+
+enum {
+  EXIT_USAGE = 2,
+};
+
+typedef struct benchmark {
+  const char *name;
+  const char *summary;
+  void (*run)(void);
+  bool uses_platform; // The others always run on the host.
+} benchmark;
+
+static const benchmark benchmarks[] = {
+    {"transfer", "pinned against pageable memory, ferry and the raw driver", bench_transfer, true},
+    {"readback", "reading the sizes of dynamic leaves", bench_readback, true},
+    {"algorithms", "ferry and the GPU algorithms of XLA and JAX", bench_algorithms, true},
+    {"relayout", "transposing, beside XLA's TransposePlan and memcpy", bench_relayout, false},
+    {"packing", "int4 and int2, beside XLA's PackIntN and UnpackIntN", bench_packing, false},
+    {"host", "host-platform transfers, beside XLA's manager and memcpy", bench_host, false},
+    {"pool", "the pinned pool, beside malloc", bench_pool, false},
+    {"queue", "feeds between two threads, beside a plain queue", bench_queue, false},
+    {"scaling", "time and memory for ten times the work", bench_scaling, false},
+};
+
+static void print_usage(FILE *stream) {
+  (void)fputs("usage: ferry-bench [NAME...] [--json] [--quick] [--platform host|cuda|rocm]\n\n"
+              "  --json      one JSON document a line, for each benchmark\n"
+              "  --quick     small sizes and few samples\n"
+              "  --platform  where those marked * run; by default on a GPU if there is one\n"
+              "  --list      the names alone\n\n",
+              stream);
+  for (const benchmark *each = benchmarks; each < benchmarks + FY_COUNT_OF(benchmarks); each++) {
+    (void)fprintf(stream, "%c %-11s %s\n", each->uses_platform ? '*' : ' ', each->name,
+                  each->summary);
+  }
+}
+
+_Noreturn static void refuse(const char *kind, const char *argument) {
+  (void)fprintf(stderr, "ferry-bench: there is no %s \"%s\"\n\n", kind, argument);
+  print_usage(stderr);
+  exit(EXIT_USAGE);
+}
+
+static ferry_platform platform_named(const char *name) {
+  for (ferry_platform each = FERRY_PLATFORM_HOST; ferry_platform_name(each) != NULL; each++) {
+    if (strcmp(name, ferry_platform_name(each)) == 0) {
+      return each;
+    }
+  }
+  refuse("platform", name);
+}
+
+static size_t index_of(const char *name) {
+  for (size_t i = 0; i < FY_COUNT_OF(benchmarks); i++) {
+    if (strcmp(name, benchmarks[i].name) == 0) {
+      return i;
+    }
+  }
+  refuse(name[0] == '-' ? "option" : "benchmark", name);
+}
+
+static ferry_platform best_platform(void) {
+  for (ferry_platform gpu = FERRY_PLATFORM_CUDA; ferry_platform_name(gpu) != NULL; gpu++) {
+    ferry_manager *manager;
+    ferry_error *error = ferry_manager_get(gpu, &manager);
+    if (ferry_error_code(error) != FERRY_UNAVAILABLE) {
+      must(error);
+      return gpu;
+    }
+    ferry_error_destroy(error);
+  }
+  return FERRY_PLATFORM_HOST;
+}
+
+// Returns a bit for each benchmark that was named.
+static unsigned parse_arguments(char **arguments) {
+  unsigned chosen = 0;
+  for (; *arguments != NULL; arguments++) {
+    if (strcmp(*arguments, "--json") == 0) {
+      bench_settings.json = true;
+    } else if (strcmp(*arguments, "--quick") == 0) {
+      bench_settings.quick = true;
+    } else if (strcmp(*arguments, "--platform") == 0) {
+      bench_settings.platform = platform_named(arguments[1] != NULL ? *++arguments : "");
+    } else if (strcmp(*arguments, "--list") == 0) {
+      for (size_t i = 0; i < FY_COUNT_OF(benchmarks); i++) {
+        (void)puts(benchmarks[i].name);
+      }
+      exit(EXIT_SUCCESS);
+    } else if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0) {
+      print_usage(stdout);
+      exit(EXIT_SUCCESS);
+    } else {
+      chosen |= 1U << index_of(*arguments);
+    }
+  }
+  return chosen;
+}
+
+int main(int count, char **arguments) {
+  unsigned chosen = count > 1 ? parse_arguments(arguments + 1) : 0;
+  if (bench_settings.platform == 0) {
+    bench_settings.platform = best_platform();
+  }
+  for (size_t i = 0; i < FY_COUNT_OF(benchmarks); i++) {
+    const benchmark *each = &benchmarks[i];
+    if (chosen == 0 || chosen >> i & 1) {
+      report_begin(each->name, each->summary,
+                   each->uses_platform ? bench_settings.platform : FERRY_PLATFORM_HOST);
+      each->run();
+      report_end();
+    }
+  }
+  return EXIT_SUCCESS;
+}

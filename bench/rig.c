@@ -1,0 +1,73 @@
+#include "rig.h"
+
+#include <stdlib.h>
+
+#include "report.h"
+
+enum {
+  EXHAUSTED_LIMIT_BYTES = 16 << 20, // Enough for staging chunks to keep their usual size.
+  SMALLEST_BLOCK_BYTES = 64,
+  MAX_HOARDED_BLOCKS = 256,
+};
+
+rig *rig_open(ferry_platform platform, const ferry_manager_options *options) {
+  rig *self = allocate(sizeof *self);
+  must(ferry_manager_create(platform, options, &self->manager));
+  must(ferry_manager_device(self->manager, 0, &self->device));
+  must(ferry_stream_create(self->device, &self->stream));
+  must(fy_driver_load(platform, &self->driver));
+  must(self->driver->open(self->driver, 0, &self->context));
+  return self;
+}
+
+rig *rig_open_exhausted(ferry_platform platform) {
+  ferry_manager_options options = {.struct_size = sizeof options,
+                                   .pinned_limit_bytes = EXHAUSTED_LIMIT_BYTES};
+  rig *self = rig_open(platform, &options);
+  self->hoard = allocate(MAX_HOARDED_BLOCKS * sizeof *self->hoard);
+  for (size_t bytes = EXHAUSTED_LIMIT_BYTES; bytes >= SMALLEST_BLOCK_BYTES;) {
+    ferry_block *block;
+    must(ferry_pinned_acquire(self->manager, bytes, &block));
+    if (!ferry_block_is_pinned(block)) {
+      ferry_block_release(block);
+      bytes /= 2;
+    } else if (self->hoarded < MAX_HOARDED_BLOCKS) {
+      self->hoard[self->hoarded++] = block;
+    } else {
+      fail("the pinned pool does not run out");
+    }
+  }
+  return self;
+}
+
+void rig_close(rig *self) {
+  for (size_t i = 0; i < self->hoarded; i++) {
+    ferry_block_release(self->hoard[i]);
+  }
+  ferry_stream_destroy(self->device, self->stream);
+  self->driver->close(self->context);
+  must(ferry_manager_destroy(self->manager));
+  free(self->hoard);
+  free(self);
+}
+
+ferry_pinned_stats rig_pool_stats(const rig *self) {
+  ferry_pinned_stats stats = {.struct_size = sizeof stats};
+  must(ferry_pinned_get_stats(self->manager, &stats));
+  return stats;
+}
+
+void raw_copy(const rig *self, fy_direction direction, void *to, const void *from, size_t bytes) {
+  must(self->driver->copy(self->context, self->stream, direction, &(fy_copy){to, from, bytes}, 1));
+}
+
+void raw_wait(const rig *self) {
+  must(self->driver->stream_synchronize(self->context, self->stream));
+}
+
+void note_missing_bus(void) {
+  if (bench_settings.platform == FERRY_PLATFORM_HOST) {
+    report_note("On the host platform no DMA is involved: a copy is the CPU's, and pinning cannot "
+                "speed it up.");
+  }
+}

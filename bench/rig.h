@@ -1,0 +1,35 @@
+// One device, reached both through a manager of its own and through the bare driver.
+#ifndef FERRY_BENCH_RIG_H
+#define FERRY_BENCH_RIG_H
+
+#include "harness.h"
+#include "platform/driver.h"
+
+typedef struct rig {
+  ferry_manager *manager;
+  ferry_device *device;
+  ferry_stream *stream; // Stands for the stream that a program computes on.
+  const fy_driver *driver;
+  fy_context *context;
+  ferry_block **hoard; // What keeps an exhausted pool so.
+  size_t hoarded;
+} rig;
+
+// `options` may be null.
+rig *rig_open(ferry_platform platform, const ferry_manager_options *options);
+
+// A rig whose pinned pool has nothing left to give.
+rig *rig_open_exhausted(ferry_platform platform);
+
+void rig_close(rig *self);
+
+ferry_pinned_stats rig_pool_stats(const rig *self);
+
+// The driver's own copy and wait, on the rig's stream.
+void raw_copy(const rig *self, fy_direction direction, void *to, const void *from, size_t bytes);
+void raw_wait(const rig *self);
+
+// Says so if the figures that follow come from the host platform.
+void note_missing_bus(void);
+
+#endif

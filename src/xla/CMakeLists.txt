@@ -18,14 +18,4 @@ target_link_options(ferry_xla PRIVATE LINKER:-z,nodelete)
 set_target_properties(ferry_xla PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION 0 INSTALL_RPATH $ORIGIN)
 
-if(NOT TARGET ferry_pjrt_headers)
-  message(STATUS "libferry_xla will lack ferry/pjrt.h: pjrt_c_api.h was not found. Run `pip install "
-                 "xla-cpu-pjrt`, or set FERRY_PJRT_INCLUDE_DIR to the folder that holds it.")
-  return()
-endif()
-
-target_sources(ferry_xla PRIVATE
-  pjrt/arguments.c pjrt/array.c pjrt/client.c pjrt/executable.c pjrt/execution.c pjrt/latch.c
-  pjrt/launch.c pjrt/plugin.c pjrt/proto.c pjrt/scheduler.c pjrt/serialize.c pjrt/signature.c
-  ../base/sized.c)
-target_link_libraries(ferry_xla PRIVATE ferry_pjrt_headers ${CMAKE_DL_LIBS})
+add_subdirectory(pjrt)

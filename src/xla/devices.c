@@ -2,6 +2,7 @@
 
 #include <search.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/mutex.h"
 #include "ferry/xla.h"
@@ -26,18 +27,23 @@ static int compare(const void *left, const void *right) {
   return (a->xla_ordinal > b->xla_ordinal) - (a->xla_ordinal < b->xla_ordinal);
 }
 
-// Takes `wanted`. False when memory runs out.
-static bool store(binding *wanted) {
-  binding **node = tsearch(wanted, &bindings, compare);
-  binding *stored = node ? *node : NULL;
-  if (stored != NULL) {
-    *stored = *wanted;
+// Removing a binding cannot fail, because its device may be about to go. False when memory runs
+// out.
+static bool store(const binding *wanted) {
+  binding **node = tfind(wanted, &bindings, compare);
+  if (node == NULL && wanted->device != NULL) {
+    binding *added = malloc(sizeof *added);
+    node = added ? tsearch(memcpy(added, wanted, sizeof *added), &bindings, compare) : NULL;
+    if (node == NULL) {
+      free(added);
+      return false;
+    }
+  }
+  if (node != NULL) {
+    **node = *wanted;
     atomic_fetch_add(&generation, 1);
   }
-  if (stored != wanted) {
-    free(wanted);
-  }
-  return stored != NULL;
+  return true;
 }
 
 ferry_error *ferry_xla_bind_device(ferry_platform platform, int32_t xla_ordinal,
@@ -50,13 +56,8 @@ ferry_error *ferry_xla_bind_device(ferry_platform platform, int32_t xla_ordinal,
     return fy_error(FERRY_INVALID_ARGUMENT, "%s: the device belongs to %s, not to %s", __func__,
                     ferry_platform_name(actual), ferry_platform_name(platform));
   }
-  binding *wanted = malloc(sizeof *wanted);
-  if (wanted == NULL) {
-    return fy_out_of_memory();
-  }
-  *wanted = (binding){platform, xla_ordinal, device, device ? id : xla_ordinal};
   fy_lock(&mutex);
-  bool is_stored = store(wanted);
+  bool is_stored = store(&(binding){platform, xla_ordinal, device, device ? id : xla_ordinal});
   fy_unlock(&mutex);
   return is_stored ? NULL : fy_out_of_memory();
 }

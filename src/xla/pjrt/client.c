@@ -8,11 +8,7 @@
 #include "ferry/xla.h"
 
 // Handlers are not told which client runs them, so a platform's clients share one set of bindings.
-static struct {
-  ferry_manager *manager;
-  size_t clients;
-  size_t device_count;
-} bound[FERRY_PLATFORM_ROCM + 1];
+static ferry_pjrt_client *bound_clients;
 static fy_mutex bound_mutex;
 
 static ferry_error *convert_setting(const ferry_pjrt_setting *setting, PJRT_NamedValue *value) {
@@ -85,6 +81,25 @@ static ferry_error *read_platform(ferry_pjrt_client *client) {
                   (int)name.platform_name_size, name.platform_name);
 }
 
+// A GPU's handlers are given its "local device ID". No call reports that, but it is the number that
+// this look-up takes, whatever the argument's name says.
+static ferry_error *find_gpu_ordinal(const ferry_pjrt_client *client, int32_t limit,
+                                     fy_paired_device *pair) {
+  ferry_error *error = NULL;
+  for (pair->xla_ordinal = 0; pair->xla_ordinal < limit; pair->xla_ordinal++) {
+    ferry_error_destroy(error);
+    PJRT_Client_LookupAddressableDevice_Args found = {.client = client->handle,
+                                                      .local_hardware_id = pair->xla_ordinal};
+    error = FY_PJRT_CALL(client->api, PJRT_Client_LookupAddressableDevice, &found);
+    if (error == NULL && found.addressable_device == pair->theirs) {
+      return NULL;
+    }
+  }
+  ferry_error_destroy(error);
+  return fy_error(FERRY_FAILED_PRECONDITION, "its device %d has no ordinal below the driver's %d",
+                  pair->id, limit);
+}
+
 static ferry_error *pair_device(ferry_pjrt_client *client, ferry_manager *manager, size_t index,
                                 PJRT_Device *device) {
   PJRT_Device_GetDescription_Args description = {.device = device};
@@ -96,14 +111,14 @@ static ferry_error *pair_device(ferry_pjrt_client *client, ferry_manager *manage
   PJRT_Device_DefaultMemory_Args memory = {.device = device};
   FY_TRY(FY_PJRT_CALL(client->api, PJRT_Device_DefaultMemory, &memory));
 
-  bool is_host = client->platform == FERRY_PLATFORM_HOST;
   fy_paired_device *pair = &client->devices[index];
-  *pair = (fy_paired_device){.theirs = device,
-                             .memory = memory.memory,
-                             .xla_ordinal = is_host ? id.id : (int32_t)index,
-                             .id = id.id};
-  return ferry_manager_device(manager, is_host ? (int32_t)index : hardware.local_hardware_id,
-                              &pair->ours);
+  *pair = (fy_paired_device){
+      .theirs = device, .memory = memory.memory, .xla_ordinal = id.id, .id = id.id};
+  if (client->platform == FERRY_PLATFORM_HOST) {
+    return ferry_manager_device(manager, (int32_t)index, &pair->ours);
+  }
+  FY_TRY(find_gpu_ordinal(client, ferry_manager_device_count(manager), pair));
+  return ferry_manager_device(manager, hardware.local_hardware_id, &pair->ours);
 }
 
 static ferry_error *pair_devices(ferry_pjrt_client *client, ferry_manager *manager) {
@@ -124,16 +139,29 @@ static ferry_error *pair_devices(ferry_pjrt_client *client, ferry_manager *manag
   return NULL;
 }
 
-static ferry_error *bind_locked(ferry_pjrt_client *client, ferry_manager *manager) {
-  if (bound[client->platform].clients > 0 && bound[client->platform].manager != manager) {
-    return fy_error(FERRY_FAILED_PRECONDITION, "another %s client exists, with another manager",
-                    ferry_platform_name(client->platform));
+// The device that a bound client has under that ordinal, or null. Needs the mutex.
+static const ferry_device *bound_device(ferry_platform platform, int32_t xla_ordinal) {
+  for (const ferry_pjrt_client *other = bound_clients; other != NULL; other = other->next_bound) {
+    for (size_t i = 0; other->platform == platform && i < other->device_count; i++) {
+      if (other->devices[i].xla_ordinal == xla_ordinal) {
+        return other->devices[i].ours;
+      }
+    }
   }
-  bound[client->platform].manager = manager;
-  bound[client->platform].clients++;
-  bound[client->platform].device_count =
-      fy_max(bound[client->platform].device_count, client->device_count);
-  client->is_bound = true;
+  return NULL;
+}
+
+static ferry_error *bind_locked(ferry_pjrt_client *client) {
+  for (size_t i = 0; i < client->device_count; i++) {
+    const ferry_device *rival = bound_device(client->platform, client->devices[i].xla_ordinal);
+    if (rival != NULL && rival != client->devices[i].ours) {
+      return fy_error(FERRY_FAILED_PRECONDITION,
+                      "another %s client has XLA's ordinal %d, for another manager or device",
+                      ferry_platform_name(client->platform), client->devices[i].xla_ordinal);
+    }
+  }
+  client->next_bound = bound_clients;
+  bound_clients = client;
   for (size_t i = 0; i < client->device_count; i++) {
     const fy_paired_device *pair = &client->devices[i];
     FY_TRY(ferry_xla_bind_device(client->platform, pair->xla_ordinal, pair->ours, pair->id));
@@ -141,17 +169,21 @@ static ferry_error *bind_locked(ferry_pjrt_client *client, ferry_manager *manage
   return NULL;
 }
 
-// XLA's ordinals count up from the first device's.
-static void unbind(const ferry_pjrt_client *client) {
-  fy_lock(&bound_mutex);
-  if (--bound[client->platform].clients == 0) {
-    for (size_t i = 0; i < bound[client->platform].device_count; i++) {
-      int32_t xla_ordinal = client->devices[0].xla_ordinal + (int32_t)i;
+static void unbind_locked(ferry_pjrt_client *client) {
+  ferry_pjrt_client **link = &bound_clients;
+  while (*link != NULL && *link != client) {
+    link = &(*link)->next_bound;
+  }
+  if (*link == NULL) {
+    return;
+  }
+  *link = client->next_bound;
+  for (size_t i = 0; i < client->device_count; i++) {
+    int32_t xla_ordinal = client->devices[i].xla_ordinal;
+    if (bound_device(client->platform, xla_ordinal) == NULL) {
       ferry_error_destroy(ferry_xla_bind_device(client->platform, xla_ordinal, NULL, 0));
     }
-    bound[client->platform].device_count = 0;
   }
-  fy_unlock(&bound_mutex);
 }
 
 static ferry_error *open_client(ferry_pjrt_client *client, const char *path,
@@ -172,16 +204,16 @@ static ferry_error *open_client(ferry_pjrt_client *client, const char *path,
   FY_TRY(fy_plugin_register_handlers(client->api, client->platform));
   FY_TRY(fy_scheduler_create(client->device_count, &client->scheduler));
   fy_lock(&bound_mutex);
-  ferry_error *error = bind_locked(client, manager);
+  ferry_error *error = bind_locked(client);
   fy_unlock(&bound_mutex);
   return error;
 }
 
 static void free_client(ferry_pjrt_client *client) {
   fy_scheduler_destroy(client->scheduler);
-  if (client->is_bound) {
-    unbind(client);
-  }
+  fy_lock(&bound_mutex);
+  unbind_locked(client);
+  fy_unlock(&bound_mutex);
   if (client->handle != NULL) {
     FY_PJRT_FREE(client->api, PJRT_Client_Destroy, .client = client->handle);
   }

@@ -21,7 +21,7 @@ struct ferry_pjrt_client {
   ferry_platform platform;
   fy_paired_device *devices;
   size_t device_count;
-  bool is_bound;
+  ferry_pjrt_client *next_bound;
   fy_scheduler *scheduler;
   atomic_size_t holders; // Executables and arrays.
   fy_mutex results_mutex;

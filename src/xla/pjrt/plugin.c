@@ -5,11 +5,55 @@
 #include <string.h>
 
 #include "base/mutex.h"
+#include "base/numbers.h"
 #include "ferry/xla.h"
 
-// The version that last rearranged the function table, and the last entry that ferry calls.
+// The version that last rearranged the function table.
 #define OLDEST_MINOR 57
-#define TABLE_BYTES (PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Executable_Fingerprint))
+
+// Every function that ferry calls.
+#define FOR_EACH_FUNCTION(X)                                                                       \
+  X(PJRT_Error_Destroy)                                                                            \
+  X(PJRT_Error_Message)                                                                            \
+  X(PJRT_Error_GetCode)                                                                            \
+  X(PJRT_Plugin_Initialize)                                                                        \
+  X(PJRT_Event_Destroy)                                                                            \
+  X(PJRT_Event_Await)                                                                              \
+  X(PJRT_Client_Create)                                                                            \
+  X(PJRT_Client_Destroy)                                                                           \
+  X(PJRT_Client_PlatformName)                                                                      \
+  X(PJRT_Client_AddressableDevices)                                                                \
+  X(PJRT_Client_LookupAddressableDevice)                                                           \
+  X(PJRT_Client_Compile)                                                                           \
+  X(PJRT_Client_CreateViewOfDeviceBuffer)                                                          \
+  X(PJRT_DeviceDescription_Id)                                                                     \
+  X(PJRT_Device_GetDescription)                                                                    \
+  X(PJRT_Device_LocalHardwareId)                                                                   \
+  X(PJRT_Device_DefaultMemory)                                                                     \
+  X(PJRT_Executable_Destroy)                                                                       \
+  X(PJRT_Executable_NumOutputs)                                                                    \
+  X(PJRT_Executable_OptimizedProgram)                                                              \
+  X(PJRT_Executable_Serialize)                                                                     \
+  X(PJRT_Executable_DeserializeAndLoad)                                                            \
+  X(PJRT_Executable_Fingerprint)                                                                   \
+  X(PJRT_LoadedExecutable_Destroy)                                                                 \
+  X(PJRT_LoadedExecutable_GetExecutable)                                                           \
+  X(PJRT_LoadedExecutable_AddressableDevices)                                                      \
+  X(PJRT_LoadedExecutable_Execute)                                                                 \
+  X(PJRT_Buffer_Destroy)                                                                           \
+  X(PJRT_Buffer_IncreaseExternalReferenceCount)                                                    \
+  X(PJRT_Buffer_DecreaseExternalReferenceCount)                                                    \
+  X(PJRT_Buffer_OpaqueDeviceMemoryDataPointer)                                                     \
+  X(PJRT_CopyToDeviceStream_Destroy)                                                               \
+  X(PJRT_CopyToDeviceStream_AddChunk)                                                              \
+  X(PJRT_CopyToDeviceStream_TotalBytes)                                                            \
+  X(PJRT_CopyToDeviceStream_GranuleSize)
+
+#define DESCRIBE(function) {#function, offsetof(PJRT_Api, function)},
+static const struct {
+  const char *name;
+  size_t offset;
+} functions[] = {FOR_EACH_FUNCTION(DESCRIBE)};
 
 // The FFI extension, whose header no package carries.
 typedef struct ffi_registration {
@@ -70,10 +114,15 @@ static ferry_error *check_table(const PJRT_Api *api) {
                     "its PJRT version is %d.%d, and ferry needs %d.%d or a later minor version",
                     version->major_version, version->minor_version, PJRT_API_MAJOR, OLDEST_MINOR);
   }
-  if (api->struct_size < TABLE_BYTES) {
-    return fy_error(FERRY_FAILED_PRECONDITION,
-                    "its function table has %zu bytes, and ferry needs %zu", api->struct_size,
-                    TABLE_BYTES);
+  for (size_t i = 0; i < FY_COUNT_OF(functions); i++) {
+    void (*function)(void) = NULL;
+    if (functions[i].offset + sizeof function <= api->struct_size) {
+      memcpy(&function, (const char *)api + functions[i].offset, sizeof function);
+    }
+    if (function == NULL) {
+      return fy_error(FERRY_FAILED_PRECONDITION, "its function table of %zu bytes lacks %s",
+                      api->struct_size, functions[i].name);
+    }
   }
   return NULL;
 }

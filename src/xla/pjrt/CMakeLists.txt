@@ -1,0 +1,11 @@
+if(NOT TARGET ferry_pjrt_headers)
+  message(STATUS "libferry_xla will not load PJRT plugins: pjrt_c_api.h was not found. Run `pip "
+                 "install xla-cpu-pjrt`, or set FERRY_PJRT_INCLUDE_DIR to the folder that holds it.")
+  target_sources(ferry_xla PRIVATE absent.c)
+  return()
+endif()
+
+target_sources(ferry_xla PRIVATE
+  arguments.c array.c client.c executable.c execution.c latch.c launch.c plugin.c proto.c
+  scheduler.c serialize.c signature.c ../../base/sized.c)
+target_link_libraries(ferry_xla PRIVATE ferry_pjrt_headers ${CMAKE_DL_LIBS})

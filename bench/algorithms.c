@@ -33,7 +33,7 @@ static void end(job *self) {
 }
 
 static trial trial_of(const char *verb, const cargo *load, size_t operations) {
-  return (trial){label_of("%s %s", verb, cargo_label(load).text), load->bytes, operations, true};
+  return (trial){label_of("%s %s", verb, cargo_label(load).text), load->bytes, operations};
 }
 
 static void compare_downloads(const job *self, const char *verb) {
@@ -86,27 +86,39 @@ static void step_as_xla(void *context) {
   }
 }
 
-static void infeed_by_ferry(void *context) {
+static void read_infeed(void *context) {
   const job *self = context;
+  const cargo *load = self->load;
+  for (size_t step = 0; step < STEPS; step++) {
+    must(ferry_infeed_read(self->infeed, load->stream, load->shape, load->regions, load->leaves,
+                           FERRY_FOREVER, NULL));
+  }
+}
+
+static void infeed_by_ferry(void *context) {
+  job *self = context;
   const cargo *load = self->load;
   for (size_t step = 0; step < STEPS; step++) {
     must(ferry_infeed_put(self->infeed, NULL, load->source_views, load->leaves, FERRY_FOREVER,
                           NULL));
   }
-  for (size_t step = 0; step < STEPS; step++) {
-    must(ferry_infeed_read(self->infeed, load->stream, load->shape, load->regions, load->leaves,
-                           FERRY_FOREVER, NULL));
-  }
+  as_program(read_infeed, self);
   raw_wait(load->rig);
 }
 
-static void outfeed_by_ferry(void *context) {
+static void write_outfeed(void *context) {
   const job *self = context;
   const cargo *load = self->load;
   for (size_t step = 0; step < STEPS; step++) {
     must(ferry_outfeed_write(self->outfeed, load->stream, load->shape, load->regions, load->leaves,
                              0, FERRY_FOREVER, NULL));
   }
+}
+
+static void outfeed_by_ferry(void *context) {
+  job *self = context;
+  const cargo *load = self->load;
+  as_program(write_outfeed, self);
   for (size_t step = 0; step < STEPS; step++) {
     must(ferry_outfeed_get(self->outfeed, load->destination_views, load->leaves, NULL,
                            FERRY_FOREVER, NULL));

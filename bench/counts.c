@@ -4,6 +4,9 @@
 
 #include "standin/standin.h"
 
+static const standin_controls *counter; // Null except during a counted run.
+static uint64_t program_waits;
+
 bool platform_is_standin(void) {
   return bench_settings.platform != FERRY_PLATFORM_HOST && standin_open() != NULL;
 }
@@ -24,10 +27,21 @@ static uint64_t direct_bytes(const standin_controls *standin, const void *pinned
   return direct;
 }
 
+void as_program(void (*step)(void *context), void *context) {
+  uint64_t before = counter != NULL ? counter->thread_counters().host_waits : 0;
+  step(context);
+  if (counter != NULL) {
+    program_waits += counter->thread_counters().host_waits - before;
+  }
+}
+
 counts count_run(const trial *job, const subject *who) {
   const standin_controls *standin = standin_open();
   standin->clear_counters();
+  counter = standin;
+  program_waits = 0;
   who->run(who->context);
+  counter = NULL;
   standin_counters all = standin->counters();
   uint64_t bus = all.bytes[STANDIN_HOST_TO_DEVICE] + all.bytes[STANDIN_DEVICE_TO_HOST];
   uint64_t direct = who->pinned != NULL ? direct_bytes(standin, who->pinned, job->bytes) : 0;
@@ -36,6 +50,7 @@ counts count_run(const trial *job, const subject *who) {
       .calls = (double)all.calls / operations,
       .submissions = (double)all.copy_submissions / operations,
       .waits = (double)all.host_waits / operations,
+      .program_waits = (double)program_waits / operations,
       .allocations = (double)(all.device_allocations + all.pinned_allocations) / operations,
       .bus_bytes = (double)bus / operations,
       .host_copied_bytes = (double)(bus - direct + who->temporary_bytes) / operations,

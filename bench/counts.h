@@ -9,6 +9,7 @@ typedef struct counts {
   double calls;
   double submissions; // Calls that queued copies.
   double waits;
+  double program_waits; // Those of the waits that hold up a running program.
   double allocations;
   double bus_bytes;
   double host_copied_bytes; // By the subject or, with pageable memory, by the driver.
@@ -17,5 +18,8 @@ typedef struct counts {
 bool platform_is_standin(void);
 
 counts count_run(const trial *job, const subject *who);
+
+// Runs a step that a compiled program would take, such as the device end of a feed.
+void as_program(void (*step)(void *context), void *context);
 
 #endif

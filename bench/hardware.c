@@ -50,7 +50,8 @@ static label system_name(void) {
                   names.machine);
 }
 
-hardware describe_hardware(ferry_platform platform) {
+hardware describe_hardware(void) {
+  ferry_platform platform = bench_settings.platform;
   rig *probe = rig_open(platform, NULL);
   label cache = read_setting("/sys/devices/system/cpu/cpu0/cache/index3/size", "");
   hardware machine = {
@@ -65,7 +66,7 @@ hardware describe_hardware(ferry_platform platform) {
       .device = label_of("%s", ferry_device_name(probe->device)),
       .driver = ferry_manager_driver_version(probe->manager),
       .numa_node = probe->context->numa_node,
-      .is_standin = platform != FERRY_PLATFORM_HOST && platform_is_standin(),
+      .is_standin = platform_is_standin(),
   };
   rig_close(probe);
   return machine;

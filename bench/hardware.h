@@ -19,7 +19,7 @@ typedef struct hardware {
   bool is_standin;
 } hardware;
 
-hardware describe_hardware(ferry_platform platform);
+hardware describe_hardware(void);
 
 // What follows `key` and any blanks or colon, on the first line of the file that starts with it.
 // Empty if there is none.

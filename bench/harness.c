@@ -190,7 +190,7 @@ void measure(trial job, subject *subjects, size_t count) {
       present[kept++] = &subjects[i];
     }
   }
-  if (job.uses_platform && platform_is_standin()) {
+  if (platform_is_standin()) {
     count_each(&job, present, kept);
   } else if (kept > 0) {
     time_in_turns(&job, present, kept);

@@ -10,7 +10,7 @@
 typedef struct settings {
   bool quick; // Small sizes and few samples.
   bool json;
-  ferry_platform platform; // For the benchmarks that use a GPU where there is one.
+  ferry_platform platform;
 } settings;
 
 extern settings bench_settings;
@@ -61,10 +61,9 @@ typedef struct trial {
   label name;
   size_t bytes;      // Of one operation.
   size_t operations; // In one run. Zero: one.
-  bool uses_platform;
 } trial;
 
-// Reports a row for each subject. A trial on a stand-in driver is counted and never timed.
+// Reports a row for each subject. On a stand-in driver they are counted and never timed.
 void measure(trial job, subject *subjects, size_t count);
 
 // How many times as fast as `peer` it was. Zero if either was not timed.

@@ -1,7 +1,10 @@
 // ferry-bench: ferry beside its peers.
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "benchmarks.h"
 #include "report.h"
@@ -104,18 +107,40 @@ static unsigned parse_arguments(char **arguments) {
   return chosen;
 }
 
-int main(int count, char **arguments) {
-  unsigned chosen = count > 1 ? parse_arguments(arguments + 1) : 0;
-  if (bench_settings.platform == 0) {
+static void run(const benchmark *chosen) {
+  if (!chosen->uses_platform) {
+    bench_settings.platform = FERRY_PLATFORM_HOST;
+  } else if (bench_settings.platform == 0) {
     bench_settings.platform = best_platform();
   }
+  report_begin(chosen->name, chosen->summary);
+  chosen->run();
+  report_end();
+}
+
+// Each benchmark has a process of its own, so that it inherits no heap, thread or library from the
+// one before. XLA could not even be loaded after HIP, which brings an older C++ runtime.
+static bool run_apart(const benchmark *chosen) {
+  pid_t child = fork();
+  if (child == 0) {
+    run(chosen);
+    exit(EXIT_SUCCESS);
+  }
+  int status;
+  if (child < 0 || waitpid(child, &status, 0) < 0) {
+    fail("cannot run %s: %s", chosen->name, strerror(errno));
+  }
+  if (WIFSIGNALED(status)) {
+    fail("%s ended with the signal \"%s\"", chosen->name, strsignal(WTERMSIG(status)));
+  }
+  return WEXITSTATUS(status) == EXIT_SUCCESS;
+}
+
+int main(int count, char **arguments) {
+  unsigned chosen = count > 1 ? parse_arguments(arguments + 1) : 0;
   for (size_t i = 0; i < FY_COUNT_OF(benchmarks); i++) {
-    const benchmark *each = &benchmarks[i];
-    if (chosen == 0 || chosen >> i & 1) {
-      report_begin(each->name, each->summary,
-                   each->uses_platform ? bench_settings.platform : FERRY_PLATFORM_HOST);
-      each->run();
-      report_end();
+    if ((chosen == 0 || chosen >> i & 1) && !run_apart(&benchmarks[i])) {
+      return EXIT_FAILURE;
     }
   }
   return EXIT_SUCCESS;

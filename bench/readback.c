@@ -55,7 +55,7 @@ static void compare(rig *usual, size_t leaves) {
       {"XLA's algorithm", read_as_xla, &pinned, .outcome = sizes},
   };
   label name = label_of("%zu %s", leaves, leaves == 1 ? "leaf" : "leaves");
-  measure((trial){name, leaves * sizeof(int32_t), .uses_platform = true}, subjects, SUBJECTS);
+  measure((trial){name, .bytes = leaves * sizeof(int32_t)}, subjects, SUBJECTS);
   if (leaves == 256 && bench_settings.platform != FERRY_PLATFORM_HOST) {
     target_at_least(name, subjects[XLA].name, speedup(&subjects[PINNED], &subjects[XLA]), 5);
   }

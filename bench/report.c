@@ -73,8 +73,8 @@ static void print_hardware(const hardware *machine) {
          machine->is_standin ? "true" : "false");
 }
 
-void report_begin(const char *benchmark, const char *summary, ferry_platform platform) {
-  hardware machine = describe_hardware(platform);
+void report_begin(const char *benchmark, const char *summary) {
+  hardware machine = describe_hardware();
   open_section(&targets);
   open_section(&notes);
   rows = 0;
@@ -147,14 +147,14 @@ void report_times(const trial *job, const subject *who) {
 }
 
 void report_counts(const trial *job, const subject *who, const counts *counted) {
-  begin_row(job, who, "  calls submissions   waits allocations   bus bytes host-copied");
+  begin_row(job, who, "  calls submissions   waits in program allocations   bus bytes host-copied");
   printf(bench_settings.json
              ? ", \"median_ns\": null, \"p99_ns\": null, \"counts\": {\"calls\": %g, "
-               "\"submissions\": %g, \"waits\": %g, \"allocations\": %g, \"bus_bytes\": %.0f, "
-               "\"host_copied_bytes\": %.0f}}"
-             : "%7.5g %11.5g %7.5g %11.5g %11.0f %11.0f\n",
-         counted->calls, counted->submissions, counted->waits, counted->allocations,
-         counted->bus_bytes, counted->host_copied_bytes);
+               "\"submissions\": %g, \"waits\": %g, \"program_waits\": %g, \"allocations\": %g, "
+               "\"bus_bytes\": %.0f, \"host_copied_bytes\": %.0f}}"
+             : "%7.5g %11.5g %7.5g %10.5g %11.5g %11.0f %11.0f\n",
+         counted->calls, counted->submissions, counted->waits, counted->program_waits,
+         counted->allocations, counted->bus_bytes, counted->host_copied_bytes);
 }
 
 void report_note(const char *format, ...) {

@@ -4,7 +4,7 @@
 
 #include "counts.h"
 
-void report_begin(const char *benchmark, const char *summary, ferry_platform platform);
+void report_begin(const char *benchmark, const char *summary);
 void report_end(void);
 
 void report_times(const trial *job, const subject *who);

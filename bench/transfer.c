@@ -70,7 +70,7 @@ static void compare(cargo *load, fy_direction direction, void *pinned, ferry_buf
       {"ferry, pool exhausted", go_by_ferry, &by_fallback, .outcome = of_pageable},
   };
   label name = label_of("%s %s", uploads ? "upload" : "download", cargo_label(load).text);
-  measure((trial){name, load->bytes, .uses_platform = true}, subjects, SUBJECTS);
+  measure((trial){name, .bytes = load->bytes}, subjects, SUBJECTS);
   set_targets(name, load->bytes, subjects);
 }
 

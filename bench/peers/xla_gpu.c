@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "counts.h"
 #include "layout/layout.h"
 
 enum {
@@ -19,10 +20,11 @@ struct xla_gpu {
   ferry_block *slots;
   size_t slots_taken;
   ferry_block *staging;
+  void *item[]; // The leaves of the item in flight.
 };
 
 xla_gpu *xla_gpu_create(cargo *load) {
-  xla_gpu *self = allocate(sizeof *self);
+  xla_gpu *self = allocate(sizeof *self + load->leaves * sizeof *self->item);
   *self = (xla_gpu){.load = load, .rig = load->rig, .mutex = PTHREAD_MUTEX_INITIALIZER};
   // No leaf or table would reach the rest of the staging buffer, so that is not pinned.
   size_t staging_bytes =
@@ -156,31 +158,34 @@ void xla_gpu_download(void *context) {
   }
 }
 
-void xla_gpu_infeed(void *context) {
+// It must wait before it can free the item.
+static void read_infeed(void *context) {
   const xla_gpu *self = context;
   const cargo *load = self->load;
   const rig *on = self->rig;
-  size_t leaves = load->leaves;
-  void **queued = fresh_memory(leaves * sizeof *queued);
-  for (size_t i = 0; i < leaves; i++) {
-    must(on->driver->device_allocate(on->context, load->leaf_bytes, &queued[i]));
-    raw_copy(on, FY_HOST_TO_DEVICE, queued[i], load->source_views[i].data, load->leaf_bytes);
+  for (size_t i = 0; i < load->leaves; i++) {
+    raw_copy(on, FY_DEVICE_TO_DEVICE, load->regions[i].data, self->item[i], load->leaf_bytes);
   }
   raw_wait(on);
+  for (size_t i = 0; i < load->leaves; i++) {
+    on->driver->device_free(on->context, self->item[i], load->leaf_bytes);
+  }
+}
 
-  // The program's end, which must wait before it can free the item.
-  for (size_t i = 0; i < leaves; i++) {
-    raw_copy(on, FY_DEVICE_TO_DEVICE, load->regions[i].data, queued[i], load->leaf_bytes);
+void xla_gpu_infeed(void *context) {
+  xla_gpu *self = context;
+  const cargo *load = self->load;
+  const rig *on = self->rig;
+  for (size_t i = 0; i < load->leaves; i++) {
+    must(on->driver->device_allocate(on->context, load->leaf_bytes, &self->item[i]));
+    raw_copy(on, FY_HOST_TO_DEVICE, self->item[i], load->source_views[i].data, load->leaf_bytes);
   }
   raw_wait(on);
-  for (size_t i = 0; i < leaves; i++) {
-    on->driver->device_free(on->context, queued[i], load->leaf_bytes);
-  }
-  free(queued);
+  as_program(read_infeed, self);
 }
 
 // The reader is taken to be there already, which spares the program its first wait.
-void xla_gpu_outfeed(void *context) {
+static void write_outfeed(void *context) {
   const xla_gpu *self = context;
   const cargo *load = self->load;
   for (size_t i = 0; i < load->leaves; i++) {
@@ -188,4 +193,8 @@ void xla_gpu_outfeed(void *context) {
              load->leaf_bytes);
   }
   raw_wait(self->rig);
+}
+
+void xla_gpu_outfeed(void *self) {
+  as_program(write_outfeed, self);
 }

@@ -1,0 +1,179 @@
+// Infeeds: bounds, prefetch, lending and mismatches.
+#include "conformance/rig.h"
+
+static ferry_error *try_put(ferry_infeed *feed, const ferry_shape *shape) {
+  return ferry_infeed_put(feed, shape, rig_value(shape, NULL, DENSE)->views, 1, 0, NULL);
+}
+
+static void an_infeed_is_bounded_in_items_and_bytes(void **state) {
+  (void)state;
+  ferry_shape *small = rig_shape("u8[10]");
+  ferry_shape *half = rig_shape("u8[500]");
+  ferry_shape *oversized = rig_shape("u8[5000]");
+  ferry_infeed *feed =
+      rig_infeed((ferry_infeed_options){.capacity_items = 3, .capacity_bytes = 1000});
+  for (int i = 0; i < 3; i++) {
+    assert_ok(try_put(feed, small));
+  }
+  assert_fails(try_put(feed, small), FERRY_DEADLINE_EXCEEDED, "timed out");
+  assert_ok(ferry_device_reset(rig.device));
+
+  assert_ok(try_put(feed, half));
+  assert_fails(try_put(feed, oversized), FERRY_DEADLINE_EXCEEDED, "timed out");
+  assert_ok(try_put(feed, half));
+  assert_fails(try_put(feed, small), FERRY_DEADLINE_EXCEEDED, "timed out");
+  assert_int_equal(infeed_stats(feed).queued_bytes, 1000);
+  assert_ok(ferry_device_reset(rig.device));
+
+  assert_ok(try_put(feed, oversized));
+  assert_fails(try_put(feed, small), FERRY_DEADLINE_EXCEEDED, "timed out");
+  assert_ok(read_into(feed, rig_buffer(oversized)));
+  ferry_feed_stats stats = infeed_stats(feed);
+  assert_int_equal(stats.written, 6);
+  assert_int_equal(stats.read, 1);
+  assert_int_equal(stats.dropped, 5);
+  assert_int_equal(stats.queued_items, 0);
+}
+
+static void a_put_copies_the_value_before_it_returns(void **state) {
+  (void)state;
+  ferry_shape *shape = rig_shape("u8[100000]");
+  value *sent = rig_value(shape, NULL, DENSE);
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_items = 2});
+  ferry_block *block = NULL;
+  assert_ok(ferry_pinned_acquire(rig.manager, 100000, &block));
+  ferry_view view = sent->views[0];
+  view.data = memcpy(ferry_block_data(block), view.data, 100000);
+  assert_ok(ferry_infeed_put(feed, NULL, &view, 1, 0, NULL));
+  memset(view.data, 0, 100000);
+  ferry_block_release(block);
+  ferry_buffer *buffer = rig_buffer(shape);
+  assert_ok(read_into(feed, buffer));
+  assert_holds(buffer, sent);
+}
+
+static void check_stalled_program(const char *text, const int64_t *live) {
+  enum {
+    ITEMS = 4
+  };
+  ferry_shape *shape = rig_shape(text);
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_items = ITEMS});
+  value *sent[ITEMS];
+  ferry_buffer *buffers[ITEMS];
+  for (int i = 0; i < ITEMS; i++) {
+    sent[i] = rig_value(shape, live, DENSE);
+    buffers[i] = rig_buffer(shape);
+  }
+
+  rig_stall();
+  rig_count_from_here();
+  for (int i = 0; i < ITEMS; i++) {
+    assert_ok(put_value(feed, NULL, sent[i]));
+    assert_ok(read_into(feed, buffers[i]));
+  }
+  assert_counted_on_this_thread(host_waits, 0);
+  assert_counted(pinned_allocations, 0);
+  assert_counted(device_allocations, 0);
+  assert_counted(pageable_copies, 0);
+  assert_int_equal(infeed_stats(feed).slow_items, 0);
+  assert_int_equal(infeed_stats(feed).program_waits, 0);
+  rig_resume();
+  for (int i = 0; i < ITEMS; i++) {
+    assert_holds(buffers[i], sent[i]);
+  }
+}
+
+static void neither_end_waits_or_allocates_behind_a_stalled_program(void **state) {
+  (void)state;
+  check_stalled_program("(f32[<=10], s32[])", (const int64_t[]){4});
+  check_stalled_program("f32[<=300000]", (const int64_t[]){290000});
+}
+
+static void prefetch_finishes_while_the_program_is_stalled(void **state) {
+  (void)state;
+  if (rig.platform == FERRY_PLATFORM_HOST) {
+    print_message("The host platform has nowhere to prefetch to.\n");
+    skip();
+  }
+  ferry_shape *shape = rig_shape("f32[1000]");
+  value *sent = rig_value(shape, NULL, DENSE);
+  ferry_buffer *buffer = rig_buffer(shape);
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_items = 4});
+  rig_stall();
+  assert_ok(put_value(feed, NULL, sent));
+  assert_ok(read_into(feed, buffer));
+  completion uploaded = {0};
+  assert_ok(ferry_infeed_lend(feed, NULL, sent->views, 1, note_completion, &uploaded, 0, NULL));
+  await_completion(&uploaded);
+  assert_int_equal(uploaded.code, FERRY_OK);
+}
+
+static void a_lender_is_told_once_or_never(void **state) {
+  (void)state;
+  ferry_shape *shape = rig_shape("f32[1000]");
+  value *sent = rig_value(shape, NULL, STRIDED);
+  ferry_buffer *buffer = rig_buffer(shape);
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_items = 2});
+  completion read = {0};
+  completion dropped = {0};
+  completion refused = {0};
+  assert_ok(ferry_infeed_lend(feed, NULL, sent->views, 1, note_completion, &read, 0, NULL));
+  assert_ok(ferry_infeed_lend(feed, NULL, sent->views, 1, note_completion, &dropped, 0, NULL));
+  assert_fails(ferry_infeed_lend(feed, NULL, sent->views, 1, note_completion, &refused, 0, NULL),
+               FERRY_DEADLINE_EXCEEDED, "timed out");
+  assert_ok(read_into(feed, buffer));
+  assert_holds(buffer, sent);
+  assert_ok(ferry_device_reset(rig.device));
+  rig_restart((ferry_manager_options){0});
+  assert_int_equal(read.calls, 1);
+  assert_int_equal(read.code, FERRY_OK);
+  assert_int_equal(dropped.calls, 1);
+  assert_int_equal(refused.calls, 0);
+}
+
+static void a_mismatched_read_names_both_shapes_and_keeps_the_item(void **state) {
+  (void)state;
+  ferry_shape *shape = rig_shape("(f32[2,3]{1,0}, u8[4]{0})");
+  value *sent = rig_value(shape, NULL, DENSE);
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){0});
+  assert_ok(put_value(feed, shape, sent));
+  static const char *const others[] = {
+      "(s32[2,3]{1,0}, u8[4]{0})",   "(f32[3,2]{1,0}, u8[4]{0})", "(f32[2,3]{0,1}, u8[4]{0})",
+      "(f32[<=2,3]{1,0}, u8[4]{0})", "(f32[2,3]{1,0})",           "((f32[2,3]{1,0}), u8[4]{0})",
+  };
+  for (size_t i = 0; i < COUNT_OF(others); i++) {
+    assert_fails(read_into(feed, rig_buffer(rig_shape(others[i]))), FERRY_INVALID_ARGUMENT,
+                 others[i], "(f32[2,3]{1,0}, u8[4]{0})");
+  }
+  ferry_buffer *buffer = rig_buffer(shape);
+  assert_ok(read_into(feed, buffer));
+  assert_holds(buffer, sent);
+}
+
+static void a_put_is_checked_against_the_feeds_shape(void **state) {
+  (void)state;
+  ferry_shape *shape = rig_shape("f32[<=4]");
+  ferry_shape *other = rig_shape("s32[4]");
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape});
+  assert_ptr_equal(ferry_infeed_shape(feed), shape);
+  assert_fails(try_put(feed, other), FERRY_INVALID_ARGUMENT, "s32[4]", "f32[<=4]");
+  assert_fails(put_value(feed, NULL, rig_value(shape, (const int64_t[]){5}, DENSE)),
+               FERRY_INVALID_ARGUMENT, "f32[5]", "above its bound");
+  assert_int_equal(infeed_stats(feed).written, 0);
+
+  assert_ok(try_put(feed, shape));
+  assert_fails(read_into(feed, rig_padded_buffer(shape)), FERRY_INVALID_ARGUMENT, "padded",
+               "compacted");
+  assert_int_equal(infeed_stats(feed).queued_items, 1);
+  assert_fails(
+      put_value(rig_infeed((ferry_infeed_options){0}), NULL, rig_value(other, NULL, DENSE)),
+      FERRY_INVALID_ARGUMENT, "no shape");
+}
+
+DEFINE_GROUP(infeed, RIG_TEST(an_infeed_is_bounded_in_items_and_bytes),
+             RIG_TEST(a_put_copies_the_value_before_it_returns),
+             RIG_TEST(neither_end_waits_or_allocates_behind_a_stalled_program),
+             RIG_TEST(prefetch_finishes_while_the_program_is_stalled),
+             RIG_TEST(a_lender_is_told_once_or_never),
+             RIG_TEST(a_mismatched_read_names_both_shapes_and_keeps_the_item),
+             RIG_TEST(a_put_is_checked_against_the_feeds_shape));

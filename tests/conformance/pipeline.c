@@ -1,0 +1,171 @@
+// Transfers that are larger than their staging. The "large" group has them at full size.
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "conformance/rig.h"
+
+#define MOST_STAGING_BYTES (64 * MIB)
+
+static ferry_shape *bytes_shape(size_t bytes) {
+  char text[32];
+  (void)snprintf(text, sizeof text, "u8[%zu]", bytes);
+  return rig_shape(text);
+}
+
+// How many of the stand-in's entries of one kind found at least `pending` copies in flight.
+static size_t count_overlaps(standin_happening what, uint64_t pending) {
+  standin_entry *entries = rig_memory(STANDIN_LOG_ENTRIES * sizeof *entries);
+  size_t count = rig.standin->read_log(entries, STANDIN_LOG_ENTRIES);
+  size_t overlaps = 0;
+  for (size_t i = 0; i < count; i++) {
+    overlaps += entries[i].what == what && entries[i].copies_pending >= pending;
+  }
+  return overlaps;
+}
+
+static void assert_overlapped(standin_happening what, uint64_t pending) {
+  if (rig.standin != NULL && rig.standin->settings().schedule == STANDIN_LATE) {
+    uint64_t copies = rig.standin->counters().copies;
+    assert_true(copies > 2);
+    assert_int_equal(count_overlaps(what, pending), copies - 1);
+  }
+  assert_counted(pageable_copies, 0);
+}
+
+static void check_pipeline(size_t bytes) {
+  ferry_shape *shape = bytes_shape(bytes);
+  value *sent = rig_value(shape, NULL, DENSE);
+  value *received = rig_blank(shape, NULL, DENSE);
+  ferry_buffer *buffer = rig_buffer(shape);
+  rig_count_from_here();
+  assert_ok(ferry_buffer_upload(buffer, rig.stream, sent->views, 1));
+  assert_overlapped(STANDIN_COPY_QUEUED, 2);
+  rig_count_from_here();
+  assert_ok(ferry_buffer_download(buffer, rig.stream, received->views, 1, NULL));
+  assert_overlapped(STANDIN_WAIT_ENDED, 1);
+  assert_true(value_matches(sent, received->views));
+  assert_in_range(rig_pinned_stats().peak_reserved_bytes, 0, MOST_STAGING_BYTES);
+}
+
+static void host_copies_overlap_the_devices(void **state) {
+  (void)state;
+  rig_restart((ferry_manager_options){.pinned_limit_bytes = MIB});
+  check_pipeline(5 * MIB + 3);
+}
+
+static void a_read_only_mapping_goes_through_bounded_chunks(void **state) {
+  (void)state;
+  const size_t bytes = 9 * MIB;
+  ferry_shape *shape = bytes_shape(bytes);
+  value *sent = rig_value(shape, NULL, DENSE);
+  FILE *file = tmpfile();
+  assert_non_null(file);
+  assert_int_equal(fwrite(sent->views[0].data, 1, bytes, file), bytes);
+  assert_int_equal(fflush(file), 0);
+  ferry_view mapped = sent->views[0];
+  mapped.data = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, fileno(file), 0);
+  assert_ptr_not_equal(mapped.data, MAP_FAILED);
+
+  ferry_buffer *buffer = rig_buffer(shape);
+  rig_count_from_here();
+  assert_ok(ferry_buffer_upload(buffer, rig.stream, &mapped, 1));
+  assert_counted(pageable_copies, 0);
+  assert_counted(largest_copy_bytes, 4 * MIB);
+  assert_int_equal(munmap(mapped.data, bytes), 0);
+  assert_int_equal(fclose(file), 0);
+  assert_holds(buffer, sent);
+}
+
+static void pinned_memory_is_copied_directly(void **state) {
+  (void)state;
+  ferry_shape *shape = bytes_shape(MIB);
+  value *sent = rig_value(shape, NULL, DENSE);
+  ferry_buffer *buffer = rig_buffer(shape);
+  ferry_block *block = NULL;
+  assert_ok(ferry_pinned_acquire(rig.manager, MIB, &block));
+  void *places[] = {ferry_block_data(block),
+                    rig.standin ? rig.standin->pinned_allocate(MIB) : NULL};
+  for (size_t i = 0; i < COUNT_OF(places) && places[i] != NULL; i++) {
+    ferry_view view = sent->views[0];
+    view.data = memcpy(places[i], view.data, MIB);
+    assert_ok(ferry_buffer_upload(buffer, rig.stream, &view, 1));
+    memset(view.data, 0, MIB);
+    assert_ok(ferry_buffer_download(buffer, rig.stream, &view, 1, NULL));
+    assert_true(value_matches(sent, &view));
+    assert_int_equal(rig_pinned_stats().acquisitions, 1);
+  }
+  if (rig.standin != NULL) {
+    rig.standin->release(places[1]);
+  }
+  ferry_block_release(block);
+}
+
+static void relayout_and_packing_need_no_whole_temporary(void **state) {
+  (void)state;
+  rig_restart((ferry_manager_options){.pinned_limit_bytes = 128 * KIB, .strict_pinning = 1});
+  ferry_shape *shape = rig_shape("(u16[500,601]{0,1}, s4[<=999,701]{0,1:E(4)})");
+  value *sent = rig_value(shape, (const int64_t[]){500, 601, 777, 701}, DENSE);
+  ferry_buffer *buffer = rig_buffer(shape);
+  assert_ok(ferry_buffer_upload(buffer, rig.stream, sent->views, 2));
+  assert_holds(buffer, sent);
+}
+
+DEFINE_GROUP(pipeline, RIG_TEST(host_copies_overlap_the_devices),
+             RIG_TEST(a_read_only_mapping_goes_through_bounded_chunks),
+             RIG_TEST(pinned_memory_is_copied_directly),
+             RIG_TEST(relayout_and_packing_need_no_whole_temporary));
+
+static void a_gibibyte_is_pipelined(void **state) {
+  (void)state;
+  check_pipeline(GIB);
+}
+
+// Row i of the source starts at byte i of one short pattern, so every row differs.
+static void more_than_four_gibibytes_fit_the_same_staging(void **state) {
+  (void)state;
+  const int64_t dims[] = {4200, 1 << 20};
+  const uint8_t *pattern = rig_value(bytes_shape(2 * MIB), NULL, DENSE)->memory[0];
+  ferry_view view = {(void *)pattern, FERRY_TYPE_U8, 2, dims, (const int64_t[]){1, 1}};
+  ferry_buffer *buffer = rig_buffer(rig_shape("u8[<=4201,1048576]"));
+  assert_ok(ferry_buffer_upload(buffer, rig.stream, &view, 1));
+
+  uint8_t *received = rig_memory((size_t)(dims[0] * dims[1]));
+  view = (ferry_view){received, FERRY_TYPE_U8, 2, dims, NULL};
+  int64_t live[2];
+  assert_ok(ferry_buffer_download(buffer, rig.stream, &view, 1, live));
+  assert_memory_equal(live, dims, sizeof live);
+  for (int64_t row = 0; row < dims[0]; row++) {
+    assert_int_equal(memcmp(received + row * dims[1], pattern + row, MIB), 0);
+  }
+  assert_in_range(rig_pinned_stats().peak_reserved_bytes, 0, MOST_STAGING_BYTES);
+}
+
+static void waste_is_at_most_an_eighth_up_to_a_gibibyte(void **state) {
+  (void)state;
+  for (size_t bytes = 128 * MIB + 1; bytes <= GIB + 1; bytes = 2 * bytes - 1) {
+    ferry_block *block = NULL;
+    assert_ok(ferry_pinned_acquire(rig.manager, bytes, &block));
+    assert_in_range(ferry_block_size(block), bytes, bytes + bytes / 8);
+    assert_in_range(rig_pinned_stats().reserved_bytes, 0, bytes + bytes / 8);
+    ferry_block_release(block);
+    assert_ok(ferry_manager_trim(rig.manager));
+  }
+}
+
+static void a_block_is_never_smaller_than_the_request(void **state) {
+  (void)state;
+  rig_restart((ferry_manager_options){.pinned_limit_bytes = 256 * MIB});
+  for (size_t bytes = 150 * MIB; bytes <= 200 * MIB; bytes += 50 * MIB) {
+    ferry_block *block = NULL;
+    assert_ok(ferry_pinned_acquire(rig.manager, bytes, &block));
+    assert_true(ferry_block_size(block) >= bytes);
+    memset(ferry_block_data(block), 1, bytes);
+    ferry_block_release(block);
+  }
+  assert_in_range(rig_pinned_stats().peak_reserved_bytes, 0, 256 * MIB);
+}
+
+DEFINE_GROUP(large, RIG_TEST(a_gibibyte_is_pipelined),
+             RIG_TEST(more_than_four_gibibytes_fit_the_same_staging),
+             RIG_TEST(waste_is_at_most_an_eighth_up_to_a_gibibyte),
+             RIG_TEST(a_block_is_never_smaller_than_the_request));

@@ -2,6 +2,8 @@
 
 #include <semaphore.h>
 
+#include "support/platform.h"
+
 const standin_controls *standin;
 const fy_driver *driver;
 fy_context *context;
@@ -14,10 +16,7 @@ static sem_t resumed;
 
 ferry_platform rig_platform(void) {
   standin = standin_open();
-  if (standin == NULL) {
-    return FERRY_PLATFORM_HOST;
-  }
-  return standin->personality().vendor == STANDIN_CUDA ? FERRY_PLATFORM_CUDA : FERRY_PLATFORM_ROCM;
+  return platform_under_test();
 }
 
 int rig_open(void **state) {

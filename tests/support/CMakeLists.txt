@@ -12,3 +12,8 @@ set_tests_properties(every_allocation_can_be_failed PROPERTIES
   PASS_REGULAR_EXPRESSION " malloc"
   FAIL_REGULAR_EXPRESSION
     " (strn?dup|asprintf|reallocarray|memalign|p?valloc|getline|open_memstream|mmap64|mremap)")
+
+add_library(cargo STATIC cargo.c)
+target_include_directories(cargo PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include
+                                 PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(cargo PUBLIC ferry_static)

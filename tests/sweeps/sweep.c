@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "standin/standin.h"
 #include "support/failing_malloc.h"
+#include "support/platform.h"
 
 trial the;
 
@@ -131,13 +131,6 @@ void sweep_assert_stored(size_t number) {
   assert_true(cargo_matches(the.shape, target->views, target->dims, number));
 }
 
-static ferry_platform platform(void) {
-  if (standin == NULL) {
-    return FERRY_PLATFORM_HOST;
-  }
-  return standin->personality().vendor == STANDIN_CUDA ? FERRY_PLATFORM_CUDA : FERRY_PLATFORM_ROCM;
-}
-
 // With only the first axis dynamic, the two forms differ just in who says where the sizes are.
 static ferry_error *wrap_as_padded(void) {
   ferry_region regions[CARGO_MAX_LEAVES];
@@ -172,7 +165,7 @@ static void set_up(const scenario *plan) {
       .pinned_limit_bytes = (plan->flags & TIGHT) ? 64 * FY_KIB : 16 * FY_MIB,
       .host_device_count = 2,
   };
-  STEP(ferry_manager_create(platform(), &options, &the.manager));
+  STEP(ferry_manager_create(platform_under_test(), &options, &the.manager));
   // Not the device that a thread starts on, so that every call has to switch.
   STEP(ferry_manager_device(the.manager, 1, &the.device));
   if (plan->flags & ON_STREAM) {

@@ -7,8 +7,8 @@
 #include <stdatomic.h>
 
 #include "ferry/ferry.h"
+#include "support/cargo.h"
 #include "support/check.h"
-#include "sweeps/cargo.h"
 
 #define SWEEP_ITEMS 3
 

@@ -1,4 +1,4 @@
-#include "sweeps/cargo.h"
+#include "support/cargo.h"
 
 #include <string.h>
 

@@ -1,0 +1,23 @@
+# These are the small versions. The `load` suite passes larger numbers.
+add_library(load STATIC census.c crowd.c traffic.c)
+target_include_directories(load PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(load PUBLIC cargo ferry_standin PkgConfig::CMOCKA)
+
+ferry_add_test(load_crowd_test SOURCES crowd_test.c LIBRARIES load)
+ferry_add_standin_test(load_crowd_test PERSONALITIES cuda-13.0 hip-7.0 SCHEDULES random)
+
+ferry_add_test(load_soak_test SOURCES soak_test.c LIBRARIES load failing_malloc)
+target_compile_definitions(load_soak_test PRIVATE IS_SANITIZED=$<BOOL:${FERRY_SANITIZE}>)
+ferry_add_standin_test(load_soak_test PERSONALITIES cuda-13.0)
+
+ferry_add_test(load_process_test SOURCES process_test.c LIBRARIES load)
+ferry_add_standin_test(load_process_test PERSONALITIES cuda-13.0 hip-7.0)
+
+ferry_add_test(load_fault_test NO_CTEST SOURCES fault_test.c LIBRARIES load)
+ferry_add_standin_test(load_fault_test PERSONALITIES cuda-13.0 hip-7.0)
+
+ferry_add_test(load_unload_test NO_CTEST SOURCES unload_test.c LIBRARIES ${CMAKE_DL_LIBS})
+target_include_directories(load_unload_test PRIVATE ${PROJECT_SOURCE_DIR}/include)
+add_dependencies(load_unload_test ferry)
+add_test(NAME load_unload_test COMMAND load_unload_test $<TARGET_FILE:ferry> 1)
+ferry_add_standin_test(load_unload_test PERSONALITIES cuda-13.0 ARGUMENTS $<TARGET_FILE:ferry> 2)

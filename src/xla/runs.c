@@ -13,7 +13,7 @@ enum {
 typedef struct failure {
   int64_t run_id; // 0 in an unused record.
   uint64_t serial;
-  ferry_error *error; // What the rest of the run gets.
+  ferry_error *cause; // Null for an interrupt.
   int32_t *stopped;   // XLA's ordinals for the devices that it has stopped.
   size_t stopped_count;
 } failure;
@@ -52,7 +52,7 @@ static failure *find(int64_t run_id) {
 static void clear(failure *record) {
   if (record != NULL && record->run_id != 0) {
     atomic_fetch_sub(bucket(record->run_id), 1);
-    ferry_error_destroy(record->error);
+    ferry_error_destroy(record->cause);
     free(record->stopped);
     *record = (failure){0};
   }
@@ -103,7 +103,9 @@ ferry_error *fy_run_check(const fy_run *run) {
   fy_lock(&mutex);
   const failure *record = find(run->id);
   if (concerns(record, run)) {
-    error = ferry_error_create(ferry_error_code(record->error), ferry_error_message(record->error));
+    error = record->cause ? fy_error(FERRY_ABORTED, "another call of the same run failed: %s",
+                                     ferry_error_message(record->cause))
+                          : interrupted();
   }
   fy_unlock(&mutex);
   return error;
@@ -121,9 +123,8 @@ static failure *record_failure(const fy_run *run, const ferry_error *error) {
   clear(record);
   record->run_id = run->id;
   record->serial = serial;
-  record->error = error ? fy_error(FERRY_ABORTED, "another call of the same run failed: %s",
-                                   ferry_error_message(error))
-                        : interrupted();
+  record->cause =
+      error ? ferry_error_create(ferry_error_code(error), ferry_error_message(error)) : NULL;
   atomic_fetch_add(bucket(run->id), 1);
   return record;
 }
@@ -140,8 +141,15 @@ void fy_run_leave(const fy_run *run, const ferry_error *error) {
   fy_unlock(&mutex);
 }
 
-void fy_run_forget(int64_t id) {
+ferry_error *fy_run_forget(int64_t id) {
+  ferry_error *cause = NULL;
   fy_lock(&mutex);
-  clear(find(id));
+  failure *record = find(id);
+  if (record != NULL) {
+    cause = record->cause;
+    record->cause = NULL;
+    clear(record);
+  }
   fy_unlock(&mutex);
+  return cause;
 }

@@ -27,7 +27,7 @@ FERRY_CHECKED ferry_error *fy_run_check(const fy_run *run);
 // interrupt that came during the call, since a program whose waits are all short would miss it.
 void fy_run_leave(const fy_run *run, const ferry_error *error);
 
-// For a launcher that is about to use `id` for a new run.
-void fy_run_forget(int64_t id);
+// For a launcher, before and after a run. Gives the failure that stopped it, or null.
+FERRY_CHECKED ferry_error *fy_run_forget(int64_t id);
 
 #endif

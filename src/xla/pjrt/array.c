@@ -136,6 +136,12 @@ static fy_array *find_result(ferry_pjrt_client *client, const ferry_buffer *buff
   return array;
 }
 
+// The header calls this callback optional, but the CPU plugin calls it regardless.
+static void ignore_deletion(void *data, void *context) {
+  (void)data;
+  (void)context;
+}
+
 static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const ferry_shape *shape,
                                 void *data, PJRT_Buffer **out_handle) {
   static alignas(256) char nothing;
@@ -158,6 +164,7 @@ static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const fe
       .num_dims = rank,
       .element_type = plugin_types[is_token ? FERRY_TYPE_PRED : type],
       .layout = &layout,
+      .on_delete_callback = ignore_deletion,
       .device = client->devices[lane].theirs,
       .memory = client->devices[lane].memory};
   if (view.element_type == PJRT_Buffer_Type_INVALID || ferry_shape_dynamic_axes(shape) != 0) {

@@ -1,6 +1,7 @@
 #include "xla/pjrt/launch.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "xla/runs.h"
@@ -37,19 +38,28 @@ static void fill_lists(const fy_launch *launch, lists *list) {
   }
 }
 
-// Takes both. A replica that was only stopped by another's failure does not hide that failure.
-static ferry_error *choose_error(ferry_error *earlier, ferry_error *later) {
-  bool prefers_later =
-      earlier == NULL || (later != NULL && ferry_error_code(earlier) == FERRY_ABORTED);
-  ferry_error_destroy(prefers_later ? earlier : later);
-  return prefers_later ? later : earlier;
+// Takes both, and returns the first that is not null.
+static ferry_error *first_of(ferry_error *first, ferry_error *second) {
+  ferry_error_destroy(first ? second : NULL);
+  return first ? first : second;
+}
+
+// Takes `reported`. A plugin may report a replica that was only stopped by a handler's failure on
+// another, and may change the code, so the failure itself is given instead.
+static ferry_error *trace_to_cause(int32_t launch_id, ferry_error *reported) {
+  ferry_error *cause = fy_run_forget(launch_id);
+  if (cause != NULL && strstr(ferry_error_message(reported), ferry_error_message(cause)) != NULL) {
+    return first_of(cause, reported);
+  }
+  ferry_error_destroy(cause);
+  return reported;
 }
 
 static ferry_error *collect(const fy_launch *launch, const lists *list) {
   ferry_pjrt_client *client = launch->executable->client;
   ferry_error *error = NULL;
   for (size_t replica = 0; replica < list->replicas; replica++) {
-    error = choose_error(error, fy_plugin_await(client->api, list->events[replica]));
+    error = first_of(error, fy_plugin_await(client->api, list->events[replica]));
   }
   PJRT_Buffer **handles = list->buffers + launch->argument_count;
   for (size_t i = 0; i < launch->result_count; i++) {
@@ -82,9 +92,9 @@ static ferry_error *execute(const fy_launch *launch, lists *list) {
       .output_lists = list->rows + list->replicas,
       .device_complete_events = list->events,
       .execute_device = executable->lanes ? NULL : client->devices[launch->lanes[0]].theirs};
-  fy_run_forget(launch->id);
-  FY_TRY(FY_PJRT_CALL(client->api, PJRT_LoadedExecutable_Execute, &request));
-  return collect(launch, list);
+  ferry_error_destroy(fy_run_forget(launch->id));
+  ferry_error *error = FY_PJRT_CALL(client->api, PJRT_LoadedExecutable_Execute, &request);
+  return trace_to_cause(launch->id, error ? error : collect(launch, list));
 }
 
 ferry_error *fy_launch_run(const fy_launch *launch) {

@@ -16,6 +16,7 @@ fy_buffer_object *fy_buffer_adopt(ferry_buffer *buffer, fy_device_object *device
     return NULL;
   }
   self->buffer = buffer;
+  self->base = buffer;
   self->device = (fy_device_object *)Py_NewRef((PyObject *)device);
   return self;
 }
@@ -60,7 +61,7 @@ static PyObject *buffer_read_shape(fy_buffer_object *self, PyObject *Py_UNUSED(u
   return fy_shape_adopt(fy_buffer_live_shape(self));
 }
 
-static void release_parent(void *buffer) {
+static void release_base(void *buffer) {
   ferry_buffer_release(buffer);
 }
 
@@ -78,9 +79,11 @@ static fy_buffer_object *make_view(fy_buffer_object *self, const ferry_shape *sh
   if (!fy_buffer_wait(self)) {
     return NULL;
   }
+  // Were a view to hold the view that it was made from, freeing a long chain would fill the stack.
   fy_buffer_object *view = fy_buffer_wrap(self->device, shape, own_region(self->buffer),
-                                          release_parent, ferry_buffer_retain(self->buffer));
+                                          release_base, ferry_buffer_retain(self->base));
   if (view != NULL) {
+    view->base = self->base;
     view->is_read_only = self->is_read_only;
   }
   return view;

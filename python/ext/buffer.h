@@ -7,6 +7,7 @@
 typedef struct fy_buffer_object {
   PyObject ob_base;
   ferry_buffer *buffer;
+  ferry_buffer *base; // What a view keeps alive, borrowed; otherwise `buffer` itself.
   fy_device_object *device;
   ferry_event *filling; // What must end before the memory holds the value, or null.
   bool is_read_only;    // So its owner said, and DLPack must pass that on.

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "errors.h"
+
 // A reference to drop or, where there is none, a warning to log.
 struct fy_loan {
   struct fy_loan *next;
@@ -50,10 +52,7 @@ void fy_chores_run(void) {
   if (atomic_load(&newest) == NULL) {
     return;
   }
-  PyObject *class;
-  PyObject *exception;
-  PyObject *traceback;
-  PyErr_Fetch(&class, &exception, &traceback);
+  fy_exception pending = fy_exception_set_aside();
   for (chore *item = take_oldest_first(); item != NULL;) {
     if (item->object != NULL) {
       Py_DECREF(item->object);
@@ -64,7 +63,7 @@ void fy_chores_run(void) {
     item = item->next;
     free(done);
   }
-  PyErr_Restore(class, exception, traceback);
+  fy_exception_restore(pending);
 }
 
 static int run_on_main_thread(void *Py_UNUSED(context)) {

@@ -4,19 +4,24 @@
 #include "errors.h"
 
 static bool offers_dlpack(PyObject *value) {
-  PyObject *class;
-  PyObject *exception;
-  PyObject *traceback;
-  PyErr_Fetch(&class, &exception, &traceback);
+  fy_exception pending = fy_exception_set_aside();
   bool offers = PyObject_HasAttrString(value, "__dlpack__");
-  PyErr_Restore(class, exception, traceback);
+  fy_exception_restore(pending);
   return offers;
+}
+
+// NumPy would take `bytes` for one string, unlike a bytearray.
+static PyArrayObject *bytes_as_array(PyObject *bytes) {
+  return (PyArrayObject *)PyArray_FromBuffer(bytes, PyArray_DescrFromType(NPY_UINT8), -1, 0);
 }
 
 // NumPy does not try DLPack, and some tensors, such as PyTorch's of bfloat16, offer nothing else.
 PyArrayObject *fy_as_array(PyObject *value) {
   if (PyArray_Check(value)) {
     return (PyArrayObject *)Py_NewRef(value);
+  }
+  if (PyBytes_CheckExact(value)) {
+    return bytes_as_array(value);
   }
   PyArrayObject *array = (PyArrayObject *)PyArray_FromAny(value, NULL, 0, 0, 0, NULL);
   bool has_numbers = array != NULL && PyArray_TYPE(array) != NPY_OBJECT;
@@ -55,18 +60,32 @@ static fy_kind kind_of_descr(PyArray_Descr *descr) {
   return is_complex ? FY_KIND_COMPLEX : FY_KIND_NONE;
 }
 
+// NumPy's dates and strings pass for numbers by Python's own test.
+static fy_kind kind_of_scalar(PyObject *scalar) {
+  PyArray_Descr *descr = PyArray_DescrFromScalar(scalar);
+  if (descr == NULL) {
+    PyErr_Clear();
+    return FY_KIND_NONE;
+  }
+  fy_kind kind = kind_of_descr(descr);
+  Py_DECREF((PyObject *)descr);
+  return kind;
+}
+
 static fy_kind kind_of_object(PyObject *object) {
   if (object == NULL || PyArray_Check(object)) {
     return FY_KIND_NONE;
   }
-  if (PyIndex_Check(object) || PyArray_IsScalar(object, Bool)) {
+  if (PyArray_IsScalar(object, Generic)) {
+    return kind_of_scalar(object);
+  }
+  if (PyIndex_Check(object)) {
     return FY_KIND_INTEGER;
   }
-  if (PyComplex_Check(object) || PyArray_IsScalar(object, ComplexFloating)) {
+  if (PyComplex_Check(object)) {
     return FY_KIND_COMPLEX;
   }
-  bool is_real = PyNumber_Check(object) && !PyUnicode_Check(object) && !PyBytes_Check(object);
-  return is_real ? FY_KIND_FLOAT : FY_KIND_NONE;
+  return PyNumber_Check(object) ? FY_KIND_FLOAT : FY_KIND_NONE;
 }
 
 static fy_kind kind_of_objects(PyArrayObject *dense) {

@@ -9,6 +9,7 @@
 #include "patience.h"
 #include "trees.h"
 
+// Sizes and elements come in one trip, so new arrays need room for the bounds.
 static bool add_outputs(fy_values *values, const ferry_shape *shape, PyObject *out) {
   if (out != Py_None) {
     return fy_tree_flatten(values, out, shape, fy_values_add_output) || fy_blame("out");
@@ -73,14 +74,14 @@ static bool cut_to(const int64_t *dims, ferry_view view, PyObject **array) {
   return true;
 }
 
-// Sizes and elements come in one trip, so the destination has to have room for the bounds.
-static bool fill(ferry_buffer *buffer, fy_values *values) {
+// Ctrl-C must not leave a copy writing to the caller's arrays, so that one runs to its end.
+static bool fill(ferry_buffer *buffer, fy_values *values, bool is_callers) {
   int64_t dim_count = (int64_t)ferry_shape_dim_count(ferry_buffer_shape(buffer));
   PyArrayObject *live_dims = fy_array_empty(FERRY_TYPE_S64, 1, &dim_count);
   if (live_dims == NULL) {
     return false;
   }
-  bool ok = values->bytes < FY_INTERRUPTIBLE_BYTES
+  bool ok = is_callers || values->bytes < FY_INTERRUPTIBLE_BYTES
                 ? transfer_now(buffer, values, live_dims)
                 : transfer_interruptibly(buffer, values, live_dims);
   const int64_t *dims = PyArray_DATA(live_dims);
@@ -96,8 +97,8 @@ PyObject *fy_download(fy_buffer_object *buffer, PyObject *out) {
   const ferry_shape *shape = ferry_buffer_shape(buffer->buffer);
   fy_values values;
   fy_values_init(&values);
-  bool ok =
-      fy_buffer_wait(buffer) && add_outputs(&values, shape, out) && fill(buffer->buffer, &values);
+  bool ok = fy_buffer_wait(buffer) && add_outputs(&values, shape, out) &&
+            fill(buffer->buffer, &values, out != Py_None);
   PyObject *result = ok ? fy_tree_unflatten(shape, values.arrays) : NULL;
   fy_values_release(&values);
   return result;

@@ -65,17 +65,14 @@ bool fy_raise_error(ferry_error *error) {
 }
 
 static PyObject *take_pending_exception(void) {
-  PyObject *class;
-  PyObject *exception;
-  PyObject *traceback;
-  PyErr_Fetch(&class, &exception, &traceback);
-  PyErr_NormalizeException(&class, &exception, &traceback);
-  if (traceback != NULL) {
-    PyException_SetTraceback(exception, traceback);
+  fy_exception pending = fy_exception_set_aside();
+  PyErr_NormalizeException(&pending.class, &pending.value, &pending.traceback);
+  if (pending.traceback != NULL) {
+    PyException_SetTraceback(pending.value, pending.traceback);
   }
-  Py_XDECREF(class);
-  Py_XDECREF(traceback);
-  return exception;
+  Py_XDECREF(pending.class);
+  Py_XDECREF(pending.traceback);
+  return pending.value;
 }
 
 // Each takes `message`.

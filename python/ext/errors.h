@@ -29,4 +29,21 @@ bool fy_blame(const char *format, ...);
 // The same for a function that returns an object: gives `result` back, and blames if it is null.
 PyObject *fy_blame_if_null(PyObject *result, const char *context);
 
+// The pending exception, if there is one, while other Python code runs.
+typedef struct fy_exception {
+  PyObject *class;
+  PyObject *value;
+  PyObject *traceback;
+} fy_exception;
+
+static inline fy_exception fy_exception_set_aside(void) {
+  fy_exception pending;
+  PyErr_Fetch(&pending.class, &pending.value, &pending.traceback);
+  return pending;
+}
+
+static inline void fy_exception_restore(fy_exception pending) {
+  PyErr_Restore(pending.class, pending.value, pending.traceback);
+}
+
 #endif

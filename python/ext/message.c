@@ -158,6 +158,8 @@ static void message_dealloc(message_object *self) {
 static int message_traverse(message_object *self, visitproc visit, void *arg) {
   Py_VISIT(message_type);
   Py_VISIT(self->value);
+  Py_VISIT(self->device);
+  Py_VISIT(self->sequence);
   return 0;
 }
 

@@ -171,7 +171,8 @@ static outcome wait_for_first_queue(int64_t slice_ns) {
   return NOT_YET;
 }
 
-static outcome wait_for_only_queue(haul *batch, int64_t slice_ns) {
+static outcome wait_for_only_queue(const fy_feed_object *feed, haul *batch, int64_t slice_ns) {
+  batch->queue = feed->queues[0];
   PyThreadState *thread = PyEval_SaveThread();
   ferry_error *error = take_from_queue(batch, slice_ns);
   PyEval_RestoreThread(thread);
@@ -200,7 +201,7 @@ static outcome wait_for_any_queue(const fy_feed_object *feed, int64_t slice_ns) 
 static outcome wait_a_slice(outfeed_object *self, haul *batch, int64_t slice_ns) {
   size_t count = self->feed.queue_count;
   outcome result = count == 0   ? wait_for_first_queue(slice_ns)
-                   : count == 1 ? wait_for_only_queue(batch, slice_ns)
+                   : count == 1 ? wait_for_only_queue(&self->feed, batch, slice_ns)
                                 : wait_for_any_queue(&self->feed, slice_ns);
   return result == NOT_YET ? poll_queues(self, batch) : result;
 }

@@ -1,5 +1,7 @@
 #include "owner.h"
 
+#include "errors.h"
+
 typedef struct owner_object {
   PyObject ob_base;
   void *handle;
@@ -21,8 +23,11 @@ PyObject *fy_owner_create(void *handle, void (*release)(void *handle), PyObject 
   return (PyObject *)self;
 }
 
+// Another framework's deleter may run Python code, which must not find an exception pending.
 static void owner_dealloc(owner_object *self) {
+  fy_exception pending = fy_exception_set_aside();
   self->release(self->handle);
+  fy_exception_restore(pending);
   Py_XDECREF(self->parent);
   fy_free_object(self);
 }

@@ -126,12 +126,28 @@ static bool add_untyped(fy_values *values, PyObject *value) {
   return ok;
 }
 
+// NumPy makes a 0-d array of whatever it does not understand, and "shape ()" would not explain it.
+static bool refuse_single(PyObject *value, const ferry_shape *expected) {
+  PyObject *name = PyType_GetName(Py_TYPE(value));
+  if (name != NULL) {
+    fy_refuse_shape("expected %U, got a single %S", expected, name);
+    Py_DECREF(name);
+  }
+  return false;
+}
+
 static bool add_converted(fy_values *values, PyObject *value, const ferry_shape *expected,
                           const fy_dtype *dtype) {
   PyArrayObject *array = fy_as_array(value);
-  bool ok = array != NULL && check_dims(array, expected, false) &&
-            append(values, fy_convert(value, array, dtype), dtype->type);
-  Py_XDECREF((PyObject *)array);
+  if (array == NULL) {
+    return false;
+  }
+  bool lacks_axes = PyArray_NDIM(array) == 0 && ferry_shape_rank(expected) > 0;
+  bool fits = lacks_axes && !PyObject_HasAttrString(value, "shape")
+                  ? refuse_single(value, expected)
+                  : check_dims(array, expected, false);
+  bool ok = fits && append(values, fy_convert(value, array, dtype), dtype->type);
+  Py_DECREF((PyObject *)array);
   return ok;
 }
 

@@ -4,9 +4,10 @@ Timeouts are in seconds, and None is for ever. Every wait releases the GIL and a
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, SupportsIndex, TypeAlias, final
+from typing import Any, Final, Literal, Self, SupportsIndex, TypeAlias, final
 
 import numpy.typing as npt
+from _typeshed import structseq
 from typing_extensions import CapsuleType, disjoint_base
 
 __version__: str
@@ -25,6 +26,9 @@ class Timeout(Error, TimeoutError):
 
 class Closed(Error):
     """The feed is closed and, for a reader, drained."""
+
+class SharingError(Error, BufferError):
+    """Memory that DLPack cannot describe."""
 
 @final
 class Shape:
@@ -76,8 +80,10 @@ _Shapes: TypeAlias = tuple[Shape, ...]
 _Ints: TypeAlias = tuple[int, ...]
 
 @final
-class PinnedStats(tuple[int, ...]):
+class PinnedStats(structseq[int], tuple[int, ...]):
     """The counters of a pinned pool."""
+
+    __match_args__: Final[tuple[str, ...]]
 
     limit_bytes: int
     reserved_bytes: int
@@ -169,8 +175,10 @@ def from_dlpack(x: Any, /) -> Buffer:
     """A buffer over the memory of another framework's dense array."""
 
 @final
-class FeedStats(tuple[int, ...]):
+class FeedStats(structseq[int], tuple[int, ...]):
     """A feed's counters, summed over its devices."""
+
+    __match_args__: Final[tuple[str, ...]]
 
     written: int
     read: int

@@ -1,0 +1,57 @@
+"""Threads, child interpreters, and waiting for both."""
+
+import concurrent.futures
+import os
+import pathlib
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+
+PATIENCE = 30  # Seconds after which a wait that should have ended fails its test.
+
+TESTS = pathlib.Path(__file__).parents[1]
+
+PRELUDE = f"""\
+import os, signal, sys, threading
+sys.path.append({str(TESTS)!r})
+import numpy as np
+import ferry
+from support.waiting import in_thread, wait_until
+"""
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.001)
+
+
+def in_thread(function, *args, **kwargs):
+    """Calls a function on a daemon thread, and gives a future of its result."""
+    future = concurrent.futures.Future()
+
+    def run():
+        try:
+            future.set_result(function(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def run_script(script, *, prelude=PRELUDE, **environment):
+    """Runs a script in a new interpreter, which must end well and quietly, and gives its output."""
+    done = subprocess.run(
+        [sys.executable, "-X", "dev", "-c", prelude + textwrap.dedent(script)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=2 * PATIENCE,
+        check=False,
+    )
+    assert (done.returncode, done.stderr) == (0, ""), f"status {done.returncode}\n{done.stderr}"
+    return done.stdout.strip()

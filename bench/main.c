@@ -34,10 +34,9 @@ static const benchmark benchmarks[] = {
 
 static void print_usage(FILE *stream) {
   (void)fputs("usage: ferry-bench [NAME...] [--json] [--quick] [--platform host|cuda|rocm]\n\n"
-              "  --json      one JSON document a line, for each benchmark\n"
+              "  --json      a list with a document for each benchmark, instead of tables\n"
               "  --quick     small sizes and few samples\n"
-              "  --platform  where those marked * run; by default on a GPU if there is one\n"
-              "  --list      the names alone\n\n",
+              "  --platform  where those marked * run; by default on a GPU if there is one\n\n",
               stream);
   for (const benchmark *each = benchmarks; each < benchmarks + FY_COUNT_OF(benchmarks); each++) {
     (void)fprintf(stream, "%c %-11s %s\n", each->uses_platform ? '*' : ' ', each->name,
@@ -92,11 +91,6 @@ static unsigned parse_arguments(char **arguments) {
       bench_settings.quick = true;
     } else if (strcmp(*arguments, "--platform") == 0) {
       bench_settings.platform = platform_named(arguments[1] != NULL ? *++arguments : "");
-    } else if (strcmp(*arguments, "--list") == 0) {
-      for (size_t i = 0; i < FY_COUNT_OF(benchmarks); i++) {
-        (void)puts(benchmarks[i].name);
-      }
-      exit(EXIT_SUCCESS);
     } else if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0) {
       print_usage(stdout);
       exit(EXIT_SUCCESS);
@@ -136,12 +130,25 @@ static bool run_apart(const benchmark *chosen) {
   return WEXITSTATUS(status) == EXIT_SUCCESS;
 }
 
+static void punctuate_json(const char *text) {
+  if (bench_settings.json && (fputs(text, stdout) < 0 || fflush(stdout) != 0)) {
+    fail("cannot write the results");
+  }
+}
+
 int main(int count, char **arguments) {
   unsigned chosen = count > 1 ? parse_arguments(arguments + 1) : 0;
+  const char *before = "[\n";
   for (size_t i = 0; i < FY_COUNT_OF(benchmarks); i++) {
-    if ((chosen == 0 || chosen >> i & 1) && !run_apart(&benchmarks[i])) {
+    if (chosen != 0 && (chosen >> i & 1) == 0) {
+      continue;
+    }
+    punctuate_json(before);
+    before = ",\n";
+    if (!run_apart(&benchmarks[i])) {
       return EXIT_FAILURE;
     }
   }
+  punctuate_json("\n]\n");
   return EXIT_SUCCESS;
 }

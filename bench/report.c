@@ -97,7 +97,7 @@ void report_end(void) {
   (void)fputs(bench_settings.json ? "]" : "", stdout);
   close_section(&targets, "targets");
   close_section(&notes, "notes");
-  (void)puts(bench_settings.json ? "}" : "");
+  (void)fputs(bench_settings.json ? "}" : "\n", stdout);
   if (fflush(stdout) != 0) {
     fail("cannot write the results");
   }

@@ -1,4 +1,4 @@
-// Prints a benchmark's results as they come: a table, or one line of JSON.
+// Prints a benchmark's results as they come: a table, or a JSON document.
 #ifndef FERRY_BENCH_REPORT_H
 #define FERRY_BENCH_REPORT_H
 

@@ -109,6 +109,14 @@ need_conda() {
   touch "$folder/complete"
 }
 
+# XLA's C++, in FERRY_XLA_PREFIX.
+need_xla() {
+  if [[ -z ${FERRY_XLA_PREFIX:-} ]]; then
+    need_conda xla 'libtensorflow_cc=2.19.1=cpu*'
+    FERRY_XLA_PREFIX=$BUILD/conda/xla
+  fi
+}
+
 # CMocka, and the vendors' headers that the stand-in drivers are compiled against.
 need_test_libraries() {
   need_packages libcmocka-dev

@@ -1,0 +1,60 @@
+"""Refreshes the figures in a Markdown page, and leaves its prose alone.
+
+A block starts with a line such as `<!-- bench: medians relayout -->`, which gives a kind of table
+and a benchmark, and ends with `<!-- /bench -->`. After a `|` may come a pattern for the cases to
+show. An image at `plots/NAME.svg` is redrawn.
+"""
+
+import re
+from pathlib import Path
+
+import tables
+from results import Document, is_counted
+
+BLOCK = re.compile(r"(<!-- bench: ([^\n]*) -->\n).*?(<!-- /bench -->)", re.DOTALL)
+IMAGE = re.compile(r"\]\(plots/(\w+)\.svg\)")
+
+
+class MissingResult(Exception):
+    pass
+
+
+def _find(documents: list[Document], name: str, standin: str | None = None) -> Document:
+    """The benchmark's timed run, or its counts on the stand-in of that name."""
+    for document in documents:
+        if document["benchmark"] != name or is_counted(document) != (standin is not None):
+            continue
+        if standin is None or standin in document["hardware"]["device"]:
+            return document
+    raise MissingResult(f"the results lack {name}" + (f" on {standin}" if standin else ""))
+
+
+def _render(documents: list[Document], request: str) -> str:
+    words, _, pattern = request.partition(" | ")
+    kind, *selection = words.split()
+    document = dict(_find(documents, *selection))
+    for part in ("rows", "targets"):
+        document[part] = [row for row in document[part] if re.search(pattern, row["case"])]
+    if not document["targets" if kind == "targets" else "rows"]:
+        raise MissingResult(f"the results have nothing for `{request}`")
+    renderers = {
+        "hardware": lambda: tables.hardware(document),
+        "medians": lambda: tables.medians(document),
+        "counts": lambda: tables.counts(document["rows"]),
+        "targets": lambda: tables.targets(document["targets"]),
+        "notes": lambda: " ".join(document["notes"]),
+    }
+    return renderers[kind]()
+
+
+def refresh(page: Path, documents: list[Document]) -> None:
+    """Changes nothing unless the results have all that the page shows."""
+    text = page.read_text(encoding="utf-8")
+    pictured = [_find(documents, name) for name in IMAGE.findall(text)]
+    text = BLOCK.sub(lambda block: f"{block[1]}{_render(documents, block[2])}\n{block[3]}", text)
+    if pictured:
+        import plots  # Needs Matplotlib, which tables do not.
+
+        for document in pictured:
+            plots.draw(document, page.parent / "plots")
+    page.write_text(text, encoding="utf-8")

@@ -1,0 +1,124 @@
+"""Results as Markdown tables, padded so that they read as well in a terminal."""
+
+from collections.abc import Callable, Sequence
+
+from results import Document, Row, distinct, gigabytes_per_second, is_counted, shows_rates
+
+COUNTS = {
+    "calls": "Calls",
+    "submissions": "Submissions",
+    "waits": "Waits",
+    "program_waits": "In the program",
+    "allocations": "Allocations",
+    "bus_bytes": "Bus bytes",
+    "host_copied_bytes": "Host-copied bytes",
+}
+
+
+def table(heading: Sequence[str], body: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    """The columns after the first `text_columns` hold figures, and line up on the right."""
+    widths = [max(3, *map(len, column)) for column in zip(heading, *body, strict=True)]
+    rule = ["-" * (width - 1) + "-:"[i >= text_columns] for i, width in enumerate(widths)]
+
+    def line(cells: Sequence[str]) -> str:
+        padded = (
+            cell.ljust(width) if i < text_columns else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(cells, widths, strict=True))
+        )
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(line, [heading, rule, *body]))
+
+
+def figure(value: float) -> str:
+    """Three digits, or all of those before the point."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def duration(ns: float) -> str:
+    for unit, scale in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
+        if ns >= scale:
+            return f"{figure(ns / scale)} {unit}"
+    return f"{figure(ns)} ns"
+
+
+def median(row: Row) -> str:
+    memory = f" in {figure(row['peak_bytes'] / 2**20)} MiB" if "peak_bytes" in row else ""
+    return duration(row["median_ns"]) + memory
+
+
+def rate(row: Row) -> str:
+    return f"{figure(gigabytes_per_second(row))} GB/s"
+
+
+def by_subject(rows: Sequence[Row], describe: Callable[[Row], str]) -> str:
+    """A line for each case and a column for each subject."""
+    cells = {(row["case"], row["subject"]): describe(row) for row in rows}
+    subjects = distinct(rows, "subject")
+    body = [
+        [case, *(cells.get((case, subject), "") for subject in subjects)]
+        for case in distinct(rows, "case")
+    ]
+    return table(["Case", *subjects], body)
+
+
+def medians(document: Document) -> str:
+    return by_subject(document["rows"], rate if shows_rates(document) else median)
+
+
+def times(rows: Sequence[Row]) -> str:
+    body = [
+        [
+            row["case"],
+            row["subject"],
+            median(row),
+            duration(row["p99_ns"]),
+            rate(row) if row["bytes"] else "",
+        ]
+        for row in rows
+    ]
+    return table(["Case", "Subject", "Median", "p99", "Rate"], body, text_columns=2)
+
+
+def counts(rows: Sequence[Row]) -> str:
+    body = [
+        [row["case"], row["subject"], *(f"{round(row['counts'][key], 1):,}" for key in COUNTS)]
+        for row in rows
+    ]
+    return table(["Case", "Subject", *COUNTS.values()], body, text_columns=2)
+
+
+def targets(goals: Sequence[Row]) -> str:
+    def line(goal: Row) -> list[str]:
+        measure, bound = ("cost", "≤") if goal.get("at_most") else ("speed", "≥")
+        return [
+            goal["case"],
+            goal["peer"],
+            f"{figure(goal['ratio'])}x the {measure}",
+            f"{bound} {goal['target']:.3g}x",
+            "yes" if goal["met"] else "**no**",
+        ]
+
+    heading = ["Case", "Against", "ferry has", "Target", "Met"]
+    return table(heading, [line(goal) for goal in goals], text_columns=2)
+
+
+def hardware(document: Document) -> str:
+    machine = document["hardware"]
+    device = f"{machine['device']}, driver {machine['driver']}"
+    return (
+        f"{machine['cpu']}, {machine['cpus']} CPUs, {machine['cache_bytes'] >> 20} MiB of "
+        f"last-level cache, {machine['memory_bytes'] / 2**30:.0f} GiB of memory; "
+        f"{machine['system']}, huge pages on `{machine['huge_pages']}`; {machine['compiler']}; "
+        f"{'no GPU' if machine['platform'] == 'host' else device}."
+    )
+
+
+def everything(document: Document) -> str:
+    parts = [f"## {document['benchmark']}"]
+    if "cpus" in document.get("hardware", {}):
+        parts.append(hardware(document))
+    parts.append((counts if is_counted(document) else times)(document["rows"]))
+    if document["targets"]:
+        parts.append(targets(document["targets"]))
+    return "\n\n".join([*parts, *document.get("notes", [])]) + "\n"

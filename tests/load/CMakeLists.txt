@@ -7,7 +7,9 @@ ferry_add_test(load_crowd_test SOURCES crowd_test.c LIBRARIES load)
 ferry_add_standin_test(load_crowd_test PERSONALITIES cuda-13.0 hip-7.0 SCHEDULES random)
 
 ferry_add_test(load_soak_test SOURCES soak_test.c LIBRARIES load failing_malloc)
-target_compile_definitions(load_soak_test PRIVATE IS_SANITIZED=$<BOOL:${FERRY_SANITIZE}>)
+if(FERRY_SANITIZE)
+  target_compile_definitions(load_soak_test PRIVATE IS_SANITIZED)
+endif()
 ferry_add_standin_test(load_soak_test PERSONALITIES cuda-13.0)
 
 ferry_add_test(load_process_test SOURCES process_test.c LIBRARIES load)

@@ -56,9 +56,9 @@ static void memory_and_threads_stay_flat(void **state) {
   assert_in_range(late.blocks, 1, early.blocks + 48);
   assert_in_range(late.pinned_bytes, 0, early.pinned_bytes + 12 * FY_MIB);
   assert_in_range(late.driver_objects, 0, early.driver_objects + 24);
-  if (!IS_SANITIZED) {
-    assert_in_range(late.resident_bytes, 1, early.resident_bytes + 24 * FY_MIB);
-  }
+#ifndef IS_SANITIZED // A sanitizer holds on to what is freed.
+  assert_in_range(late.resident_bytes, 1, early.resident_bytes + 24 * FY_MIB);
+#endif
   assert_ok(ferry_manager_destroy(ferry_device_manager(device)));
 }
 

@@ -54,6 +54,7 @@ class Busy(dlpack.Producer):
     """A GPU tensor that is still being computed."""
 
     def __init__(self, device, controls):
+        device.put(0).get()  # Growing the pinned pool would wait for the whole device.
         self.controls = controls
         self.memory = controls.device_allocate(0, 4)
         super().__init__(self.memory, (4,), device_type=dlpack.DEVICE_TYPES[device.platform])

@@ -33,3 +33,4 @@ function(ferry_add_fuzzer name)
 endfunction()
 
 ferry_add_fuzzer(shape_parser LIBRARIES ferry_shape)
+ferry_add_fuzzer(stored_sizes LIBRARIES ferry_outfeed ferry_transfer ferry_layout)

@@ -19,11 +19,14 @@ add_subdirectory(src)
 add_subdirectory(src/xla)
 
 if(FERRY_BUILD_TOOLS)
+  add_subdirectory(tools)
   add_subdirectory(bench)
+  add_subdirectory(examples)
 endif()
 
 if(FERRY_XLA_PREFIX)
   include(cmake/RealXla.cmake)
+  add_subdirectory(adapters/xla)
   add_subdirectory(bench/peers/xla)
 endif()
 
@@ -35,3 +38,5 @@ if(FERRY_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/Install.cmake)

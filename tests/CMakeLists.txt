@@ -44,6 +44,7 @@ if(FERRY_XLA_PREFIX)
   add_subdirectory(xla_backend)
 endif()
 
-if(TARGET ferry-bench)
+if(FERRY_BUILD_TOOLS)
+  add_subdirectory(tools)
   add_subdirectory(bench)
 endif()

@@ -1,0 +1,2 @@
+add_executable(ferry-info info.c)
+target_link_libraries(ferry-info PRIVATE ferry)

@@ -2,6 +2,7 @@
 # What the scripts share. Sourcing this moves to the root of the checkout.
 set -euo pipefail
 
+SCRIPT=$(realpath "$0")
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # Everything that the scripts make or download goes here.
 BUILD=${FERRY_BUILD_DIR:-$ROOT/build}
@@ -14,6 +15,12 @@ say() {
 die() {
   printf 'error: %s\n' "$*" >&2
   exit 1
+}
+
+# Prints the comment at the top of the running script, and ends it.
+usage() {
+  sed -n '2,${/^#/!q; /^# shellcheck/q; s/^# \?//p}' "$SCRIPT" >&2
+  exit 2
 }
 
 in_ci() {
@@ -145,4 +152,19 @@ build() {
   shift
   say "Building in $folder"
   ninja --quiet -C "$folder" "$@" >&2
+}
+
+# Configures $BUILD/test, which has the C tests and the Python package.
+configure_tests() {
+  need_compiler
+  use_python pytest pytest-timeout flatbuffers mypy
+  need_test_libraries
+  configure test test -DFERRY_BUILD_PYTHON=ON -DPython_EXECUTABLE="$BUILD/venv/bin/python"
+}
+
+# Runs CTest in the folder $BUILD/$1, with the other arguments.
+run_ctest() {
+  local folder=$BUILD/$1
+  shift
+  ctest --test-dir "$folder" --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
 }

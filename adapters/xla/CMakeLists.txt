@@ -1,0 +1,6 @@
+add_library(ferry_xla_adapter STATIC
+  feeds.cc literals.cc manager.cc registration.cc shapes.cc transfers.cc)
+target_include_directories(ferry_xla_adapter PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(ferry_xla_adapter PUBLIC ferry::ferry ferry_real_xla)
+# XLA's headers take far longer to compile than these files do, so they are read only once.
+set_target_properties(ferry_xla_adapter PROPERTIES UNITY_BUILD ON)

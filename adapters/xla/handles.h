@@ -1,0 +1,48 @@
+// ferry's errors as statuses, and its handles as smart pointers.
+#ifndef FERRY_ADAPTERS_XLA_HANDLES_H
+#define FERRY_ADAPTERS_XLA_HANDLES_H
+
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "ferry/ferry.h"
+#include "tsl/platform/errors.h"
+#include "tsl/platform/statusor.h"
+
+namespace ferry::internal {
+
+// ferry numbers its codes as XLA does.
+inline absl::Status StatusOf(const ferry_error *error) {
+  return {static_cast<absl::StatusCode>(ferry_error_code(error)), ferry_error_message(error)};
+}
+
+// The same, and destroys the error.
+inline absl::Status Take(ferry_error *error) {
+  absl::Status status = StatusOf(error);
+  ferry_error_destroy(error);
+  return status;
+}
+
+template <auto release> struct Releaser {
+  template <typename Object> void operator()(Object *object) const {
+    release(object);
+  }
+};
+
+using ShapePtr = std::unique_ptr<ferry_shape, Releaser<ferry_shape_release>>;
+using BufferPtr = std::unique_ptr<ferry_buffer, Releaser<ferry_buffer_release>>;
+using InfeedPtr = std::unique_ptr<ferry_infeed, Releaser<ferry_infeed_release>>;
+using OutfeedPtr = std::unique_ptr<ferry_outfeed, Releaser<ferry_outfeed_release>>;
+
+// Calls a function of ferry's whose last parameter receives a handle, and owns the handle.
+template <typename Ptr, typename Function, typename... Arguments>
+absl::StatusOr<Ptr> Make(Function function, Arguments... arguments) {
+  typename Ptr::pointer object = nullptr;
+  TF_RETURN_IF_ERROR(Take(function(arguments..., &object)));
+  return Ptr(object);
+}
+
+} // namespace ferry::internal
+
+#endif

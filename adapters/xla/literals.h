@@ -1,0 +1,59 @@
+// XLA's literals as ferry's views.
+//
+// A dynamic literal is strided by its bounds, while XLA's programs keep the live elements
+// compacted. A view has strides, so ferry converts between the two as it copies.
+#ifndef FERRY_ADAPTERS_XLA_LITERALS_H
+#define FERRY_ADAPTERS_XLA_LITERALS_H
+
+#include <cstdint>
+#include <vector>
+
+#include "handles.h"
+#include "xla/literal.h"
+
+namespace ferry::internal {
+
+// A feed carries only arrays, because those are all that a thunk knows of.
+enum class Leaves {
+  kAll,
+  kArrays,
+};
+
+// A view of each leaf. They borrow the literal's elements, and nothing else of it.
+class LiteralViews {
+public:
+  // A source's views have the live sizes, and a destination's have the bounds.
+  static absl::StatusOr<LiteralViews> OfSource(const xla::LiteralBase &literal, Leaves leaves);
+  static absl::StatusOr<LiteralViews> OfDestination(xla::MutableLiteralBase &literal,
+                                                    Leaves leaves);
+
+  const ferry_view *data() const {
+    return views_.data();
+  }
+  size_t size() const {
+    return views_.size();
+  }
+
+  // Null if a source fits the device shape, and otherwise the cause. Needs as many leaves in each.
+  const char *FindMismatch(const ferry_shape *device_shape) const;
+
+  // Where a download leaves the live sizes, and the call that then stores them in the destination.
+  int64_t *live_sizes() {
+    return live_sizes_.get();
+  }
+  absl::Status StoreLiveSizes(xla::MutableLiteralBase &literal) const;
+
+private:
+  static absl::StatusOr<LiteralViews> Of(const xla::LiteralBase &literal, Leaves leaves,
+                                         bool is_source);
+
+  std::vector<ferry_view> views_;
+  // Each has one number for every dimension of every leaf.
+  std::unique_ptr<int64_t[]> dims_;
+  std::unique_ptr<int64_t[]> byte_strides_;
+  std::unique_ptr<int64_t[]> live_sizes_;
+};
+
+} // namespace ferry::internal
+
+#endif

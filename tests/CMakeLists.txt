@@ -39,6 +39,7 @@ add_subdirectory(load)
 add_subdirectory(xla)
 add_subdirectory(pjrt)
 add_subdirectory(fuzz)
+add_subdirectory(manual)
 
 if(FERRY_XLA_PREFIX)
   add_subdirectory(xla_backend)

@@ -1,6 +1,7 @@
 // A transposition cannot run straight through both of its sides, and memory is slow at anything
-// else. So the source is read in tall, narrow tiles, each prefetched while the one before is being
-// written. A tile is transposed into a buffer, and leaves that in long runs of whole cache lines.
+// else. So the source is read in tiles a few cache lines wide, each prefetched while the one before
+// is being written. Strip by strip, a tile is transposed into a buffer, and leaves that in long
+// runs of whole lines.
 //
 // Where the destination's rows start at different places in their lines, each row's runs are skewed
 // to meet on line boundaries, and tiles overlap by a line to cover the skew.
@@ -13,7 +14,8 @@
 
 enum {
   MAX_TILE_ROWS = 256, // With a pitch of a page, the second-level cache holds few more.
-  MAX_RUN_BYTES = 1024,
+  MAX_RUN_BYTES = 512,
+  TILE_WIDTH_BYTES = 256, // Memory serves single lines slowly when they are a power of two apart.
   THIN_TILE_BYTES = 8 * 1024, // A matrix with few rows or columns has its tiles stretched to this.
   BUFFER_BYTES = FY_CACHE_LINE * (MAX_TILE_ROWS + FY_CACHE_LINE),
   BURST_BYTES = 1024,      // Prefetching and writing take turns, so that both stay in flight.
@@ -28,13 +30,14 @@ typedef struct tiling {
   bool streams;
   size_t rows;
   size_t columns;
+  size_t strip_columns;
   size_t first_rows; // The first tiles' sizes bring the others to a line boundary.
   size_t first_columns;
   size_t overlap_rows;
   size_t buffer_pitch;
 } tiling;
 
-// Where a tile lies in the source, without its overlap. It may reach past the edges.
+// Where a tile or a strip lies in the source, without its overlap. It may reach past the edges.
 typedef struct tile {
   size_t top;
   size_t left;
@@ -66,7 +69,7 @@ static void align_tiles(tiling *plan) {
   }
   size_t lead_columns = fy_bytes_to_line(job->from) / cell;
   if (can_align(job->from, job->from_pitch, cell) && lead_columns > 0 &&
-      job->columns > 4 * plan->columns) {
+      job->columns > 4 * plan->strip_columns) {
     plan->first_columns = lead_columns;
   }
 }
@@ -82,13 +85,15 @@ static tiling plan_tiles(const fy_transposition *job, bool streams) {
   } else if (job->columns < columns) {
     run_bytes = fy_max(run_bytes, fy_align_up(THIN_TILE_BYTES / job->columns, FY_CACHE_LINE));
   }
+  size_t tile_columns = columns * fy_max(TILE_WIDTH_BYTES / (columns * cell), 1);
   tiling plan = {.job = job,
                  .kernels = fy_best_kernels(),
                  .streams = streams,
                  .rows = run_bytes / cell,
-                 .columns = columns,
+                 .columns = tile_columns,
+                 .strip_columns = columns,
                  .first_rows = run_bytes / cell,
-                 .first_columns = columns,
+                 .first_columns = tile_columns,
                  .buffer_pitch = is_short ? run_bytes : run_bytes + FY_CACHE_LINE};
   if (!is_short) {
     align_tiles(&plan);
@@ -179,11 +184,10 @@ static void write_run(const tiling *plan, uint8_t *to, const uint8_t *from, size
 }
 
 static void drain_buffer(const tiling *plan, tile at, const fy_transposition *part,
-                         const uint8_t *buffer) {
-  prefetcher ahead = prefetcher_for(plan, tile_after(plan, at));
+                         const uint8_t *buffer, prefetcher *ahead) {
   size_t row_bytes = part->rows * part->cell_bytes;
   if (part->to_pitch == (ptrdiff_t)row_bytes && plan->buffer_pitch == row_bytes) {
-    write_run(plan, part->to, buffer, part->columns * row_bytes, &ahead);
+    write_run(plan, part->to, buffer, part->columns * row_bytes, ahead);
     return;
   }
   for (size_t i = 0; i < part->columns; i++) {
@@ -191,7 +195,7 @@ static void drain_buffer(const tiling *plan, tile at, const fy_transposition *pa
     size_t skew = plan->overlap_rows > 0 ? fy_bytes_to_line(to) : 0;
     size_t end = fy_min(at.rows * part->cell_bytes + skew, row_bytes);
     size_t start = at.top > 0 ? fy_min(skew, end) : 0;
-    write_run(plan, to + start, buffer + i * plan->buffer_pitch + start, end - start, &ahead);
+    write_run(plan, to + start, buffer + i * plan->buffer_pitch + start, end - start, ahead);
   }
 }
 
@@ -202,9 +206,14 @@ __attribute__((noinline)) static void transpose_in_tiles(const fy_transposition 
   tiling plan = plan_tiles(job, streams);
   for (tile at = {0, 0, plan.first_rows, plan.first_columns}; at.top < job->rows;
        at = tile_after(&plan, at)) {
-    fy_transposition part = crop(job, at, plan.overlap_rows);
-    fill_buffer(&plan, part, buffer);
-    drain_buffer(&plan, at, &part, buffer);
+    prefetcher ahead = prefetcher_for(&plan, tile_after(&plan, at));
+    size_t right = fy_min(at.left + at.columns, job->columns);
+    for (tile strip = at; strip.left < right; strip.left += strip.columns) {
+      strip.columns = fy_min(plan.strip_columns, right - strip.left);
+      fy_transposition part = crop(job, strip, plan.overlap_rows);
+      fill_buffer(&plan, part, buffer);
+      drain_buffer(&plan, strip, &part, buffer, &ahead);
+    }
   }
 }
 

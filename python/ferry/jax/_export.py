@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -10,7 +10,9 @@ import jax
 from ferry import _core
 from ferry.jax import _feed_calls
 from ferry.jax._effects import ORDERED
-from ferry.jax._private import call_exported_p, mlir
+from ferry.jax._private import export, mlir
+
+_Rule = Callable[..., Any]
 
 _FEED_TARGETS = (_feed_calls.READ_TARGET, _feed_calls.TRY_READ_TARGET, _feed_calls.WRITE_TARGET)
 
@@ -22,27 +24,58 @@ def export_checks() -> list[jax.export.DisabledSafetyCheck]:
 
 
 def install() -> None:
-    """Wrap the lowering of a call to an exported program.
-
-    That is the only moment at which this process can learn which feeds the program uses, and for
-    what shapes: ferry's own lowering rules ran in the process that exported it.
-    """
-    entry = mlir._lowerings[call_exported_p]
+    """Wrap three steps of exporting and calling, none of which has a hook."""
+    entry = mlir._lowerings[export.call_exported_p]
     rule = functools.partial(_lower_exported, entry.rule)
-    mlir._lowerings[call_exported_p] = dataclasses.replace(entry, rule=rule)
+    mlir._lowerings[export.call_exported_p] = dataclasses.replace(entry, rule=rule)
+    export._wrap_main_func = functools.partial(_wrap_main, export._wrap_main_func)
+    export.Exported.vjp = _refusing_ferry(export.Exported.vjp)
 
 
-def _lower_exported(rule: Callable[..., Any], ctx: Any, *args: Any, exported: Any) -> Any:
+def _lower_exported(rule: _Rule, ctx: Any, *args: Any, exported: Any) -> Any:
+    """Only now can this process learn which feeds the program uses, and for what shapes.
+
+    ferry's own lowering rules ran in the process that exported it.
+    """
     results = rule(ctx, *args, exported=exported)
     if ORDERED in exported.ordered_effects:
         for call in _custom_calls(ctx.module_context.module.operation):
-            target = call.attributes["call_target_name"].value
-            if target in _FEED_TARGETS:
+            if (target := _target_of(call)) in _FEED_TARGETS:
                 attributes = call.attributes["mhlo.backend_config"]
                 _feed_calls.note_use(
                     ctx, target, attributes["feed"].value, attributes["shape"].value
                 )
     return results
+
+
+def _wrap_main(wrap: _Rule, module: Any, avals: Sequence[Any], **options: Any) -> Any:
+    """JAX's wrapper fails on a program that has tokens and uses no argument, as one fed by an
+    infeed may. It exists to compute symbolic dimensions, so such a program can do without it.
+    """
+    if not options["module_kept_var_idx"] and any(
+        _target_of(call).startswith("ferry_") for call in _custom_calls(module.operation)
+    ):
+        return module
+    return wrap(module, avals, **options)
+
+
+def _refusing_ferry(vjp: _Rule) -> _Rule:
+    """The derivative of an exported program runs the program itself again."""
+
+    @functools.wraps(vjp)
+    def checked(exported: Any) -> Any:
+        if ORDERED in exported.ordered_effects:
+            raise _core.InvalidArgument(
+                f"differentiating the exported {exported.fun_name} would repeat the ferry calls in "
+                "it: export jax.value_and_grad of the function instead"
+            )
+        return vjp(exported)
+
+    return checked
+
+
+def _target_of(call: Any) -> str:
+    return str(call.attributes["call_target_name"].value)
 
 
 def _custom_calls(operation: Any) -> Iterator[Any]:

@@ -4,6 +4,7 @@ An item is a tuple shape with one leaf for each array or `Bounded` of the tree. 
 bounded leaf is two buffers: its padded data, then its sizes.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ import numpy as np
 
 from ferry._core import InvalidArgument, Shape
 from ferry.jax._bounded import Bounded, is_bounded
+
+# `jax.numpy` names these, but XLA's FFI lacks them or JAX lowers them as another type.
+_UNCARRIED = re.compile(r"b?complex32|float6_.*|float8_e5m3fnu|u?int1")
 
 
 def leaf_name(root: str, path: Any) -> str:
@@ -53,6 +57,11 @@ def _array_shape(name: str, dtype: Any, dims: Sequence[Any], dynamic: Sequence[i
         )
     if jax.dtypes.issubdtype(dtype, jax.dtypes.extended) or dtype == jax.dtypes.float0:
         raise InvalidArgument(f"{name} has the type {dtype}, which has no bytes: leave it out")
+    if _UNCARRIED.fullmatch(np.dtype(dtype).name):
+        raise InvalidArgument(
+            f"{name} has the type {np.dtype(dtype)}, which XLA cannot pass to a custom call: "
+            "convert it to a wider type with astype"
+        )
     if any(map(jax.export.is_symbolic_dim, dims)):
         raise InvalidArgument(
             f"{name} has the symbolic shape {dims}: pad it to a fixed bound, and use Bounded"

@@ -41,6 +41,7 @@ def _import_all() -> tuple[Any, ...]:
     for owner, names in (
         (batching, "batch_jaxpr fancy_primitive_batchers"),
         (config, "_check_vma"),
+        (_export, "_wrap_main_func call_exported_p"),
         (dispatch, "apply_primitive runtime_tokens"),
         (dispatch.runtime_tokens, "current_tokens output_runtime_tokens"),
         (effects, "partial_eval_kept_effects shardable_ordered_effects"),
@@ -49,19 +50,20 @@ def _import_all() -> tuple[Any, ...]:
         (partial_eval, "custom_partial_eval_rules partial_eval_jaxpr_custom_rules"),
         (partial_eval, "dce_rules prune_closed_jaxpr_outputs"),
         (pxla.ExecuteReplicated, "_local_devices keepalive ordered_effects out_handler"),
+        (pxla.MeshExecutable, "create_cpp_call"),
     ):
         for name in names.split():
             getattr(owner, name)
     return (
         (ad_checkpoint, batching, config, core, dispatch, effects, loops, mlir, partial_eval),
-        (_export.call_exported_p, pxla.ExecuteReplicated, sharding_impls.SPMDAxisContext),
+        (_export, pxla, sharding_impls.SPMDAxisContext),
     )
 
 
 try:
     (
         (ad_checkpoint, batching, config, core, dispatch, effects, loops, mlir, partial_eval),
-        (call_exported_p, ExecuteReplicated, SPMDAxisContext),
+        (export, pxla, SPMDAxisContext),
     ) = _import_all()
 except (ImportError, AttributeError) as error:
     raise _unsupported(error) from error

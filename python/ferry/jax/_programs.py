@@ -18,7 +18,7 @@ import jax
 
 from ferry import _core
 from ferry.jax._effects import ORDERED
-from ferry.jax._private import ExecuteReplicated, dispatch
+from ferry.jax._private import dispatch, pxla
 
 _log = logging.getLogger("ferry")
 
@@ -121,7 +121,8 @@ _latest = threading.local()
 
 def install() -> None:
     """Wrap JAX's launch, and end ferry's programs at exit before JAX's own hook waits for them."""
-    launch = ExecuteReplicated.__call__
+    launch = pxla.ExecuteReplicated.__call__
+    make_fast_call = pxla.MeshExecutable.create_cpp_call
 
     @functools.wraps(launch)
     def follow(program: Any, *args: Any) -> Any:
@@ -133,7 +134,16 @@ def install() -> None:
         _latest.run = run = Run(program)
         return run.launch(lambda: launch(program, *args))
 
-    ExecuteReplicated.__call__ = follow
+    # From its second call on, a program that was compiled ahead of time would take a short cut
+    # that passes no tokens. JAX rules that out for every kind of effect but the ordered ones.
+    @functools.wraps(make_fast_call)
+    def make_fast_call_unless_ordered(executable: Any, *args: Any) -> Any:
+        if ORDERED in getattr(executable.unsafe_call, "ordered_effects", ()):
+            return None
+        return make_fast_call(executable, *args)
+
+    pxla.ExecuteReplicated.__call__ = follow
+    pxla.MeshExecutable.create_cpp_call = make_fast_call_unless_ordered
     atexit.register(_end_all)
 
 

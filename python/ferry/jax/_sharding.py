@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
@@ -42,7 +43,9 @@ def is_partitioned(ctx: Any) -> bool:
     axes = ctx.module_context.axis_context
     if not isinstance(axes, SPMDAxisContext):
         return device_count(ctx) > 1
-    return math.prod(n for name, n in axes.mesh.shape.items() if name not in axes.manual_axes) > 1
+    # In JAX 0.9 the context has only the axes of the innermost `shard_map`.
+    manual = {*axes.manual_axes, *jax.sharding.get_abstract_mesh().manual_axes}
+    return math.prod(size for name, size in axes.mesh.shape.items() if name not in manual) > 1
 
 
 def call_once(ctx: Any, call: Callable[..., Any], operands: Sequence[Any]) -> list[Any]:
@@ -50,9 +53,9 @@ def call_once(ctx: Any, call: Callable[..., Any], operands: Sequence[Any]) -> li
     mesh = _mesh_of(ctx)
     axes = tuple(name for name in mesh.axis_names if name not in mesh.manual_axes)
 
-    def on_each_device(*values: Any) -> None:
+    def on_each_device(is_first: Any, *values: Any) -> None:
         status = lax.cond(
-            lax.axis_index(axes) == 0,
+            is_first[0],
             call,
             lambda *_: jnp.zeros(STATUS.shape, STATUS.dtype),
             *values,
@@ -60,17 +63,20 @@ def call_once(ctx: Any, call: Callable[..., Any], operands: Sequence[Any]) -> li
         _raise_p.bind(lax.all_gather(status, axes))  # type: ignore[no-untyped-call]
 
     def on_all(*values: Any) -> list[Any]:
-        whole = PartitionSpec()  # type: ignore[no-untyped-call]
-        if mesh.explicit_axes:
+        each, whole = PartitionSpec(axes), PartitionSpec()  # type: ignore[no-untyped-call]
+        # An operand, because JAX 0.9 cannot lower `axis_index` in a nested `shard_map`.
+        is_first = np.arange(math.prod(mesh.shape[name] for name in axes)) == 0
+        if explicit := tuple(name for name in axes if name in mesh.explicit_axes):
+            is_first = jax.sharding.reshard(is_first, NamedSharding(mesh, PartitionSpec(explicit)))
             values = jax.sharding.reshard(values, NamedSharding(mesh, whole))
         jax.shard_map(
             on_each_device,
             mesh=mesh,
             axis_names=frozenset(axes),
-            in_specs=whole,
+            in_specs=(each, *[whole] * len(values)),
             out_specs=whole,
             check_vma=False,
-        )(*values)
+        )(is_first, *values)
         return []
 
     return list(mlir.lower_fun(on_all)(ctx, *operands))

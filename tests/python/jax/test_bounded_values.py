@@ -73,7 +73,7 @@ def test_a_size_outside_its_bound_fails_only_its_own_get(outfeed, size):
         for length in (1, size, 2):
             write(length)
     assert outfeed.get(20).value.tolist() == GRID[:1].tolist()
-    with pytest.raises(ferry.Error, match="bound"):
+    with pytest.raises(ferry.Error, match="bound" if size > 0 else "negative"):
         outfeed.get(20)
     assert outfeed.get(20).value.tolist() == GRID[:2].tolist()
 

@@ -188,16 +188,15 @@ def test_bad_timeouts(timeout):
 def test_a_program_that_outlives_its_feed_reaches_no_other():
     old = fj.Outfeed()
     old.write(0)
-    program = jax.jit(lambda x, feed=weakref.ref(old): feed().write(x)).lower(0).compile()
     gone = weakref.ref(old)
+    program = jax.jit(lambda x: gone().write(x) or x).lower(0).compile()
     del old
     gc.collect()
     assert gone() is None
     with fj.Outfeed() as new:
         new.write(1)
         with pytest.raises(jax.errors.JaxRuntimeError, match="NOT_FOUND"):
-            program(0)
-            jax.effects_barrier()
+            program(0).block_until_ready()
     assert new.stats().written == 1
 
 

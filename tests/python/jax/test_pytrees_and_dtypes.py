@@ -5,7 +5,6 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -73,21 +72,27 @@ def test_structures_that_differ_only_in_static_data(outfeed):
     assert [outfeed.get().value.note for _ in notes] == notes
 
 
-def every_dtype():
-    """JAX's scalar types, except the experimental one-bit ones, which its CPU runtime lacks."""
-    scalars = [kind for kind in vars(jnp).values() if isinstance(kind, type(jnp.float32))]
-    names = {np.dtype(kind).name for kind in scalars}
-    return [np.dtype(getattr(ml_dtypes, name, name)) for name in sorted(names - {"int1", "uint1"})]
+# Newer versions of JAX name these, but cannot pass them to a custom call.
+UNCARRIED = {"bcomplex32", "complex32", "int1", "uint1"}
+UNCARRIED |= {"float6_e2m3fn", "float6_e3m2fn", "float8_e5m3fnu"}
+SCALAR_TYPES = [kind for kind in vars(jnp).values() if isinstance(kind, type(jnp.float32))]
+DTYPES = {np.dtype(kind).name: np.dtype(kind) for kind in SCALAR_TYPES}
 
 
 def test_every_dtype_at_an_odd_length():
-    dtypes = every_dtype()
-    assert {"bfloat16", "float8_e4m3fn", "int4", "complex128"} <= {d.name for d in dtypes}
-    value = [np.array([1, 2, 3, -1, 0.5, -2, 7]).astype(np.float32).astype(d) for d in dtypes]
-    value = [np.where(array == array, array, array[0]) for array in value]
+    names = sorted(DTYPES.keys() - UNCARRIED)
+    assert {"bfloat16", "float8_e4m3fn", "int4", "complex128"} <= set(names)
+    value = [np.array([1, 2, 3, -1, 0, -2, 7]).astype(DTYPES[name]) for name in names]
+    value = [np.where(array == array, array, array[0]) for array in value]  # No NaNs.
     with jax.enable_x64():
         for seen in echo(value):
             assert_identical(seen, value)
+
+
+@pytest.mark.parametrize("name", sorted(DTYPES.keys() & UNCARRIED))
+def test_a_dtype_that_xla_cannot_pass_is_refused(name):
+    with pytest.raises(ferry.InvalidArgument, match=f"{name}, which XLA cannot pass.*astype"):
+        fj.Infeed(jax.ShapeDtypeStruct((7,), DTYPES[name]))
 
 
 def test_odd_int4_lengths_as_the_program_computes_with_them(outfeed, drain):

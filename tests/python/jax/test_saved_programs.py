@@ -1,12 +1,14 @@
 """Programs name their feeds, so they can be cached, exported and lowered for other platforms."""
 
 import dataclasses
+import pathlib
 import re
 
 import jax
 import numpy as np
 import pytest
 from jax.experimental import serialize_executable
+from jax.sharding import PartitionSpec as P
 
 import ferry
 import ferry.jax as fj
@@ -15,6 +17,10 @@ import ferry.jax as fj
 def export(function, *args, **options):
     checks = fj.export_checks()
     return jax.export.export(jax.jit(function), disabled_checks=checks, **options)(*args)
+
+
+def round_trip(exported):
+    return jax.export.deserialize(exported.serialize())
 
 
 CACHED = """
@@ -75,6 +81,36 @@ def test_an_exported_program_runs_in_a_new_process(run_python, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("args", [(), (1.0,)], ids=["none", "unused"])
+def test_an_exported_program_needs_no_arguments(args):
+    with fj.Infeed(np.int32(0), name="in") as infeed:
+        program = round_trip(export(lambda *_: infeed.read() + 1, *args))
+        infeed.feed([1, 2])
+        assert [program.call(*args), program.call(*args)] == [2, 3]
+
+
+def test_an_exported_program_runs_on_several_devices(mesh):
+    with fj.Outfeed(name="shards") as shards, fj.Outfeed(name="whole") as whole:
+
+        def program(rows):
+            jax.shard_map(shards.write, mesh=mesh, in_specs=P("x"), out_specs=None)(rows)
+            whole.write(rows)
+            return rows
+
+        rows = jax.device_put(np.arange(4), jax.NamedSharding(mesh, P("x")))
+        round_trip(export(program, rows)).call(rows)
+    assert sorted((m.device, m.value.item()) for m in shards) == [(n, n) for n in range(4)]
+    assert [message.value.tolist() for message in whole] == [[0, 1, 2, 3]]
+
+
+def test_an_exported_program_cannot_be_differentiated():
+    with fj.Infeed(np.float32(0), name="in", timeout=0) as infeed:
+        exported = export(lambda x: x * infeed.read(), 1.0)
+        with pytest.raises(ferry.InvalidArgument, match="would repeat.*value_and_grad"):
+            jax.jit(jax.grad(exported.call))(1.0)
+    assert jax.grad(export(lambda x: x * x, 1.0).call)(3.0) == 6
+
+
 def test_lowering_an_exported_program_reserves_room():
     value = np.zeros(1 << 20, np.float32)
     with fj.Outfeed(name="large") as outfeed:
@@ -117,7 +153,8 @@ def test_programs_lower_for_gpus(platforms):
             lambda: outfeed.write((infeed.read(), infeed.try_read())), platforms=platforms
         )
     calls = re.findall(r"custom_call @(\w+)\(%.*has_side_effect = true", exported.mlir_module())
-    assert calls == ["ferry_infeed_read", "ferry_infeed_try_read", "ferry_outfeed_write"]
+    targets = ["ferry_infeed_read", "ferry_infeed_try_read", "ferry_outfeed_write"]
+    assert calls == [target for target in targets for _ in platforms]
 
 
 @pytest.mark.parametrize(
@@ -139,3 +176,8 @@ def test_an_unsupported_jax_is_explained_on_import(run_python, change, cause):
             print(error)
     """
     assert re.search(rf"JAX 0\.9 to 0\.\d+.*{cause}", run_python(script, imports=False))
+
+
+def test_only_one_module_imports_jaxs_private_ones():
+    sources = pathlib.Path(fj.__file__).parent.glob("*.py")
+    assert [path.name for path in sources if "jax._src" in path.read_text()] == ["_private.py"]

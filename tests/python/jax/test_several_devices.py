@@ -1,5 +1,6 @@
 """Each device has its own queue, under shard_map, in a sharded jit and across processes."""
 
+import contextlib
 import socket
 
 import jax
@@ -92,10 +93,14 @@ def test_put_refuses_what_is_no_device(numbers):
         numbers.put(1, device=1)
 
 
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize(
+    "axis_types",
+    [(AxisType.Auto,) * 2, (AxisType.Explicit,) * 2, (AxisType.Auto, AxisType.Explicit)],
+    ids=["auto", "explicit", "mixed"],
+)
 @pytest.mark.parametrize("in_context", [False, True])
-def test_a_sharded_jit_writes_the_whole_value_once(outfeed, axis_type, in_context):
-    mesh = jax.make_mesh((2, 2), ("x", "y"), (axis_type,) * 2)
+def test_a_sharded_jit_writes_the_whole_value_once(outfeed, axis_types, in_context):
+    mesh = jax.make_mesh((2, 2), ("x", "y"), axis_types)
     rows = jax.device_put(ROWS, NamedSharding(mesh, P("x", "y")))
 
     def step(rows, count):
@@ -104,7 +109,7 @@ def test_a_sharded_jit_writes_the_whole_value_once(outfeed, axis_type, in_contex
         return rows + 1, None
 
     program = jax.jit(lambda rows: lax.scan(step, rows, jnp.arange(1, 3))[0])
-    with jax.set_mesh(mesh if in_context else None):
+    with jax.set_mesh(mesh) if in_context else contextlib.nullcontext():
         result = program(rows)
     assert result.sharding.is_equivalent_to(rows.sharding, 2)
     expected = [ROWS, ROWS[:1], ROWS + 1, ROWS[:2] + 1]
@@ -124,6 +129,21 @@ def test_a_partial_shard_map_writes_once_for_each_shard(outfeed):
     )
     jax.jit(write)(jax.device_put(ROWS, NamedSharding(mesh, P("x", "y"))))
     assert by_device(outfeed) == {0: [ROWS[:4].tolist()], 2: [ROWS[4:].tolist()]}
+
+
+def test_nested_shard_maps_use_each_devices_queues(outfeed):
+    mesh = jax.make_mesh((2, 2), ("x", "y"), (AxisType.Auto,) * 2)
+    infeed = fj.Infeed(np.float32(0), timeout=20)
+    for device in jax.devices():
+        infeed.put(100 * device.id, device=device)
+
+    @jax.shard_map(mesh=mesh, axis_names={"x"}, in_specs=P("x"), out_specs=None)
+    @jax.shard_map(axis_names={"y"}, in_specs=P("y"), out_specs=None)
+    def program(rows):
+        outfeed.write(rows[0, 0] + infeed.read())
+
+    jax.jit(program)(ROWS)
+    assert by_device(outfeed) == {n: [104 * n] for n in range(4)}
 
 
 def test_a_sharded_jit_cannot_read(mesh, numbers):

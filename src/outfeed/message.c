@@ -12,10 +12,6 @@ static bool *padded_of(const ferry_message *message) {
   return (bool *)(strides_of(message) + message->base.shape->dim_count);
 }
 
-static bool is_packed(const ferry_shape *leaf) {
-  return leaf->type_bits > 0 && leaf->type_bits < 8;
-}
-
 // Returns the offset of the room to unpack a leaf in, and moves `*end` past it.
 static size_t place_unpacked(size_t *end, const ferry_shape *leaf) {
   size_t offset = *end;
@@ -35,7 +31,7 @@ fy_footprint fy_message_footprint(const ferry_shape *shape) {
   footprint.header_bytes += 2 * shape->dim_count * sizeof(int64_t) + shape->leaf_count;
   const ferry_shape *const *leaves = fy_leaves_of(shape);
   for (size_t i = 0; i < shape->leaf_count; i++) {
-    if (is_packed(leaves[i])) {
+    if (fy_leaf_is_packed(leaves[i])) {
       place_unpacked(&footprint.payload_bytes, leaves[i]);
       place_unpacked(&footprint.queue_bytes, leaves[i]);
     }
@@ -96,21 +92,6 @@ static bool is_msb_first(const ferry_message *message) {
   return fy_item_room(&message->base)->device->manager->msb_first;
 }
 
-// The strides of an image, or null if it is dense and row-major.
-static const int64_t *image_strides(const ferry_shape *leaf, const int64_t *live, bool padded,
-                                    int64_t *strides) {
-  const int64_t *extents = padded ? leaf->dims : live;
-  bool is_dense = leaf->is_row_major;
-  size_t stride = (size_t)leaf->host_element_bytes;
-  for (int32_t i = 0; i < leaf->rank; i++) {
-    int64_t axis = leaf->minor_to_major[i];
-    strides[axis] = (int64_t)stride;
-    stride *= (size_t)extents[axis];
-    is_dense = is_dense && (extents[axis] == live[axis] || i == leaf->rank - 1);
-  }
-  return is_dense || leaf->packed_bytes == 0 ? NULL : strides;
-}
-
 // Narrows views of whole images to their live elements, unpacking where that is needed.
 static void refine_views(ferry_message *message, size_t payload_end) {
   const ferry_shape *const *leaves = fy_leaves_of(message->base.shape);
@@ -119,12 +100,13 @@ static void refine_views(ferry_message *message, size_t payload_end) {
     ferry_view *view = &message->views[i];
     bool padded = padded_of(message)[i];
     view->dims = live_of(message) + dim;
-    if (is_packed(leaves[i])) {
+    if (fy_leaf_is_packed(leaves[i])) {
       const void *image = view->data;
       view->data = message->base.payload + place_unpacked(&payload_end, leaves[i]);
       fy_leaf_decode(leaves[i], image, view->dims, padded, is_msb_first(message), view);
     } else {
-      view->byte_strides = image_strides(leaves[i], view->dims, padded, strides_of(message) + dim);
+      view->byte_strides =
+          fy_leaf_image_strides(leaves[i], view->dims, padded, strides_of(message) + dim);
     }
   }
 }

@@ -56,6 +56,10 @@ ferry_error *fy_device_open(ferry_manager *manager, int32_t ordinal, ferry_devic
 }
 
 void fy_device_empty(ferry_device *device) {
+  fy_tenant *calls = atomic_load(&device->calls);
+  if (calls != NULL) {
+    calls->destroy(calls);
+  }
   fy_feeds_release_defaults(device);
   fy_lanes_destroy(device);
   fy_pool_destroy(device->memory);

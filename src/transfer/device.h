@@ -21,13 +21,22 @@ struct ferry_manager {
   _Atomic(ferry_device *) devices[];
 };
 
+// What a later module keeps on a device, and the manager must see to.
+typedef struct fy_tenant {
+  void (*drain)(struct fy_tenant *tenant); // Blocks until its own work has ended.
+  void (*trim)(struct fy_tenant *tenant);
+  void (*destroy)(struct fy_tenant *tenant);
+  atomic_size_t pinned_blocks; // Held from the manager's pool until it is trimmed or destroyed.
+} fy_tenant;
+
 struct ferry_device {
   ferry_manager *manager;
   const fy_driver *driver;
   fy_context *context;
   fy_pool *memory;
-  char label[24];        // Such as "cuda:0".
-  atomic_size_t holders; // Buffers, streams and feeds' rooms.
+  char label[24];             // Such as "cuda:0".
+  atomic_size_t holders;      // Buffers, streams and feeds' rooms.
+  _Atomic(fy_tenant *) calls; // Null until the first call needs it.
 
   fy_mutex mutex; // Guards the lists below. No other lock is taken under it.
   struct fy_lane *lanes;

@@ -6,9 +6,9 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "device bytes are little-endian");
 _Static_assert(sizeof(size_t) == sizeof(int64_t), "byte sizes need 63 bits");
 
-size_t fy_leaf_image_bytes(const ferry_shape *leaf, const int64_t *live, bool padded) {
+size_t fy_leaf_image_elements(const ferry_shape *leaf, const int64_t *live, bool padded) {
   if (!fy_leaf_is_dynamic(leaf)) {
-    return leaf->packed_bytes;
+    return leaf->element_count;
   }
   int64_t most_major = leaf->minor_to_major[leaf->rank - 1];
   size_t elements = 1;
@@ -18,8 +18,30 @@ size_t fy_leaf_image_bytes(const ferry_shape *leaf, const int64_t *live, bool pa
     }
     elements *= (size_t)(padded && axis != most_major ? leaf->dims[axis] : live[axis]);
   }
+  return elements;
+}
+
+size_t fy_leaf_image_bytes(const ferry_shape *leaf, const int64_t *live, bool padded) {
+  if (!fy_leaf_is_dynamic(leaf)) {
+    return leaf->packed_bytes;
+  }
+  size_t elements = fy_leaf_image_elements(leaf, live, padded);
   size_t bits = (size_t)leaf->type_bits;
-  return bits >= 8 ? elements * (bits / 8) : (elements - 1) / (8 / bits) + 1;
+  return bits >= 8 ? elements * (bits / 8) : (elements + 8 / bits - 1) / (8 / bits);
+}
+
+const int64_t *fy_leaf_image_strides(const ferry_shape *leaf, const int64_t *live, bool padded,
+                                     int64_t *strides) {
+  const int64_t *extents = padded ? leaf->dims : live;
+  bool is_dense = leaf->is_row_major;
+  size_t stride = (size_t)leaf->host_element_bytes;
+  for (int32_t i = 0; i < leaf->rank; i++) {
+    int64_t axis = leaf->minor_to_major[i];
+    strides[axis] = (int64_t)stride;
+    stride *= (size_t)extents[axis];
+    is_dense = is_dense && (extents[axis] == live[axis] || i == leaf->rank - 1);
+  }
+  return is_dense || leaf->packed_bytes == 0 ? NULL : strides;
 }
 
 fy_layout_spec fy_leaf_spec(const ferry_shape *leaf, const int64_t *live, bool padded,

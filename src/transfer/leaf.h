@@ -10,6 +10,11 @@ static inline bool fy_leaf_is_dynamic(const ferry_shape *leaf) {
   return leaf->dynamic_axes != 0;
 }
 
+// Whether its elements share bytes on the device.
+static inline bool fy_leaf_is_packed(const ferry_shape *leaf) {
+  return leaf->type_bits > 0 && leaf->type_bits < 8;
+}
+
 static inline bool fy_axis_is_dynamic(const ferry_shape *leaf, int32_t axis) {
   return (leaf->dynamic_axes >> axis) & 1;
 }
@@ -24,7 +29,13 @@ static inline char *fy_region_sizes(const ferry_shape *leaf, const ferry_region 
 }
 
 // How much of the leaf's room its live elements span.
+size_t fy_leaf_image_elements(const ferry_shape *leaf, const int64_t *live, bool padded);
 size_t fy_leaf_image_bytes(const ferry_shape *leaf, const int64_t *live, bool padded);
+
+// Fills `strides` with the image's, at the host's size for an element. Returns them, or null if the
+// image is dense and row-major.
+const int64_t *fy_leaf_image_strides(const ferry_shape *leaf, const int64_t *live, bool padded,
+                                     int64_t *strides);
 
 // How to convert between that image and host memory. The result points into its arguments.
 fy_layout_spec fy_leaf_spec(const ferry_shape *leaf, const int64_t *live, bool padded,

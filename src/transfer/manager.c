@@ -167,7 +167,7 @@ ferry_error *ferry_manager_device(ferry_manager *manager, int32_t ordinal,
   return NULL;
 }
 
-// The default feeds are the manager's own, so what they hold does not count.
+// The default feeds and the room for calls are the manager's own, so what they hold does not count.
 static ferry_error *check_nothing_is_held(ferry_manager *manager) {
   size_t blocks = fy_pool_blocks_in_use(manager->pinned);
   for (int32_t ordinal = 0; ordinal < manager->device_count; ordinal++) {
@@ -183,13 +183,22 @@ static ferry_error *check_nothing_is_held(ferry_manager *manager) {
                       "messages, are still held",
                       holders, device->label);
     }
-    blocks -= idle.pinned_blocks;
+    fy_tenant *calls = atomic_load(&device->calls);
+    blocks -= idle.pinned_blocks + (calls ? atomic_load(&calls->pinned_blocks) : 0);
   }
   if (blocks > 0) {
     return fy_error(FERRY_FAILED_PRECONDITION,
                     "cannot destroy the manager: %zu pinned blocks are still held", blocks);
   }
   return NULL;
+}
+
+static void drain_device(ferry_device *device) {
+  fy_tenant *calls = atomic_load(&device->calls);
+  if (calls != NULL) {
+    calls->drain(calls);
+  }
+  fy_lanes_drain(device);
 }
 
 ferry_error *ferry_manager_destroy(ferry_manager *manager) {
@@ -204,13 +213,17 @@ ferry_error *ferry_manager_destroy(ferry_manager *manager) {
     return fy_error(FERRY_FAILED_PRECONDITION,
                     "cannot destroy a manager inside a completion, which it would wait for");
   }
-  for_each_open_device(manager, fy_lanes_drain);
+  for_each_open_device(manager, drain_device);
   FY_TRY(check_nothing_is_held(manager));
   destroy(manager);
   return NULL;
 }
 
 static void trim_device(ferry_device *device) {
+  fy_tenant *calls = atomic_load(&device->calls);
+  if (calls != NULL) {
+    calls->trim(calls);
+  }
   fy_pool_trim(device->memory);
 }
 

@@ -3,8 +3,8 @@
 // Each leaf of the operands and of the results has a channel, which carries one value a round: the
 // ferry_shape_device_bytes of that leaf, as the device holds them, with a dynamic leaf compacted.
 // The nth value on every channel belongs to the nth round. Operands may arrive in any order; the
-// thread that completes a round's operands calls the function, after the round before. With no
-// operands, the first receiver of each round calls it.
+// thread that completes a round's operands calls the function, or leaves that to a thread that is
+// still in an earlier round. With no operands, the first receiver of each round calls it.
 #ifndef FERRY_CHANNEL_H
 #define FERRY_CHANNEL_H
 

@@ -14,7 +14,7 @@ extern "C" {
 #endif
 
 typedef enum ferry_scratch_kind {
-  // Aligned to 256. From the site's allocator if it has one, and otherwise from ferry's cache of
+  // Aligned to 16. From the site's allocator if it has one, and otherwise from ferry's cache of
   // device memory, which cannot grow during a call on a GPU.
   FERRY_SCRATCH_DEVICE = 0,
   // Aligned to 64. From the room that ferry_calls_reserve made.

@@ -5,12 +5,15 @@
 #include "base/numbers.h"
 #include "ferry/xla.h"
 #include "xla/feeds.h"
+#include "xla/functions.h"
 #include "xla/results.h"
 
 #define FOR_EACH_TARGET(X)                                                                         \
   X(fy_read_target)                                                                                \
   X(fy_try_read_target)                                                                            \
   X(fy_write_target)                                                                               \
+  X(fy_host_callback_target)                                                                       \
+  X(fy_device_call_target)                                                                         \
   X(fy_raise_target)
 
 #define DEFINE_HANDLER(target, platform)                                                           \

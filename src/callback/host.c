@@ -1,0 +1,102 @@
+#include "callback/host.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/trace.h"
+
+void fy_host_zero_tails(const fy_invocation *invocation) {
+  const fy_slot *results = fy_invocation_results(invocation);
+  for (const fy_slot *slot = results; slot < results + invocation->call.result_count; slot++) {
+    size_t bytes = fy_slot_tail_bytes(slot);
+    if (bytes > 0) {
+      memset((char *)slot->view->data + fy_slot_image_bytes(slot), 0, bytes);
+    }
+  }
+}
+
+// Even with no operands it waits, so that the function follows the work before it in the program.
+static ferry_error *download_and_run(fy_staging *staging, const ferry_function *function,
+                                     ferry_stream *stream) {
+  fy_fence *fence;
+  FY_TRY(fy_staging_open(staging, stream));
+  FY_TRY(fy_staging_download(staging, false, &fence));
+  FY_TRY(fy_fence_wait(fence));
+  fy_await_deferred(staging->invocation->call.device);
+  return fy_invocation_run(staging->invocation, function);
+}
+
+ferry_error *fy_host_call_staged(fy_staging *staging, const ferry_function *function,
+                                 ferry_stream *stream) {
+  ferry_error *error = download_and_run(staging, function, stream);
+  bool uploads = error == NULL && staging->invocation->call.result_count > 0;
+  if (uploads) {
+    error = fy_staging_upload(staging);
+  }
+  return fy_error_first(error, fy_staging_close(staging, uploads));
+}
+
+typedef struct deferred_call {
+  fy_deferred base;
+  fy_staging staging;
+  fy_fence *fence;
+  ferry_function *function;
+} deferred_call;
+
+// Takes `error` and gives it back.
+static ferry_error *free_deferred(deferred_call *self, ferry_error *error) {
+  error = fy_error_first(error, fy_staging_close(&self->staging, false));
+  fy_invocation_destroy(self->staging.invocation);
+  free(self);
+  return error;
+}
+
+static ferry_error *run_deferred(fy_deferred *base) {
+  deferred_call *self = FY_CONTAINER_OF(base, deferred_call, base);
+  ferry_function *function = self->function;
+  ferry_error *error = fy_fence_wait(self->fence);
+  fy_route_close(&self->staging.route);
+  if (error == NULL) {
+    const fy_trace_hooks *trace = fy_trace_begin("ferry deferred callback");
+    error = fy_invocation_run(self->staging.invocation, function);
+    fy_trace_end(trace);
+  }
+  if (error != NULL) {
+    error = fy_signature_explain(self->staging.invocation->signature, error);
+  }
+  error = free_deferred(self, error);
+  fy_function_end_use(function);
+  return error;
+}
+
+static ferry_error *start_download(deferred_call *self, const fy_invocation *model,
+                                   ferry_stream *stream) {
+  fy_staging *staging = &self->staging;
+  staging->invocation = fy_invocation_create(model->signature);
+  if (staging->invocation == NULL) {
+    return fy_out_of_memory();
+  }
+  FY_TRY(fy_invocation_place(staging->invocation, model->call.device, staging->operands,
+                             model->call.operand_count, NULL, 0));
+  FY_TRY(fy_deferred_admit(model->call.device, model->signature->staging_bytes, &self->base));
+  FY_TRY(fy_staging_open(staging, stream));
+  return fy_staging_download(staging, true, &self->fence);
+}
+
+ferry_error *fy_host_call_deferred(const fy_staging *request, ferry_function *function,
+                                   ferry_stream *stream) {
+  deferred_call *self = malloc(sizeof *self);
+  if (self == NULL) {
+    return fy_out_of_memory();
+  }
+  *self = (deferred_call){.staging.operands = request->operands, .function = function};
+  ferry_error *error = start_download(self, request->invocation, stream);
+  if (error != NULL) {
+    return free_deferred(self, error);
+  }
+  atomic_fetch_add(&function->users, 1);
+  fy_loans_hand_over(self->staging.loans);
+  fy_deferred_post(&self->base, run_deferred);
+  return NULL;
+}

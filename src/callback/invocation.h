@@ -1,0 +1,55 @@
+// What a function sees of a call, laid out once and used for one call after another.
+//
+// A call goes through three steps: its leaves are placed, the function is run, and the results are
+// sealed. Between the first two the views and stored sizes may be moved to staging memory.
+#ifndef FY_CALLBACK_INVOCATION_H
+#define FY_CALLBACK_INVOCATION_H
+
+#include "callback/function.h"
+#include "callback/signature.h"
+#include "callback/slot.h"
+
+typedef struct fy_invocation {
+  ferry_call call;
+  fy_signature *signature;
+  bool is_plain; // As both shapes are: a call only has to point the views at their memory.
+  bool has_packed_leaves;
+  size_t slot_count; // The operands, then the results, in each of the lists below.
+  size_t dim_count;
+  fy_slot *slots;
+  ferry_view *views;
+  size_t *least_bytes; // What a static leaf's region must hold.
+
+  void **plain_data; // The arguments of a plain callback.
+  int64_t *plain_dims;
+  fy_slot **alias_table; // Operands by address, with open addressing.
+  size_t alias_table_size;
+
+  struct fy_scratch *scratch; // While a kernel runs.
+} fy_invocation;
+
+// Retains the signature. Null when memory runs out.
+fy_invocation *fy_invocation_create(fy_signature *signature);
+
+// Accepts null.
+void fy_invocation_destroy(fy_invocation *invocation);
+
+static inline fy_slot *fy_invocation_results(const fy_invocation *invocation) {
+  return invocation->slots + invocation->call.operand_count;
+}
+
+// Checks the regions, and points the slots at them.
+FERRY_CHECKED ferry_error *fy_invocation_place(fy_invocation *invocation, ferry_device *device,
+                                               const ferry_region *operands, size_t operand_count,
+                                               const ferry_region *results, size_t result_count);
+
+// Sets each result's alias.
+void fy_invocation_find_aliases(fy_invocation *invocation);
+
+// Reads the operands' stored sizes, calls the function, and leaves whole images and stored sizes
+// for the results, apart from the tails of padded ones. The CPU must be able to address the stored
+// sizes and, unless the function is a kernel, the views.
+FERRY_CHECKED ferry_error *fy_invocation_run(fy_invocation *invocation,
+                                             const ferry_function *function);
+
+#endif

@@ -1,0 +1,32 @@
+// A call site's options, checked and copied. It never changes, and deferred calls share it.
+#ifndef FY_CALLBACK_SIGNATURE_H
+#define FY_CALLBACK_SIGNATURE_H
+
+#include <stdatomic.h>
+
+#include "base/error.h"
+#include "ferry/callback.h"
+
+typedef struct fy_signature {
+  atomic_size_t references;
+  ferry_call_kind kind;
+  ferry_shape *operand_shape;
+  ferry_shape *result_shape;
+  size_t staging_bytes;      // The pinned memory that ferry itself needs for a call on a stream.
+  size_t scratch_bytes;      // What a kernel will add to that.
+  ferry_allocator allocator; // Zeroed if there is none.
+  const char *name;
+  size_t constant_count;
+  ferry_constant constants[]; // Followed by all that they and `name` point to.
+} fy_signature;
+
+FERRY_CHECKED ferry_error *fy_signature_create(const ferry_call_site_options *options,
+                                               fy_signature **out_signature);
+
+fy_signature *fy_signature_retain(fy_signature *signature);
+void fy_signature_release(fy_signature *signature);
+
+// Puts the function's name in front of `error`.
+FY_FAILURE ferry_error *fy_signature_explain(const fy_signature *signature, ferry_error *error);
+
+#endif

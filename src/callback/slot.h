@@ -1,0 +1,51 @@
+// One operand or result of a call, and how its view follows from its image.
+//
+// A view always has its image's geometry: the same order of axes, strided by the live sizes or, if
+// it is padded, by the bounds. So a function works on the image itself. The exception is a host
+// callback's sub-byte leaf, which gets a copy of the same geometry at a byte an element.
+#ifndef FY_CALLBACK_SLOT_H
+#define FY_CALLBACK_SLOT_H
+
+#include "transfer/leaf.h"
+
+typedef struct fy_slot {
+  const ferry_shape *leaf;
+  ferry_view *view;
+  int64_t *live; // What the view's dims and strides point to.
+  int64_t *strides;
+  bool stays_packed; // It is a kernel's.
+
+  // For the current call.
+  bool is_padded;
+  char *sizes;           // Where a dynamic leaf's are stored.
+  struct fy_slot *alias; // The operand that a result shares its memory with, or null.
+  char *packed;          // The image, while the view points at an unpacked copy.
+
+  struct fy_conversion *conversion; // The last one that fy_slot_assign needed, or null.
+} fy_slot;
+
+// Takes checked sizes, which may be the slot's own.
+void fy_slot_resize(fy_slot *slot, const int64_t *live);
+
+static inline size_t fy_slot_image_bytes(const fy_slot *slot) {
+  return fy_leaf_image_bytes(slot->leaf, slot->live, slot->is_padded);
+}
+
+// What a padded leaf has behind its image.
+static inline size_t fy_slot_tail_bytes(const fy_slot *slot) {
+  return slot->is_padded ? slot->leaf->packed_bytes - fy_slot_image_bytes(slot) : 0;
+}
+
+// The rest need a view that the CPU can address.
+
+// Resizes the slot to a checked value and copies that in. After a failure it is unchanged.
+FERRY_CHECKED ferry_error *fy_slot_assign(fy_slot *slot, const ferry_view *value);
+
+// Zeroes the padding that lies between live elements.
+void fy_slot_zero_gaps(const fy_slot *slot);
+
+// From `packed` to the view, and back.
+void fy_slot_unpack(const fy_slot *slot, bool msb_first);
+void fy_slot_pack(const fy_slot *slot, bool msb_first);
+
+#endif

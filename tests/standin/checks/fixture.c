@@ -59,7 +59,7 @@ int hip_major(void) {
   return personality.vendor == STANDIN_HIP ? personality.major : 0;
 }
 
-size_t count_on_host(const void *data, size_t bytes, int value) {
+RACES_ON_PURPOSE size_t count_on_host(const void *data, size_t bytes, int value) {
   size_t count = 0;
   for (size_t i = 0; i < bytes; i++) {
     count += ((const unsigned char *)data)[i] == value;

@@ -28,6 +28,9 @@ int tear_down(void **state);
 #define CHECK(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 
+// For code that touches the memory of a pending copy, which ThreadSanitizer would catch as well.
+#define RACES_ON_PURPOSE __attribute__((no_sanitize("thread")))
+
 #define assert_succeeds(call) assert_int_equal((call), 0)
 
 // The violations since the last assertion must be exactly these.

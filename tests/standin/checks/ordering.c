@@ -1,13 +1,13 @@
 // Accesses that nothing orders: between the host and a stream, and between two streams.
 #include "standin/checks/fixture.h"
 
-TEST(a_source_must_not_change_while_its_copy_is_pending) {
+RACES_ON_PURPOSE TEST(a_source_must_not_change_while_its_copy_is_pending) {
   assert_succeeds(upload(the.first));
   the.source[BYTES / 3]++;
   assert_silent(gpu_stream_synchronize(the.first), STANDIN_SOURCE_CHANGED);
 }
 
-TEST(a_destination_is_poison_until_its_copy_runs) {
+RACES_ON_PURPOSE TEST(a_destination_is_poison_until_its_copy_runs) {
   assert_succeeds(upload(the.first));
   assert_succeeds(download(the.first));
   assert_int_equal(count_on_host(the.result, BYTES, STANDIN_POISON), BYTES);
@@ -16,7 +16,7 @@ TEST(a_destination_is_poison_until_its_copy_runs) {
   assert_memory_equal(the.result, the.source, BYTES);
 }
 
-TEST(a_large_range_is_watched_at_both_ends) {
+RACES_ON_PURPOSE TEST(a_large_range_is_watched_at_both_ends) {
   const size_t bytes = ((size_t)3 << 20) + 1;
   char *host = standin->pinned_allocate(bytes);
   char *device = standin->device_allocate(0, bytes);

@@ -185,6 +185,9 @@ static void tear_down(void) {
   ferry_stream_destroy(the.device, the.stream);
   ferry_infeed_release(the.infeed);
   ferry_outfeed_release(the.outfeed);
+  ferry_call_site_destroy(the.site);
+  ferry_function_unregister(the.function);
+  ferry_buffer_release(the.results);
   ferry_buffer_release(the.buffer);
   ferry_buffer_release(the.storage);
   ferry_block_release(the.pinned);

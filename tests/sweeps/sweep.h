@@ -47,6 +47,9 @@ typedef struct trial {
   cargo cargo[SWEEP_ITEMS];
   ferry_infeed *infeed;
   ferry_outfeed *outfeed;
+  ferry_buffer *results;
+  ferry_function *function;
+  ferry_call_site *site;
 
   // These must be equal in the end.
   size_t accepted;

@@ -1,2 +1,9 @@
 add_executable(stream_file stream_file.c)
 target_link_libraries(stream_file PRIVATE ferry Threads::Threads)
+
+if(TARGET ferry_xla)
+  foreach(example IN ITEMS pjrt_channels pjrt_loop)
+    add_executable(${example} ${example}.c)
+    target_link_libraries(${example} PRIVATE ferry_xla)
+  endforeach()
+endif()

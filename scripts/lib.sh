@@ -116,6 +116,21 @@ need_conda() {
   touch "$folder/complete"
 }
 
+# OpenXLA's CPU plugin in FERRY_PJRT_PLUGIN, and PJRT's header in FERRY_PJRT_INCLUDE_DIR. They go
+# in a folder of their own, where JAX cannot find them. Call use_python first.
+need_pjrt() {
+  local folder=$BUILD/pjrt-plugin
+  if [[ ! -d $folder ]]; then
+    say "Installing with pip: xla-cpu-pjrt (260 MB)"
+    rm -rf "$folder.partial"
+    python -m pip install --quiet --disable-pip-version-check --no-deps --target "$folder.partial" \
+      xla-cpu-pjrt==0.0.1 >&2 || skip "pip could not install xla-cpu-pjrt on this machine"
+    mv "$folder.partial" "$folder"
+  fi
+  export FERRY_PJRT_PLUGIN=$folder/xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so
+  export FERRY_PJRT_INCLUDE_DIR=$folder/xla_plugins/xla_cpu_pjrt/include
+}
+
 # XLA's C++, in FERRY_XLA_PREFIX.
 need_xla() {
   if [[ -z ${FERRY_XLA_PREFIX:-} ]]; then

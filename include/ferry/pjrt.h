@@ -1,11 +1,13 @@
 // libferry_xla: compiling and running programs on a PJRT plugin. See docs/pjrt.md.
 //
 // The rules at the top of ferry.h hold here too. An error that comes from the plugin keeps the
-// plugin's code and message.
+// plugin's code and message. A library that was built without PJRT's header gives
+// FERRY_UNIMPLEMENTED, and says what to install.
 #ifndef FERRY_PJRT_H
 #define FERRY_PJRT_H
 
 #include "ferry/buffer.h"
+#include "ferry/channel.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -101,6 +103,12 @@ typedef struct ferry_pjrt_execute_options {
   size_t struct_size;
   ferry_device *device; // For a program compiled with no `replicas`. Default: the client's first.
   int64_t launch_id;    // What the replicas know each other by; 32 bits. Default: a fresh one.
+  // The host callbacks behind the program's sends and receives. Each replica gets channels of its
+  // own. Plugins take these only for a program that was compiled with `replicas`.
+  const ferry_channels_options *const *channels;
+  size_t channels_count;
+  // How long sends and receives may wait with none ending. Default: FERRY_XLA_DEFAULT_TIMEOUT_NS.
+  int64_t channel_timeout_ns;
 } ferry_pjrt_execute_options;
 
 typedef struct ferry_pjrt_execution ferry_pjrt_execution;

@@ -6,9 +6,6 @@
 #include "ferry/wait.h"
 #include "xla/sites.h"
 
-// Waits are sliced because a signal handler can set a flag, but cannot wake a ferry wait.
-#define SLICE_NS (FY_SECOND_NS / 10)
-
 static void describe_handler(const XLA_FFI_Api *api, XLA_FFI_Metadata *metadata) {
   // XLA refuses a handler that is newer than itself, and in time one that is much older.
   int minor = api != NULL ? api->api_version.minor_version : FY_FFI_OLDEST_MINOR;
@@ -133,7 +130,7 @@ ferry_error *fy_call_wait(const fy_call *call, int64_t timeout_ns, fy_attempt_fn
   int64_t slice_start_ns = 0; // The first attempt, which is usually the last, reads no clock.
   for (;;) {
     FY_TRY(fy_run_check(&call->run));
-    int64_t slice_ns = left_ns < SLICE_NS ? left_ns : SLICE_NS;
+    int64_t slice_ns = left_ns < FY_RUN_CHECK_NS ? left_ns : FY_RUN_CHECK_NS;
     ferry_error *error = attempt(context, slice_ns);
     if (error == NULL || ferry_error_code(error) != FERRY_DEADLINE_EXCEEDED) {
       return error;

@@ -8,7 +8,11 @@
 
 #include <stdint.h>
 
+#include "base/clock.h"
 #include "base/error.h"
+
+// How often a wait looks up, since a signal handler can set a flag but cannot wake a ferry wait.
+#define FY_RUN_CHECK_NS (FY_SECOND_NS / 10)
 
 // One call's place in a run, and the state of the world when it began.
 typedef struct fy_run {

@@ -6,15 +6,63 @@ ferry_add_test(pjrt_absent_test SOURCES absent_test.c LIBRARIES pjrt_absent ferr
 if(NOT TARGET ferry_xla OR NOT TARGET ferry_pjrt_headers)
   return()
 endif()
+add_custom_target(pjrt_tests)
+add_dependencies(pjrt_tests pjrt_absent_test)
+
+function(add_pjrt_test topic plugin)
+  ferry_add_test(pjrt_${topic}_test SOURCES ${topic}_test.c LIBRARIES ${ARGN})
+  set_tests_properties(pjrt_${topic}_test PROPERTIES ENVIRONMENT FERRY_PJRT_PLUGIN=${plugin})
+  add_dependencies(pjrt_tests pjrt_${topic}_test)
+endfunction()
 
 add_library(pjrt_rig STATIC rig.c)
 target_include_directories(pjrt_rig PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(pjrt_rig PUBLIC ferry_xla ferry_standin PkgConfig::CMOCKA)
 
+add_library(pjrt_standin SHARED plugin/client.c plugin/execution.c plugin/programs.c
+                                ${PROJECT_SOURCE_DIR}/src/xla/pjrt/proto.c)
+target_include_directories(pjrt_standin PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(pjrt_standin PUBLIC ferry_pjrt_headers
+                                   PRIVATE ferry ferry_standin Threads::Threads)
+add_library(pjrt_standin_rig STATIC standin_rig.c)
+target_link_libraries(pjrt_standin_rig PUBLIC pjrt_rig pjrt_standin)
+
+set(standin $<TARGET_FILE:pjrt_standin>)
+add_pjrt_test(channels ${standin} pjrt_standin_rig)
+add_pjrt_test(loading ${standin} pjrt_standin_rig ferry_xla_frame)
+foreach(topic IN ITEMS channels loading)
+  ferry_add_standin_test(pjrt_${topic}_test PERSONALITIES cuda-13.0 hip-7.0
+                         ENVIRONMENT FERRY_PJRT_PLUGIN=${standin} FERRY_STANDIN_DEVICES=4)
+endforeach()
+
+# Only code that is linked into the program can have its allocations failed.
+add_pjrt_test(sweep ${standin} pjrt_standin_rig failing_malloc)
+target_sources(pjrt_sweep_test PRIVATE $<TARGET_OBJECTS:ferry_xla>)
+
+if(TARGET pjrt_channels)
+  add_test(NAME pjrt_channels_example COMMAND pjrt_channels ${standin})
+  add_dependencies(pjrt_tests pjrt_channels pjrt_loop)
+endif()
+
+# ThreadSanitizer cannot see how a real plugin's threads synchronize.
+if(FERRY_SANITIZE MATCHES thread)
+  return()
+endif()
 find_file(FERRY_PJRT_PLUGIN xla_cpu_pjrt.so HINTS ${FERRY_PJRT_INCLUDE_DIR}/.. NO_DEFAULT_PATH
           DOC "The CPU plugin that the PJRT tests run on")
-foreach(topic IN ITEMS donation execution programs values)
-  ferry_add_test(pjrt_${topic}_test SOURCES ${topic}_test.c LIBRARIES pjrt_rig)
-  set_tests_properties(pjrt_${topic}_test PROPERTIES
-                       ENVIRONMENT FERRY_PJRT_PLUGIN=${FERRY_PJRT_PLUGIN})
+if(NOT FERRY_PJRT_PLUGIN)
+  ferry_skip_test(pjrt_real_plugin "run `pip install xla-cpu-pjrt`, or set FERRY_PJRT_PLUGIN")
+  return()
+endif()
+
+foreach(topic IN ITEMS callbacks donation execution programs values)
+  add_pjrt_test(${topic} ${FERRY_PJRT_PLUGIN} pjrt_rig)
 endforeach()
+
+if(TARGET pjrt_loop)
+  add_test(NAME pjrt_loop_example COMMAND pjrt_loop ${FERRY_PJRT_PLUGIN})
+  # To get as far as this complaint, the example's program has to be valid StableHLO.
+  add_test(NAME pjrt_channels_example_is_valid COMMAND pjrt_channels ${FERRY_PJRT_PLUGIN})
+  set_tests_properties(pjrt_channels_example_is_valid PROPERTIES
+                       PASS_REGULAR_EXPRESSION "(send|recv).* is not supported by XLA:CPU")
+endif()

@@ -8,9 +8,9 @@
   "!order = tensor<0xui8>\n"                                                                       \
   "module { func.func @main" main "}"
 
-#define CALL(target, operands, attributes)                                                         \
-  "stablehlo.custom_call @" target "(" operands ") {api_version = 4 : i32, "                       \
-  "has_side_effect = true, backend_config = {version = 1 : i64, " attributes "}}"
+// The start of a custom call's attributes. The call's own follow, and then "}}".
+#define FERRY_CALL                                                                                 \
+  "{api_version = 4 : i32, has_side_effect = true, backend_config = {version = 1 : i64"
 
 #define ADD                                                                                        \
   PROGRAM("(%x: !vector, %y: !vector) -> !vector {\n"                                              \
@@ -20,12 +20,10 @@
 // Adds an item of the infeed "in" to its argument, in place if it may.
 #define ADD_ITEM                                                                                   \
   PROGRAM("(%x: !vector {tf.aliasing_output = 0 : i32}) -> !vector {\n"                            \
-          "  %item = " CALL(                                                                       \
-              "ferry_infeed_read", "",                                                             \
-              "feed = \"in\", shape = \"s32[4]\"") "\n"                                            \
-                                                   "    : () -> !vector\n"                         \
-                                                   "  %sum = stablehlo.add %x, %item : !vector\n"  \
-                                                   "  return %sum : !vector }")
+          "  %item = stablehlo.custom_call @ferry_infeed_read()" FERRY_CALL ",\n"                  \
+          "    feed = \"in\", shape = \"s32[4]\"}} : () -> !vector\n"                              \
+          "  %sum = stablehlo.add %x, %item : !vector\n"                                           \
+          "  return %sum : !vector }")
 
 // Gives the first %rows rows of its argument as a dynamic result, and %rows again.
 #define FIRST_ROWS                                                                                 \

@@ -173,7 +173,8 @@ static void a_bad_program_gets_the_plugins_message(void **state) {
   assert_fails(compile(PROGRAM("(%x: !vector) -> !order { return %x : !vector }")), FERRY_UNKNOWN,
                "doesn't match function result type");
   assert_fails(
-      compile(PROGRAM("() { " CALL("ferry_nothing", "", "a = 1") " : () -> ()\n return }")),
+      compile(PROGRAM("() { stablehlo.custom_call @ferry_nothing()" FERRY_CALL "}} : () -> ()\n"
+                      "  return }")),
       FERRY_NOT_FOUND, "ferry_nothing");
   assert_fails(compile(PROGRAM("(%x: tuple<!vector>, %y: !vector) { return }")),
                FERRY_INVALID_ARGUMENT, "array shapes");
@@ -207,10 +208,10 @@ static void a_missing_or_false_plugin_is_named(void **state) {
 static void a_second_client_shares_the_manager_and_the_handlers(void **state) {
   (void)state;
   ferry_pjrt_client *second;
-  assert_fails(ferry_pjrt_client_create(rig.plugin, NULL, &second), FERRY_FAILED_PRECONDITION,
+  assert_fails(ferry_pjrt_client_create(rig.plugin_path, NULL, &second), FERRY_FAILED_PRECONDITION,
                "another manager");
   ferry_pjrt_client_options options = {.struct_size = sizeof options, .manager = rig.manager};
-  assert_ok(ferry_pjrt_client_create(rig.plugin, &options, &second));
+  assert_ok(ferry_pjrt_client_create(rig.plugin_path, &options, &second));
   assert_ptr_equal(ferry_pjrt_client_device(second, 0), rig.devices[0]);
   assert_null(ferry_pjrt_client_device(second, 2));
   assert_ok(ferry_pjrt_client_destroy(second));

@@ -33,14 +33,14 @@ static ferry_platform platform(void) {
 
 int rig_setup(void **state) {
   (void)state;
-  rig = (test_rig){.plugin = getenv("FERRY_PJRT_PLUGIN")};
-  assert_non_null(rig.plugin);
+  rig = (test_rig){.plugin_path = getenv("FERRY_PJRT_PLUGIN")};
+  assert_non_null(rig.plugin_path);
   ferry_manager_options manager = {.struct_size = sizeof manager,
                                    .host_device_count = standin_open() ? 0 : 2};
   assert_ok(ferry_manager_create(platform(), &manager, &rig.manager));
   ferry_pjrt_setting devices = {.name = "cpu_device_count", .type = FERRY_TYPE_S64, .number = 2};
   ferry_pjrt_client_options options = {sizeof options, rig.manager, &devices, 1};
-  assert_ok(ferry_pjrt_client_create(rig.plugin, &options, &rig.client));
+  assert_ok(ferry_pjrt_client_create(rig.plugin_path, &options, &rig.client));
   for (size_t i = 0; i < 2; i++) {
     rig.devices[i] = ferry_pjrt_client_device(rig.client, i);
     assert_non_null(rig.devices[i]);

@@ -14,7 +14,7 @@ enum {
 #define VECTOR(...) ((int32_t[LENGTH]){__VA_ARGS__})
 
 typedef struct test_rig {
-  const char *plugin;
+  const char *plugin_path;
   ferry_manager *manager;
   ferry_pjrt_client *client;
   ferry_device *devices[2];

@@ -142,11 +142,20 @@ static void ignore_deletion(void *data, void *context) {
   (void)context;
 }
 
+static bool is_row_major(const ferry_shape *shape) {
+  int32_t rank = ferry_shape_rank(shape);
+  for (int32_t i = 0; i < rank; i++) {
+    if (ferry_shape_minor_to_major(shape)[i] != rank - 1 - i) {
+      return false;
+    }
+  }
+  return true;
+}
+
 static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const ferry_shape *shape,
                                 void *data, PJRT_Buffer **out_handle) {
   static alignas(256) char nothing;
   static const int64_t no_elements = 0;
-  static const int64_t first_axis = 0;
   ferry_type type = ferry_shape_type(shape);
   // PJRT has no buffers of tokens, and takes an empty array in their place.
   bool is_token = type == FERRY_TYPE_TOKEN;
@@ -155,7 +164,7 @@ static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const fe
       .struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
       .type = PJRT_Buffer_MemoryLayout_Type_Tiled,
       .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
-                .minor_to_major = is_token ? &first_axis : ferry_shape_minor_to_major(shape),
+                .minor_to_major = ferry_shape_minor_to_major(shape),
                 .minor_to_major_size = rank}};
   PJRT_Client_CreateViewOfDeviceBuffer_Args view = {
       .client = client->handle,
@@ -163,7 +172,8 @@ static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const fe
       .dims = is_token ? &no_elements : ferry_shape_dims(shape),
       .num_dims = rank,
       .element_type = plugin_types[is_token ? FERRY_TYPE_PRED : type],
-      .layout = &layout,
+      // This layout cannot say that elements are packed, which a plugin's default does.
+      .layout = is_row_major(shape) ? NULL : &layout,
       .on_delete_callback = ignore_deletion,
       .device = client->devices[lane].theirs,
       .memory = client->devices[lane].memory};

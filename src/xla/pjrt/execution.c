@@ -16,12 +16,14 @@ struct ferry_pjrt_execution {
   atomic_bool has_given_results;
 };
 
-static void release_arguments(fy_launch *launch) {
+static void release_inputs(fy_launch *launch) {
   for (size_t i = 0; launch->arguments != NULL && i < launch->argument_count; i++) {
     fy_array_release(launch->arguments[i]);
   }
   free(launch->arguments);
   launch->arguments = NULL;
+  fy_launch_channels_destroy(launch->channels);
+  launch->channels = NULL;
 }
 
 static void release_results(fy_launch *launch) {
@@ -36,7 +38,7 @@ void ferry_pjrt_execution_release(ferry_pjrt_execution *execution) {
   if (execution == NULL || atomic_fetch_sub(&execution->references, 1) > 1) {
     return;
   }
-  release_arguments(&execution->launch);
+  release_inputs(&execution->launch);
   release_results(&execution->launch);
   ferry_pjrt_executable_release(execution->launch.executable);
   fy_latch_free(&execution->ended);
@@ -47,7 +49,7 @@ void ferry_pjrt_execution_release(ferry_pjrt_execution *execution) {
 static void run(void *context) {
   ferry_pjrt_execution *execution = context;
   execution->error = fy_launch_run(&execution->launch);
-  release_arguments(&execution->launch);
+  release_inputs(&execution->launch);
   if (execution->error != NULL) {
     release_results(&execution->launch);
   }
@@ -93,6 +95,9 @@ static ferry_error *prepare(ferry_pjrt_execution *execution, const ferry_pjrt_ar
   size_t replicas = executable->replica_count;
   FY_TRY(choose_lanes(execution, options->device));
   FY_TRY(choose_id(options->launch_id, &launch->id));
+  if (options->channels_count > 0) {
+    FY_TRY(fy_launch_channels_create(executable, options, &launch->channels));
+  }
   launch->argument_count = replicas * ferry_shape_child_count(executable->signature.parameters);
   launch->result_count = replicas * ferry_shape_child_count(executable->signature.results);
   launch->arguments = calloc(fy_max(launch->argument_count, 1), sizeof *launch->arguments);

@@ -93,8 +93,14 @@ static ferry_error *execute(const fy_launch *launch, lists *list) {
       .device_complete_events = list->events,
       .execute_device = executable->lanes ? NULL : client->devices[launch->lanes[0]].theirs};
   ferry_error_destroy(fy_run_forget(launch->id));
+  FY_TRY(launch->channels ? fy_launch_channels_begin(launch->channels, &options) : NULL);
   ferry_error *error = FY_PJRT_CALL(client->api, PJRT_LoadedExecutable_Execute, &request);
-  return trace_to_cause(launch->id, error ? error : collect(launch, list));
+  error = error ? error : collect(launch, list);
+  if (launch->channels != NULL) {
+    // The plugin never learns why a receive failed.
+    error = first_of(fy_launch_channels_end(launch->channels), error);
+  }
+  return trace_to_cause(launch->id, error);
 }
 
 ferry_error *fy_launch_run(const fy_launch *launch) {

@@ -3,13 +3,14 @@
 #define FY_XLA_PJRT_LAUNCH_H
 
 #include "xla/pjrt/array.h"
-#include "xla/pjrt/executable.h"
+#include "xla/pjrt/channels.h"
 
 // The arrays hold one replica's values after another's.
 typedef struct fy_launch {
   ferry_pjrt_executable *executable;
   const size_t *lanes;
   int32_t id;
+  fy_launch_channels *channels; // Null if it has none.
   fy_array **arguments;
   size_t argument_count;
   ferry_buffer **results;

@@ -46,8 +46,7 @@
   X(PJRT_Buffer_OpaqueDeviceMemoryDataPointer)                                                     \
   X(PJRT_CopyToDeviceStream_Destroy)                                                               \
   X(PJRT_CopyToDeviceStream_AddChunk)                                                              \
-  X(PJRT_CopyToDeviceStream_TotalBytes)                                                            \
-  X(PJRT_CopyToDeviceStream_GranuleSize)
+  X(PJRT_CopyToDeviceStream_TotalBytes)
 
 #define DESCRIBE(function) {#function, offsetof(PJRT_Api, function)},
 static const struct {

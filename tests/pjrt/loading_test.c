@@ -1,0 +1,157 @@
+// What ferry asks of a plugin that it loads, on the stand-in plugin.
+#include "pjrt/standin_rig.h"
+#include "standin/standin.h"
+#include "xla/frame.h"
+
+static ferry_error *try_to_load(const ferry_pjrt_setting *settings, size_t count) {
+  ferry_pjrt_client_options options = {sizeof options, rig.manager, settings, count};
+  ferry_pjrt_client *client = NULL;
+  ferry_error *error = ferry_pjrt_client_create(rig.plugin_path, &options, &client);
+  assert_true((error == NULL) == (client != NULL));
+  assert_ok(ferry_pjrt_client_destroy(client));
+  return error;
+}
+
+static ferry_error *load_with_table(PJRT_Api *table) {
+  PJRT_Api *sound = plugin->api;
+  plugin->api = table;
+  ferry_error *error = try_to_load(NULL, 0);
+  plugin->api = sound;
+  return error;
+}
+
+static void the_version_is_checked(void **state) {
+  (void)state;
+  PJRT_Api table = *plugin->api;
+  table.pjrt_api_version.minor_version = 56;
+  assert_fails(load_with_table(&table), FERRY_FAILED_PRECONDITION, rig.plugin_path, "is 0.56",
+               "needs 0.57");
+  table.pjrt_api_version = (PJRT_Api_Version){.major_version = 1, .minor_version = 90};
+  assert_fails(load_with_table(&table), FERRY_FAILED_PRECONDITION, "is 1.90");
+}
+
+static void the_function_table_is_checked(void **state) {
+  (void)state;
+  assert_fails(load_with_table(NULL), FERRY_FAILED_PRECONDITION, "no function table");
+  PJRT_Api table = *plugin->api;
+  table.struct_size = offsetof(PJRT_Api, PJRT_Executable_Fingerprint);
+  assert_fails(load_with_table(&table), FERRY_FAILED_PRECONDITION,
+               "lacks PJRT_Executable_Fingerprint");
+  table.struct_size = sizeof table.struct_size;
+  assert_fails(load_with_table(&table), FERRY_FAILED_PRECONDITION, "no function table");
+
+  // The stand-in has only the functions that ferry calls.
+  for (size_t offset = offsetof(PJRT_Api, PJRT_Error_Destroy); offset < sizeof table;
+       offset += sizeof(void *)) {
+    table = *plugin->api;
+    memset((char *)&table + offset, 0, sizeof(void *));
+    if (memcmp(&table, plugin->api, sizeof table) != 0) {
+      assert_fails(load_with_table(&table), FERRY_FAILED_PRECONDITION, "lacks PJRT_");
+    }
+  }
+}
+
+static void a_plugin_needs_the_ffi_and_a_known_platform(void **state) {
+  (void)state;
+  PJRT_Extension_Base *ffi = plugin->api->extension_start->next;
+  ffi->struct_size--;
+  assert_fails(try_to_load(NULL, 0), FERRY_FAILED_PRECONDITION, "no FFI extension");
+  ffi->struct_size++;
+
+  plugin->platform_name = "tpu";
+  assert_fails(try_to_load(NULL, 0), FERRY_UNIMPLEMENTED, "\"tpu\"");
+  plugin->platform_name = standin_open() ? "cpu" : "cuda";
+  assert_fails(try_to_load(NULL, 0), FERRY_INVALID_ARGUMENT, "the manager's is");
+  plugin->platform_name = NULL;
+}
+
+static void settings_reach_the_plugin(void **state) {
+  (void)state;
+  ferry_pjrt_setting settings[] = {{"allocator", .text = "bfc"},
+                                   {"preallocate", FERRY_TYPE_PRED, .number = 0},
+                                   {"memory_fraction", FERRY_TYPE_F32, .number = 0.5},
+                                   {"node_id", FERRY_TYPE_S64, .number = -3}};
+  assert_ok(try_to_load(settings, 4));
+  assert_string_equal(plugin->settings,
+                      "allocator='bfc';preallocate=false;memory_fraction=0.50;node_id=-3;");
+  settings[3].number = 1.5;
+  assert_fails(try_to_load(settings, 4), FERRY_INVALID_ARGUMENT, "\"node_id\"", "whole");
+  settings[0].name = NULL;
+  assert_fails(try_to_load(settings, 4), FERRY_INVALID_ARGUMENT, "no name");
+  assert_fails(try_to_load(NULL, 1), FERRY_INVALID_ARGUMENT, "settings are null");
+}
+
+static void *stream;
+
+static ferry_error *write_tick(int xla_ordinal, int launch_id) {
+  static frame call;
+  frame_begin(&call, "ferry_outfeed_write", FERRY_PLATFORM_HOST);
+  call.handler = (XLA_FFI_Handler *)plugin->write_handler;
+  call.xla_ordinal = xla_ordinal;
+  call.run_id = launch_id;
+  call.stream = stream;
+  frame_set_integer(&call, "version", 1);
+  frame_set_string(&call, "feed", "ticks");
+  frame_set_string(&call, "shape", "()");
+  return frame_call(&call);
+}
+
+static void the_registered_handlers_find_the_clients_devices(void **state) {
+  (void)state;
+  const standin_controls *driver = standin_open();
+  const char *xla_names[] = {"Host", "CUDA", "ROCM"};
+  assert_string_equal(plugin->handler_platform,
+                      xla_names[ferry_manager_platform(rig.manager) - FERRY_PLATFORM_HOST]);
+  assert_int_equal(ferry_device_ordinal(rig.devices[1]), driver ? PLUGIN_GPU_HARDWARE_ID(1) : 1);
+  stream = driver ? driver->stream_create(PLUGIN_GPU_HARDWARE_ID(1)) : NULL;
+  plugin->custom_call = write_tick;
+  ferry_pjrt_executable *tick = rig_compile(ON_VECTOR CUSTOM_CALL, 0);
+  ferry_pjrt_execute_options options = {.struct_size = sizeof options, .device = rig.devices[1]};
+  assert_fails(rig_run(tick, &FROM_HOST(VECTOR(1)), 1, &options, NULL, 0), FERRY_NOT_FOUND,
+               driver ? "on device 11:" : "on device 1:");
+
+  ferry_outfeed *ticks = rig_outfeed(1, "ticks");
+  ferry_buffer *result;
+  assert_ok(rig_run(tick, &FROM_HOST(VECTOR(1, 2)), 1, &options, &result, 1));
+  rig_assert_vector(result, VECTOR(1, 2));
+  assert_ok(ferry_outfeed_get(ticks, NULL, 0, NULL, FERRY_FOREVER, NULL));
+  if (driver != NULL) {
+    driver->stream_destroy(stream);
+  }
+}
+
+static int seen_launch_id;
+
+static ferry_error *note_launch_id(int xla_ordinal, int launch_id) {
+  (void)xla_ordinal;
+  seen_launch_id = launch_id;
+  return NULL;
+}
+
+static int launch_with_id(ferry_pjrt_executable *program, int64_t id) {
+  ferry_pjrt_execute_options options = {.struct_size = sizeof options, .launch_id = id};
+  assert_ok(rig_run(program, &FROM_HOST(VECTOR(1)), 1, &options, NULL, 0));
+  return seen_launch_id;
+}
+
+static void the_plugin_gets_the_launch_id_or_a_fresh_one(void **state) {
+  (void)state;
+  plugin->custom_call = note_launch_id;
+  ferry_pjrt_executable *program = rig_compile(ON_VECTOR CUSTOM_CALL, 1);
+  assert_int_equal(launch_with_id(program, 42), 42);
+  int fresh = launch_with_id(program, 0);
+  assert_true(fresh < 0);
+  assert_int_not_equal(launch_with_id(program, 0), fresh);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      standin_test(the_version_is_checked),
+      standin_test(the_function_table_is_checked),
+      standin_test(a_plugin_needs_the_ffi_and_a_known_platform),
+      standin_test(settings_reach_the_plugin),
+      standin_test(the_registered_handlers_find_the_clients_devices),
+      standin_test(the_plugin_gets_the_launch_id_or_a_fresh_one),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

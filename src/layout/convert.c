@@ -83,19 +83,23 @@ void fy_layout_scatter(const fy_layout *layout, void *host, size_t offset, size_
 
 // Not inlined, so that small copies do not pay for its frame.
 __attribute__((noinline)) static void copy_large(void *destination, const void *source,
-                                                 size_t bytes) {
+                                                 size_t bytes, size_t whole_bytes) {
   fy_layout layout;
   fy_layout_init(&layout, &(fy_layout_spec){.rank = 1,
                                             .element_bits = 8,
-                                            .dims = &(int64_t){(int64_t)bytes},
+                                            .dims = &(int64_t){(int64_t)whole_bytes},
                                             .minor_to_major = &(int64_t){0}});
-  fy_layout_gather(&layout, source, 0, bytes, destination);
+  convert(&layout, true, (uint8_t *)source, 0, bytes, destination);
 }
 
-void fy_copy_bytes(void *destination, const void *source, size_t bytes) {
+void fy_copy_part(void *destination, const void *source, size_t bytes, size_t whole_bytes) {
   if (bytes >= MIN_PART_BYTES) {
-    copy_large(destination, source, bytes);
+    copy_large(destination, source, bytes, whole_bytes);
   } else if (bytes > 0) {
     memcpy(destination, source, bytes);
   }
+}
+
+void fy_copy_bytes(void *destination, const void *source, size_t bytes) {
+  fy_copy_part(destination, source, bytes, bytes);
 }

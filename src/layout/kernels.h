@@ -15,6 +15,9 @@
 // A transposition with at most this many rows or columns is one between pixels and channels.
 #define FY_MAX_CHANNELS 8
 
+// One core draws more from memory by reading in this many places at once than in one.
+#define FY_STRANDS 4
+
 // Row r, column c of `from` becomes row c, column r of `to`. Cells within a row are adjacent.
 typedef struct fy_transposition {
   uint8_t *to;
@@ -58,6 +61,20 @@ static inline const fy_kernels *fy_best_kernels(void) {
 // How far it is to the start of a cache line.
 static inline size_t fy_bytes_to_line(const uint8_t *address) {
   return -(uintptr_t)address % FY_CACHE_LINE;
+}
+
+// The length of each strand when `bytes` are read in steps of `step`; some bytes are left over. It
+// is an odd number of steps, so that the strands fall into different sets of the cache.
+static inline size_t fy_strand_bytes(size_t bytes, size_t step) {
+  size_t steps = bytes / FY_STRANDS / step;
+  return steps > 0 ? ((steps - 1) | 1) * step : 0;
+}
+
+// For bytes that will soon be read. They may lie past the end of the array, as this cannot fault.
+static inline void fy_prefetch(const uint8_t *from, size_t distance, size_t bytes) {
+  for (size_t done = 0; done < bytes; done += FY_CACHE_LINE) {
+    __builtin_prefetch((const void *)((uintptr_t)from + distance + done), 0, 2);
+  }
 }
 
 // How far up its byte the element with this index lies.

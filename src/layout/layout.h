@@ -59,4 +59,7 @@ void fy_layout_scatter(const fy_layout *layout, void *host, size_t offset, size_
 // memcpy, but faster for large sizes.
 void fy_copy_bytes(void *destination, const void *source, size_t bytes);
 
+// The same for one part of a copy of `whole_bytes`, which decides whether the cache is of any use.
+void fy_copy_part(void *destination, const void *source, size_t bytes, size_t whole_bytes);
+
 #endif

@@ -10,6 +10,8 @@ enum {
   TILE_WIDTH = 512,
   MIN_DIRECT_ROW = 64,   // Shorter rows are better collected and packed as one.
   STREAMED_BURST = 1024, // Short enough for the reads of one to overlap the writes of the last.
+  STRAND_BURST = 512,
+  PREFETCH_BYTES = 1024,
 };
 
 static fy_packing packing_of(const fy_conversion *conversion) {
@@ -32,6 +34,26 @@ static void convert_singly(const fy_conversion *conversion, uint8_t *elements, s
   }
 }
 
+static void pack_streaming(uint8_t *to, const uint8_t *from, size_t packed_bytes,
+                           fy_packing packing) {
+  const fy_kernels *kernels = fy_best_kernels();
+  alignas(FY_CACHE_LINE) uint8_t buffer[STRAND_BURST];
+  size_t per_byte = fy_per_byte(packing);
+  size_t burst = STRAND_BURST / per_byte;
+  size_t head = fy_min(fy_bytes_to_line(to), packed_bytes);
+  size_t strand_bytes = fy_strand_bytes(packed_bytes - head, burst);
+  size_t end = head + FY_STRANDS * strand_bytes;
+  kernels->pack(to, from, head, packing);
+  for (size_t done = head; done < head + strand_bytes; done += burst) {
+    for (size_t at = done; at < end; at += strand_bytes) {
+      fy_prefetch(from + at * per_byte, PREFETCH_BYTES, STRAND_BURST);
+      kernels->pack(buffer, from + at * per_byte, burst, packing);
+      kernels->stream(to + at, buffer, burst);
+    }
+  }
+  kernels->pack(to + end, from + end * per_byte, packed_bytes - end, packing);
+}
+
 // `to` must be aligned to a packed byte's worth of elements, so that bursts can end on lines.
 static void unpack_streaming(uint8_t *to, const uint8_t *from, size_t packed_bytes,
                              fy_packing packing) {
@@ -41,6 +63,7 @@ static void unpack_streaming(uint8_t *to, const uint8_t *from, size_t packed_byt
   size_t burst = fy_bytes_to_line(to) / per_byte;
   for (size_t done = 0; done < packed_bytes; done += burst, burst = STREAMED_BURST / per_byte) {
     burst = fy_min(burst, packed_bytes - done);
+    fy_prefetch(from + done, PREFETCH_BYTES, burst);
     kernels->unpack(buffer, from + done, burst, packing);
     kernels->stream(to + done * per_byte, buffer, burst * per_byte);
   }
@@ -49,10 +72,10 @@ static void unpack_streaming(uint8_t *to, const uint8_t *from, size_t packed_byt
 static void convert_bytes(const fy_conversion *conversion, uint8_t *elements, uint8_t *packed,
                           size_t packed_bytes, bool streams) {
   fy_packing packing = packing_of(conversion);
+  bool is_long = streams && packed_bytes >= STREAMED_BURST;
   if (conversion->to_image) {
-    fy_best_kernels()->pack(packed, elements, packed_bytes, packing);
-  } else if (streams && packed_bytes >= STREAMED_BURST &&
-             (uintptr_t)elements % fy_per_byte(packing) == 0) {
+    (is_long ? pack_streaming : fy_best_kernels()->pack)(packed, elements, packed_bytes, packing);
+  } else if (is_long && (uintptr_t)elements % fy_per_byte(packing) == 0) {
     unpack_streaming(elements, packed, packed_bytes, packing);
   } else {
     fy_best_kernels()->unpack(elements, packed, packed_bytes, packing);

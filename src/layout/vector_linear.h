@@ -10,6 +10,11 @@
 #include "base/numbers.h"
 #include "layout/vector.h"
 
+enum {
+  MIN_STRANDED_BYTES = 16 * 1024,
+  STRAND_PREFETCH_BYTES = 512,
+};
+
 VECTOR_INLINE vector field_mask(unsigned bits) {
   return OP(set1_epi8)((char)((1 << bits) - 1));
 }
@@ -97,17 +102,38 @@ static VECTOR_TARGET void unpack(uint8_t *to, const uint8_t *from, size_t packed
   FY_FOR_PACKING(packing, unpack_as, to, from, packed_bytes);
 }
 
+VECTOR_INLINE void stream_line(uint8_t *to, const uint8_t *from) {
+  FY_UNROLL
+  for (size_t i = 0; i < FY_CACHE_LINE; i += VECTOR_BYTES) {
+    WHOLE_OP(stream)((void *)(to + i), load(from + i));
+  }
+}
+
+// Returns how many bytes it copied, which is nearly all.
+VECTOR_INLINE size_t stream_in_strands(uint8_t *to, const uint8_t *from, size_t bytes) {
+  size_t strand_bytes = fy_strand_bytes(bytes, FY_CACHE_LINE);
+  for (size_t done = 0; done < strand_bytes; done += FY_CACHE_LINE) {
+    FY_UNROLL
+    for (size_t strand = 0; strand < FY_STRANDS; strand++) {
+      size_t at = strand * strand_bytes + done;
+      fy_prefetch(from + at, STRAND_PREFETCH_BYTES, FY_CACHE_LINE);
+      stream_line(to + at, from + at);
+    }
+  }
+  return FY_STRANDS * strand_bytes;
+}
+
 // Only whole lines go past the cache: memory has to read a line to change part of it.
 static VECTOR_TARGET void stream(uint8_t *to, const uint8_t *from, size_t bytes) {
   size_t done = fy_min(fy_bytes_to_line(to), bytes);
   if (done > 0) {
     memcpy(to, from, done);
   }
+  if (bytes >= MIN_STRANDED_BYTES) {
+    done += stream_in_strands(to + done, from + done, bytes - done);
+  }
   for (; bytes - done >= FY_CACHE_LINE; done += FY_CACHE_LINE) {
-    FY_UNROLL
-    for (size_t i = 0; i < FY_CACHE_LINE; i += VECTOR_BYTES) {
-      WHOLE_OP(stream)((void *)(to + done + i), load(from + done + i));
-    }
+    stream_line(to + done, from + done);
   }
   if (done < bytes) {
     memcpy(to + done, from + done, bytes - done);

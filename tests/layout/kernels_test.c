@@ -121,7 +121,7 @@ static void vector_packing_matches_portable(void **state) {
 static void check_streaming(const fy_kernels *kernels) {
   uint64_t seed = 1;
   for (size_t round = 0; round < 3000; round++) {
-    size_t bytes = round % 300;
+    size_t bytes = round % 300 + (round % 7 == 0 ? random_below(&seed, 40 * FY_KIB) : 0);
     guarded from = guarded_create(&seed, bytes);
     guarded to = guarded_create(&seed, bytes);
     fy_portable_kernels.stream(to.expected, from.actual, bytes);

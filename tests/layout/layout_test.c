@@ -109,6 +109,8 @@ static void large_arrays_match_the_reference_on_several_threads(void **state) {
       {2, 8, false, LIST(1100, 1024), LIST(1103, 1024), LIST(0, 1), LIST(1024, 1)},
       {2, 4, true, LIST(1101, 1003), LIST(1101, 1003), LIST(0, 1), LIST(1003, 1)},
       {2, 2, false, LIST(33, 4097), LIST(33, 262147), LIST(1, 0), LIST(4099, 1)},
+      {2, 4, true, LIST(9, 30011), LIST(9, 1000003), LIST(1, 0), LIST(30013, 1)},
+      {2, 1, false, LIST(9, 30011), LIST(9, 1000003), LIST(1, 0), LIST(30013, 1)},
   };
   uint64_t seed = 1;
   fy_parallel_set_threads(3);
@@ -201,7 +203,9 @@ static void copies_of_every_size_class_are_exact(void **state) {
     guarded to = guarded_create(&seed, bytes);
     memcpy(to.expected, from.actual, bytes);
     fy_parallel_set_threads(1 + i % 2);
-    fy_copy_bytes(to.actual, from.actual, bytes);
+    size_t half = i % 2 * bytes / 2;
+    fy_copy_bytes(to.actual, from.actual, bytes - half);
+    fy_copy_part(to.actual + bytes - half, from.actual + bytes - half, half, 64 * FY_MIB);
     assert_true(guarded_finish(to));
     assert_true(guarded_finish(from));
   }

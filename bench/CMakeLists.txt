@@ -1,6 +1,6 @@
 # It links ferry's modules rather than the library, to reach the bare driver.
 add_executable(ferry-bench
-  algorithms.c cargo.c counts.c hardware.c harness.c host.c main.c packing.c pool.c queue.c
+  algorithms.c calls.c cargo.c counts.c hardware.c harness.c host.c main.c packing.c pool.c queue.c
   readback.c relayout.c report.c rig.c scaling.c transfer.c
   peers/plain_queue.c peers/real_xla.c peers/xla_gpu.c
   ${PROJECT_SOURCE_DIR}/tests/standin/open.c)

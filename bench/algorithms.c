@@ -2,14 +2,13 @@
 #include <stdlib.h>
 
 #include "benchmarks.h"
+#include "calls.h"
 #include "peers/xla_gpu.h"
 #include "report.h"
 
 enum {
   STEPS = 8, // Of a feed in one run: as many as XLA's infeed holds.
 };
-
-#define PEER "XLA's algorithm"
 
 // What both subjects of a trial work on.
 typedef struct job {
@@ -39,7 +38,7 @@ static trial trial_of(const char *verb, const cargo *load, size_t operations) {
 static void compare_downloads(const job *self, const char *verb) {
   subject subjects[] = {
       {"ferry", cargo_download, self->load, .outcome = cargo_on_host(self->load)},
-      {PEER, xla_gpu_download, self->peer, .outcome = cargo_on_host(self->load)},
+      {XLA_GPU_NAME, xla_gpu_download, self->peer, .outcome = cargo_on_host(self->load)},
   };
   measure(trial_of(verb, self->load, 1), subjects, FY_COUNT_OF(subjects));
 }
@@ -48,7 +47,7 @@ static void compare_literals(rig *on, size_t leaves, size_t leaf_bytes) {
   job self = begin(on, leaves, label_of("u8[%zu]", leaf_bytes));
   subject subjects[] = {
       {"ferry", cargo_upload, self.load, .outcome = cargo_on_device(self.load)},
-      {PEER, xla_gpu_upload, self.peer, .outcome = cargo_on_device(self.load)},
+      {XLA_GPU_NAME, xla_gpu_upload, self.peer, .outcome = cargo_on_device(self.load)},
   };
   measure(trial_of("upload", self.load, 1), subjects, FY_COUNT_OF(subjects));
   compare_downloads(&self, "download");
@@ -66,7 +65,8 @@ static void compare_relayout(rig *on, size_t side) {
   result.expected = transposed;
   subject subjects[] = {
       {"ferry", cargo_upload, self.load, .outcome = result},
-      {PEER, xla_gpu_upload, self.peer, result, .threads = 1, .temporary_bytes = self.load->bytes},
+      {XLA_GPU_NAME, xla_gpu_upload, self.peer, result, .threads = 1,
+       .temporary_bytes = self.load->bytes},
   };
   measure(trial_of("upload and transpose", self.load, 1), subjects, FY_COUNT_OF(subjects));
   free(transposed);
@@ -130,7 +130,7 @@ static void compare_steps(job *self, const char *verb, void (*by_ferry)(void *),
   self->peer_step = peer_step;
   subject subjects[] = {
       {"ferry", by_ferry, self, .outcome = result},
-      {PEER, step_as_xla, self, .outcome = result},
+      {XLA_GPU_NAME, step_as_xla, self, .outcome = result},
   };
   measure(trial_of(verb, self->load, STEPS), subjects, FY_COUNT_OF(subjects));
 }
@@ -160,5 +160,8 @@ void bench_algorithms(void) {
   compare_feeds(on, 1, 4 * FY_KIB);
   compare_feeds(on, 32, 64);
   compare_feeds(on, 1, FY_MIB);
+  compare_calls(on, 1, 4 * FY_KIB);
+  compare_calls(on, 32, 64);
+  compare_calls(on, 1, FY_MIB);
   rig_close(on);
 }

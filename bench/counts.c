@@ -11,16 +11,22 @@ bool platform_is_standin(void) {
   return bench_settings.platform != FERRY_PLATFORM_HOST && standin_open() != NULL;
 }
 
-// The bytes that crossed the bus straight from or to the caller's pinned memory.
-static uint64_t direct_bytes(const standin_controls *standin, const void *pinned, size_t bytes) {
+static uint64_t overlap(const void *data, size_t bytes, const struct place *with) {
+  size_t start = fy_max((uintptr_t)data, (uintptr_t)with->data);
+  size_t end = fy_min((uintptr_t)data + bytes, (uintptr_t)with->data + with->bytes);
+  return start < end ? end - start : 0;
+}
+
+// The bytes that crossed the bus straight from or to the caller's memory.
+static uint64_t direct_bytes(const standin_controls *standin, const places *in_place) {
   standin_entry *log = allocate(STANDIN_LOG_ENTRIES * sizeof *log);
   size_t entries = standin->read_log(log, STANDIN_LOG_ENTRIES);
   uint64_t direct = 0;
   for (const standin_entry *entry = log; entry < log + entries; entry++) {
     const void *host =
         entry->direction == STANDIN_HOST_TO_DEVICE ? entry->source : entry->destination;
-    if (entry->what == STANDIN_COPY_QUEUED && (uintptr_t)host - (uintptr_t)pinned < bytes) {
-      direct += entry->bytes;
+    for (size_t i = 0; entry->what == STANDIN_COPY_QUEUED && i < in_place->count; i++) {
+      direct += overlap(host, entry->bytes, &in_place->each[i]);
     }
   }
   free(log);
@@ -44,7 +50,7 @@ counts count_run(const trial *job, const subject *who) {
   counter = NULL;
   standin_counters all = standin->counters();
   uint64_t bus = all.bytes[STANDIN_HOST_TO_DEVICE] + all.bytes[STANDIN_DEVICE_TO_HOST];
-  uint64_t direct = who->pinned != NULL ? direct_bytes(standin, who->pinned, job->bytes) : 0;
+  uint64_t direct = who->in_place != NULL ? direct_bytes(standin, who->in_place) : 0;
   double operations = (double)fy_max(job->operations, 1);
   return (counts){
       .calls = (double)all.calls / operations,

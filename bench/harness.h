@@ -39,6 +39,15 @@ typedef struct outcome {
   void *context;
 } outcome;
 
+// The pinned memory in which a caller has its data.
+typedef struct places {
+  size_t count;
+  struct place {
+    const void *data;
+    size_t bytes;
+  } each[2];
+} places;
+
 // One way to do a trial's job.
 typedef struct subject {
   const char *name;
@@ -48,9 +57,9 @@ typedef struct subject {
   size_t threads;    // How many ferry may copy with. Zero: its default.
   size_t peak_bytes; // The memory that it needs, if the benchmark has measured that.
 
-  // For counting: the caller's own pinned memory, which crosses the bus with no copy on the host,
-  // and the bytes that a run copies on the host besides those on their way to or from the bus.
-  const void *pinned;
+  // For counting. A byte that crosses the bus is taken to be copied once on the host, unless the
+  // bus reaches it where the caller has it. `temporary_bytes` are a run's copies besides those.
+  const places *in_place;
   size_t temporary_bytes;
 
   double median_ns; // Set by `measure`, unless it counts.

@@ -52,7 +52,7 @@ static void compare(rig *usual, size_t leaves) {
   subject subjects[SUBJECTS] = {
       {"ferry pinned", read_by_ferry, &pinned, .outcome = sizes},
       {"ferry, pool exhausted", read_by_ferry, &fallback, .outcome = sizes},
-      {"XLA's algorithm", read_as_xla, &pinned, .outcome = sizes},
+      {XLA_GPU_NAME, read_as_xla, &pinned, .outcome = sizes},
   };
   label name = label_of("%zu %s", leaves, leaves == 1 ? "leaf" : "leaves");
   measure((trial){name, .bytes = leaves * sizeof(int32_t)}, subjects, SUBJECTS);

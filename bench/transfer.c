@@ -62,10 +62,11 @@ static void compare(cargo *load, fy_direction direction, void *pinned, ferry_buf
   outcome of_pageable = uploads ? cargo_on_device(load) : cargo_on_host(load);
   outcome of_pinned = of_pageable;
   of_pinned.actual = uploads ? of_pinned.actual : pinned;
+  places in_pinned = {1, {{pinned, load->bytes}}};
   subject subjects[SUBJECTS] = {
-      {"raw pinned", go_raw, &by_pinned, of_pinned, .pinned = pinned},
+      {"raw pinned", go_raw, &by_pinned, of_pinned, .in_place = &in_pinned},
       {"raw pageable", go_raw, &by_pageable, .outcome = of_pageable},
-      {"ferry pinned", go_by_ferry, &by_pinned, of_pinned, .pinned = pinned},
+      {"ferry pinned", go_by_ferry, &by_pinned, of_pinned, .in_place = &in_pinned},
       {"ferry pageable", go_by_ferry, &by_pageable, .outcome = of_pageable},
       {"ferry, pool exhausted", go_by_ferry, &by_fallback, .outcome = of_pageable},
   };

@@ -198,3 +198,61 @@ static void write_outfeed(void *context) {
 void xla_gpu_outfeed(void *self) {
   as_program(write_outfeed, self);
 }
+
+static void *fresh_copy(const void *data, size_t bytes) {
+  return memcpy(fresh_memory(bytes), data, bytes);
+}
+
+static void call_function(xla_gpu *self) {
+  for (size_t i = 0; i < self->load->leaves; i++) {
+    void *operand = self->item[i];
+    self->item[i] = fresh_copy(operand, self->load->leaf_bytes);
+    free(operand);
+  }
+}
+
+void xla_gpu_call_back(xla_gpu *self, const cargo *results) {
+  const cargo *load = self->load;
+  for (size_t i = 0; i < load->leaves; i++) {
+    self->item[i] = fresh_memory(load->leaf_bytes);
+    raw_copy(self->rig, FY_DEVICE_TO_HOST, self->item[i], load->regions[i].data, load->leaf_bytes);
+  }
+  raw_wait(self->rig);
+  call_function(self);
+  for (size_t i = 0; i < load->leaves; i++) {
+    raw_copy(self->rig, FY_HOST_TO_DEVICE, results->regions[i].data, self->item[i],
+             load->leaf_bytes);
+  }
+  raw_wait(self->rig);
+  for (size_t i = 0; i < load->leaves; i++) {
+    free(self->item[i]);
+  }
+}
+
+const void *xla_gpu_fetch_operand(xla_gpu *self, size_t leaf) {
+  void *staging = ferry_block_data(self->staging);
+  raw_copy(self->rig, FY_DEVICE_TO_HOST, staging, self->load->regions[leaf].data,
+           self->load->leaf_bytes);
+  raw_wait(self->rig);
+  return staging;
+}
+
+void xla_gpu_store_result(const cargo *results, size_t leaf, const void *data) {
+  raw_copy(results->rig, FY_HOST_TO_DEVICE, results->regions[leaf].data, data, results->leaf_bytes);
+  raw_wait(results->rig);
+}
+
+// Each value is converted to the host's layout and back, which at best is a copy.
+void xla_gpu_send_and_receive(xla_gpu *self, const cargo *results) {
+  const cargo *load = self->load;
+  for (size_t i = 0; i < load->leaves; i++) {
+    self->item[i] = fresh_copy(xla_gpu_fetch_operand(self, i), load->leaf_bytes);
+  }
+  call_function(self);
+  for (size_t i = 0; i < load->leaves; i++) {
+    void *converted = fresh_copy(self->item[i], load->leaf_bytes);
+    xla_gpu_store_result(results, i, converted);
+    free(converted);
+    free(self->item[i]);
+  }
+}

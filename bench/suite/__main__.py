@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SCRIPTS = {
     "feeds": "bench/jax/feeds.py",
     "callbacks": "bench/jax/callbacks.py",
-    "frameworks": "bench/peers/frameworks.py",
+    "frameworks": "bench/jax/frameworks.py",
 }
 # One driver that batches copies and one that cannot, each with the folder of its library.
 STANDINS = {"cuda-13.0": "cuda", "hip-6.3": "hip-6.3"}

@@ -1,6 +1,14 @@
 # ferry-bench checks every subject's bytes and fails on a difference. No test looks at a time.
-add_test(NAME ferry-bench COMMAND ferry-bench --quick --platform host)
+add_test(NAME ferry-bench COMMAND ${CMAKE_COMMAND} -DBENCH=$<TARGET_FILE:ferry-bench>
+                                  -P ${CMAKE_CURRENT_SOURCE_DIR}/check_output.cmake)
 set_tests_properties(ferry-bench PROPERTIES TIMEOUT 300)
 
-ferry_add_standin_test(ferry-bench PERSONALITIES cuda-13.0 hip-6.3
-                       ARGUMENTS --quick transfer readback algorithms)
+foreach(personality IN ITEMS cuda-13.0 hip-6.3)
+  string(REGEX REPLACE "^hip-.*" rocm platform ${personality})
+  string(REGEX REPLACE "-.*" "" platform ${platform})
+  ferry_add_standin_test(ferry-bench PERSONALITIES ${personality}
+                         ARGUMENTS transfer readback algorithms --quick --json --platform ${platform})
+  # A stand-in's time must never be reported.
+  set_tests_properties(ferry-bench.${personality}.late PROPERTIES
+                       FAIL_REGULAR_EXPRESSION "_ns\": [0-9];\"ratio\"")
+endforeach()

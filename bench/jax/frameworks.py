@@ -1,0 +1,93 @@
+"""Moving a NumPy array to the device and back: ferry, JAX and, where it is installed, PyTorch.
+
+Every transfer makes a new array, and is complete before the next begins.
+"""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from harness import LARGE, SMALL, Benchmark, Case, Subject, assert_equal, on_cpu
+
+import ferry
+
+CASES = (SMALL, LARGE, Case("64 MiB", 1, 64 << 20))
+
+# A framework's upload and download.
+Transfers = tuple[Callable[[Any], Any], Callable[[Any], Any]]
+
+
+def by_ferry() -> Transfers:
+    return ferry.Device("host" if on_cpu() else None).put, ferry.Buffer.get
+
+
+def by_jax() -> Transfers:
+    def download(array: Any) -> Any:
+        if on_cpu():
+            return np.array(array)  # np.asarray would only share the memory.
+        # An array remembers its value on the host, so each download needs a new one.
+        return np.asarray(
+            jax.make_array_from_single_device_arrays(array.shape, array.sharding, [array])
+        )
+
+    return lambda value: jax.device_put(value).block_until_ready(), download
+
+
+def by_pytorch() -> Transfers:
+    import torch
+
+    device = "cpu" if on_cpu() else "cuda"
+    return (
+        lambda value: torch.from_numpy(value).to(device, copy=True),
+        lambda tensor: tensor.to("cpu", copy=True).numpy(),
+    )
+
+
+def unshareable(value: Any) -> Any:
+    """The same elements, 16 bytes into a cache line: JAX's CPU would share an aligned array."""
+    room = np.empty(value.nbytes + 64, np.uint8)
+    start = (16 - room.ctypes.data) % 64
+    moved = room[start : start + value.nbytes].view(value.dtype)
+    moved[...] = value
+    return moved
+
+
+def repeat(transfer: Callable[[Any], Any], source: Any) -> Callable[[int], Any]:
+    def run(steps: int) -> Any:
+        for _ in range(steps - 1):
+            transfer(source)
+        return transfer(source)
+
+    return run
+
+
+def uploading(name: str, transfers: Transfers, value: Any) -> Subject:
+    upload, download = transfers
+    return Subject(name, repeat(upload, value), lambda _, last: assert_equal(download(last), value))
+
+
+def downloading(name: str, transfers: Transfers, value: Any) -> Subject:
+    upload, download = transfers
+    return Subject(name, repeat(download, upload(value)), lambda _, last: assert_equal(last, value))
+
+
+def main() -> None:
+    """Measure each size in both directions."""
+    bench = Benchmark("frameworks", "the time to move a NumPy array to the device, and back")
+    frameworks = {"ferry": by_ferry(), "JAX": by_jax()}
+    if importlib.util.find_spec("torch") is not None:
+        frameworks["PyTorch"] = by_pytorch()
+    for direction, subject_for in (("upload", uploading), ("download", downloading)):
+        for case in CASES:
+            name = f"{direction} {case.name}"
+            if bench.wants(name):
+                value = unshareable(case.value())
+                subjects = [subject_for(*framework, value) for framework in frameworks.items()]
+                bench.measure(name, case.bytes, subjects)
+    bench.finish()
+
+
+if __name__ == "__main__":
+    main()

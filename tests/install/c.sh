@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Installs the C libraries, and builds the README's example against them in each documented way.
+# shellcheck source=scripts/lib.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib.sh"
+
+need_compiler
+need_packages dpkg-dev file git
+use_python
+configure release release
+build release
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+cmake -DPAGE="$ROOT/README.md" -DOUTPUT=example.c -P "$ROOT/tests/manual/extract.cmake"
+
+run_example() {
+  [[ $("$@") == "3 elements came back"* ]] || die "$* did not print the README's result"
+}
+
+# Checks the tree that is installed under $1.
+check_prefix() {
+  local prefix=$1 libraries header flags
+  libraries=$(dirname "$(find "$prefix" -name libferry.a)")
+  if grep -rlF -e "$ROOT" -e "$BUILD" "$prefix"; then
+    die "the files above hold a build path"
+  fi
+  if ldd "$libraries/libferry.so" | grep -vE 'linux-vdso|ld-linux|lib(c|m|dl|pthread)\.so'; then
+    die "libferry needs the libraries above"
+  fi
+  "$prefix/bin/ferry-info" | grep 'device 0' >/dev/null
+  "$prefix/bin/ferry-bench" --quick --json pool >/dev/null
+
+  for header in "$prefix"/include/ferry/*.h; do
+    cc -std=c11 -Wall -Wextra -pedantic -Werror -I"$prefix/include" -fsyntax-only -x c "$header"
+    c++ -std=c++17 -Wall -Wextra -pedantic -Werror -I"$prefix/include" -fsyntax-only -x c++ "$header"
+  done
+
+  export PKG_CONFIG_PATH=$libraries/pkgconfig
+  read -ra flags < <(pkg-config --cflags --libs ferry-xla)
+  cc example.c -o shared "${flags[@]}"
+  LD_LIBRARY_PATH=$libraries run_example ./shared
+  read -ra flags < <(pkg-config --static --cflags --libs ferry)
+  # The linker warns that a static program's dlopen needs the same libc, which only a GPU would use.
+  cc -static example.c -o static "${flags[@]}" 2>log || die "$(<log)"
+  run_example ./static
+}
+
+# Builds the consumer project in the folder $1, with the other arguments.
+check_consumer() {
+  local folder=$1
+  shift
+  cmake -S "$ROOT/tests/install/consumer" -B "$folder" -G Ninja -DSOURCE="$work/example.c" "$@" \
+    >log 2>&1 || die "$(<log)"
+  ninja --quiet -C "$folder" shared static
+  run_example "$folder/shared"
+  run_example "$folder/static"
+}
+
+say "cmake --install, then pkg-config and find_package from where it was moved to"
+cmake --install "$BUILD/release" --prefix "$work/first" >/dev/null
+mv first prefix
+check_prefix "$work/prefix"
+check_consumer found -DCMAKE_PREFIX_PATH="$work/prefix"
+
+say "FetchContent"
+check_consumer fetched -DFERRY_URL="file://$ROOT" -DFERRY_COMMIT="$(git -C "$ROOT" rev-parse HEAD)"
+
+say "The Debian package"
+cpack --config "$BUILD/release/CPackConfig.cmake" -B package >log 2>&1 || die "$(<log)"
+dpkg-deb --field package/*.deb Depends | grep -q '^libc6[^,]*$' || die "it needs more than libc"
+dpkg-deb --extract package/*.deb extracted
+check_prefix "$work/extracted/usr"

@@ -36,14 +36,38 @@ static XLA_FFI_Error *get_ordinal(XLA_FFI_DeviceOrdinal_Get_Args *args) {
   return NULL;
 }
 
+static void get_message(XLA_FFI_Error_GetMessage_Args *args) {
+  args->message = ferry_error_message((ferry_error *)args->error);
+}
+
+static XLA_FFI_Error *allocate(XLA_FFI_DeviceMemory_Allocate_Args *args) {
+  frame *call = (frame *)args->ctx;
+  if (call->scratch == NULL || args->alignment > 16) {
+    return (XLA_FFI_Error *)ferry_error_create(FERRY_RESOURCE_EXHAUSTED, "no such memory");
+  }
+  call->scratch_bytes_in_use += args->size;
+  args->data = call->scratch;
+  return NULL;
+}
+
+static XLA_FFI_Error *deallocate(XLA_FFI_DeviceMemory_Free_Args *args) {
+  frame *call = (frame *)args->ctx;
+  require(args->data == call->scratch, "freeing memory that XLA did not give");
+  call->scratch_bytes_in_use -= args->size;
+  return NULL;
+}
+
 const XLA_FFI_Api frame_api = {
     .struct_size = XLA_FFI_Api_STRUCT_SIZE,
     .api_version = {.struct_size = XLA_FFI_Api_Version_STRUCT_SIZE,
                     .major_version = XLA_FFI_API_MAJOR,
                     .minor_version = XLA_FFI_API_MINOR},
     .XLA_FFI_Error_Create = create_error,
+    .XLA_FFI_Error_GetMessage = get_message,
     .XLA_FFI_Error_Destroy = destroy_error,
     .XLA_FFI_Stream_Get = get_stream,
+    .XLA_FFI_DeviceMemory_Allocate = allocate,
+    .XLA_FFI_DeviceMemory_Free = deallocate,
     .XLA_FFI_RunId_Get = get_run_id,
     .XLA_FFI_DeviceOrdinal_Get = get_ordinal,
 };
@@ -117,8 +141,7 @@ void frame_add(frame_buffers *side, const char *shape_text, void *data) {
   ferry_shape_release(leaf);
 }
 
-// XLA sorts attributes by name.
-static XLA_FFI_Attrs list_attributes(frame *call) {
+XLA_FFI_Attrs frame_list_attributes(frame *call) {
   for (size_t i = 0; i < call->attribute_count; i++) {
     frame_attribute *attribute = &call->attributes[i];
     size_t place = 0;
@@ -137,6 +160,10 @@ static XLA_FFI_Attrs list_attributes(frame *call) {
                          call->values};
 }
 
+void frame_set_dictionary(frame *call, const char *name, frame *members) {
+  frame_set(call, name, XLA_FFI_AttrType_DICTIONARY)->value.dictionary = list_attributes(members);
+}
+
 ferry_error *frame_call(frame *call) {
   XLA_FFI_ArgType operand_types[FRAME_MAX_BUFFERS];
   XLA_FFI_RetType result_types[FRAME_MAX_BUFFERS];
@@ -152,6 +179,6 @@ ferry_error *frame_call(frame *call) {
                                       operand_types, call->operands.pointers},
                              .rets = {XLA_FFI_Rets_STRUCT_SIZE, NULL, (int64_t)call->results.count,
                                       result_types, call->results.pointers},
-                             .attrs = list_attributes(call)};
+                             .attrs = frame_list_attributes(call)};
   return (ferry_error *)call->handler(&built);
 }

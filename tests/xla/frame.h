@@ -35,7 +35,9 @@ typedef struct frame {
   XLA_FFI_Handler *handler;
   int32_t xla_ordinal;
   int64_t run_id;
-  void *stream; // With null, asking for the stream fails, as it does on the CPU.
+  void *stream;  // With null, asking for the stream fails, as it does on the CPU.
+  void *scratch; // What XLA's allocator gives. With null it fails.
+  size_t scratch_bytes_in_use;
   frame_buffers operands;
   frame_buffers results;
   size_t attribute_count;
@@ -60,9 +62,15 @@ void frame_set_string(frame *call, const char *name, const char *text);
 void frame_set_scalar(frame *call, const char *name, ferry_type type, int64_t bits);
 void frame_set_integer(frame *call, const char *name, int64_t value);
 
+// Its attributes sorted by name, as XLA passes them. They can be another frame's dictionary.
+XLA_FFI_Attrs frame_list_attributes(frame *call);
+
 // Appends to `operands` or `results`. The text is an array's, such as "f32[2,3]".
 void frame_add(frame_buffers *side, const char *shape_text, void *data);
 void frame_add_leaf(frame_buffers *side, const ferry_shape *leaf, void *data);
+
+// Sets a dictionary to the attributes of `members`, which is borrowed.
+void frame_set_dictionary(frame *call, const char *name, frame *members);
 
 // Runs the handler, and gives its error as one of ferry's.
 FERRY_CHECKED ferry_error *frame_call(frame *call);

@@ -114,13 +114,15 @@ typedef struct ferry_call_site_options {
   // The runtime's own allocator, for a kernel's device scratch. It must be ordered on the call's
   // stream, because the memory is handed back as soon as the kernel returns.
   const ferry_allocator *scratch_allocator;
-  uint64_t pinned_scratch_bytes; // What a kernel will ask for in one call, to be reserved.
+  // What a kernel will ask ferry for in one call, to be reserved.
+  uint64_t pinned_scratch_bytes;
+  uint64_t device_scratch_bytes;
 } ferry_call_site_options;
 
-// Keeps pinned room on the device for calls like this, until the manager is trimmed. Do it before
+// Keeps room on the device for calls like this, until the manager is trimmed. Do it before
 // the program runs: on a GPU a call cannot make room, and without any it uses the pool's idle
 // memory or else unpinned memory. It can wait for the whole device, but is quick when the room is
-// there. Only the shapes, the kind and the scratch size count.
+// there. Only the shapes, the kind and the scratch sizes count.
 FERRY_API FERRY_CHECKED ferry_error *ferry_calls_reserve(ferry_device *device,
                                                          const ferry_call_site_options *options);
 

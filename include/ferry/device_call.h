@@ -13,12 +13,10 @@
 extern "C" {
 #endif
 
+// Both come from the room that ferry_calls_reserve made, which cannot grow during a call on a GPU.
 typedef enum ferry_scratch_kind {
-  // Aligned to 16. From the site's allocator if it has one, and otherwise from ferry's cache of
-  // device memory, which cannot grow during a call on a GPU.
-  FERRY_SCRATCH_DEVICE = 0,
-  // Aligned to 64. From the room that ferry_calls_reserve made.
-  FERRY_SCRATCH_PINNED = 1,
+  FERRY_SCRATCH_DEVICE = 0, // Aligned to 16. From the site's allocator instead, if it has one.
+  FERRY_SCRATCH_PINNED = 1, // Aligned to 64.
 } ferry_scratch_kind;
 
 // For a kernel: uninitialised memory that lasts until the work that this call queues on its stream

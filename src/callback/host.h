@@ -2,6 +2,7 @@
 #ifndef FY_CALLBACK_HOST_H
 #define FY_CALLBACK_HOST_H
 
+#include "callback/deferred.h"
 #include "callback/staging.h"
 
 void fy_host_zero_tails(const fy_invocation *invocation);

@@ -46,17 +46,6 @@ static void deallocate_all(const fy_invocation *invocation, allocation *allocati
   }
 }
 
-static ferry_error *find_scratch(fy_invocation *invocation, ferry_scratch_kind kind, size_t bytes,
-                                 void **out_data) {
-  ferry_device *device = invocation->call.device;
-  if (kind == FERRY_SCRATCH_PINNED) {
-    return fy_borrow_pinned(device, bytes, invocation->scratch->loans, out_data);
-  }
-  return invocation->signature->allocator.allocate != NULL
-             ? allocate(invocation, bytes, out_data)
-             : fy_borrow_device_memory(device, bytes, invocation->scratch->loans, out_data);
-}
-
 ferry_error *ferry_call_allocate_scratch(ferry_call *call, ferry_scratch_kind kind, size_t bytes,
                                          void **out_data) {
   FY_REQUIRE(call);
@@ -73,7 +62,10 @@ ferry_error *ferry_call_allocate_scratch(ferry_call *call, ferry_scratch_kind ki
     *out_data = NULL;
     return NULL;
   }
-  ferry_error *error = find_scratch(invocation, kind, bytes, out_data);
+  ferry_error *error =
+      kind == FERRY_SCRATCH_DEVICE && invocation->signature->allocator.allocate != NULL
+          ? allocate(invocation, bytes, out_data)
+          : fy_borrow(call->device, kind, bytes, invocation->scratch->loans, out_data);
   return error ? fy_error_wrap(error, "allocating %zu bytes of %s scratch", bytes,
                                kind == FERRY_SCRATCH_PINNED ? "pinned" : "device")
                : NULL;

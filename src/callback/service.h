@@ -1,55 +1,51 @@
-// What a device keeps for its calls: pinned room, and the thread that runs deferred callbacks.
+// What a device keeps for its calls: room, and the thread that runs deferred callbacks.
 //
-// When the room is full of blocks that streams will give back, a call waits for them, which bounds
-// how far a program can run ahead. None of the waits here happens on a thread of ferry's, since
-// what it would wait for may be queued behind it.
+// A call waits when the room is full of blocks that streams will give back, or when too many
+// deferred calls are pending, which bounds how far a program can run ahead. It never does so on a
+// thread of ferry's, since what it would wait for may be queued behind it.
 #ifndef FY_CALLBACK_SERVICE_H
 #define FY_CALLBACK_SERVICE_H
 
-#include "transfer/route.h"
+#include "base/worker.h"
+#include "transfer/device.h"
 
-typedef struct fy_service fy_service;
+enum {
+  // Whatever their size: the call in progress, and the last, whose copies may still be running.
+  FY_MIN_PENDING_CALLS = 2,
+  // How far a program may run ahead of the calls that do not wait, and the room that that is worth.
+  FY_MAX_PENDING_CALLS = 1024,
+  FY_MAX_PENDING_BYTES = 32 << 20,
+  FY_MIN_CALL_ROOM_BYTES = 1 << 20,
+};
 
-// A list of the blocks that one call holds. Null is an empty one.
-typedef struct fy_loan fy_loan;
+typedef struct fy_call_room {
+  fy_pool *pool;
+  size_t limit_bytes;
+  atomic_size_t reserved_bytes; // In one piece.
+  atomic_size_t handed_over_blocks;
+  fy_signal block_returned;
+} fy_call_room;
 
-// Each adds a block to `loans`. On a GPU neither asks the driver for memory.
-FERRY_CHECKED ferry_error *fy_borrow_pinned(ferry_device *device, size_t bytes, fy_loan **loans,
-                                            void **out_data);
-FERRY_CHECKED ferry_error *fy_borrow_device_memory(ferry_device *device, size_t bytes,
-                                                   fy_loan **loans, void **out_data);
+typedef struct fy_service {
+  fy_tenant tenant;
+  ferry_device *device;
+  fy_call_room pinned;
+  fy_call_room on_device;
 
-// For blocks that nothing is using.
-void fy_loans_return(fy_loan *loans);
+  _Atomic(fy_worker *) worker; // Started by the first deferred call.
+  atomic_uint_fast64_t posted;
+  atomic_uint_fast64_t finished;
+  atomic_size_t pending_bytes;
+  fy_signal call_finished;
+  _Atomic(ferry_error *) failure; // The first that nobody has been given.
+} fy_service;
 
-// Says that the blocks will be returned without the caller's help, so that calls may wait for them.
-void fy_loans_hand_over(fy_loan *loans);
+// Made on first use. Null when memory runs out.
+fy_service *fy_service_of(ferry_device *device);
 
-// Takes the route and the blocks, and returns those once the route's work has run. It waits for
-// that only if the route has no borrowed stream.
-FERRY_CHECKED ferry_error *fy_loans_return_behind(fy_loan *loans, fy_route *route);
-
-// Embedded in a deferred call.
-typedef struct fy_deferred {
-  fy_task task;
-  fy_service *service;
-  size_t bytes;
-  ferry_error *(*run)(struct fy_deferred *deferred); // May free it.
-} fy_deferred;
-
-// Waits while too many deferred calls are pending. Afterwards `deferred` can be posted or dropped.
-FERRY_CHECKED ferry_error *fy_deferred_admit(ferry_device *device, size_t bytes,
-                                             fy_deferred *deferred);
-void fy_deferred_post(fy_deferred *deferred, ferry_error *(*run)(fy_deferred *deferred));
-
-void fy_service_await_deferred(fy_service *service);
-
-// Blocks until the deferred calls posted so far have returned.
-static inline void fy_await_deferred(ferry_device *device) {
-  fy_tenant *tenant = atomic_load_explicit(&device->calls, memory_order_acquire);
-  if (tenant != NULL) {
-    fy_service_await_deferred((fy_service *)tenant);
-  }
+// Null if no call has needed one.
+static inline fy_service *fy_service_find(ferry_device *device) {
+  return (fy_service *)atomic_load_explicit(&device->calls, memory_order_acquire);
 }
 
 #endif

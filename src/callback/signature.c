@@ -114,7 +114,6 @@ static ferry_error *fill(fy_signature *signature, const ferry_call_site_options 
   }
   signature->staging_bytes = fy_saturating_add(staging_bytes(signature, signature->operand_shape),
                                                staging_bytes(signature, signature->result_shape));
-  signature->scratch_bytes = options->pinned_scratch_bytes;
 
   ferry_allocator *allocator = &signature->allocator;
   FY_TRY(

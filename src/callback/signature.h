@@ -13,7 +13,6 @@ typedef struct fy_signature {
   ferry_shape *operand_shape;
   ferry_shape *result_shape;
   size_t staging_bytes;      // The pinned memory that ferry itself needs for a call on a stream.
-  size_t scratch_bytes;      // What a kernel will add to that.
   ferry_allocator allocator; // Zeroed if there is none.
   const char *name;
   size_t constant_count;

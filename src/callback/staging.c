@@ -35,7 +35,7 @@ ferry_error *fy_staging_open(fy_staging *staging, ferry_stream *stream) {
     return NULL;
   }
   void *block;
-  FY_TRY(fy_borrow_pinned(device, bytes, &staging->loans, &block));
+  FY_TRY(fy_borrow(device, FERRY_SCRATCH_PINNED, bytes, &staging->loans, &block));
   (stages_elements(staging) ? move_elements : move_sizes)(invocation, block);
   return NULL;
 }

@@ -4,7 +4,7 @@
 #define FY_CALLBACK_STAGING_H
 
 #include "callback/invocation.h"
-#include "callback/service.h"
+#include "callback/loans.h"
 
 // Starts zeroed but for the first three.
 typedef struct fy_staging {

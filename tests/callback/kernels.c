@@ -196,10 +196,10 @@ static void scratch_lasts_until_the_stream_passes_it(void **state) {
   (void)state;
   scratch_use use = {.bytes = 1000};
   add_kernel("f", use_scratch, &use);
-  program self = program_of(
-      NULL, NULL,
-      (ferry_call_site_options){.kind = FERRY_CALL_DEVICE, .pinned_scratch_bytes = 1000});
-  compacted("u8[1]"); // The rest of its slab is idle device memory.
+  program self = program_of(NULL, NULL,
+                            (ferry_call_site_options){.kind = FERRY_CALL_DEVICE,
+                                                      .pinned_scratch_bytes = 1000,
+                                                      .device_scratch_bytes = 1000});
   rig_stall();
   enter_steady_state();
   void *given[8];
@@ -220,6 +220,7 @@ static void scratch_lasts_until_the_stream_passes_it(void **state) {
 
   // Far more than the room holds at once.
   for (int step = 0; step < 3000; step++) {
+    use.kind = step < 1500 ? FERRY_SCRATCH_PINNED : FERRY_SCRATCH_DEVICE;
     assert_ok(run(&self));
   }
   assert_int_equal(rig_pinned_stats().fallbacks, 0);

@@ -25,6 +25,9 @@ static void prepare(ferry_function_options function, ferry_call_site_options sit
   site.operand_shape = the.shape;
   STEP(ferry_calls_reserve(the.device, &site));
   STEP(ferry_call_site_create(&site, &the.site));
+  if (site.result_shape != NULL) {
+    STEP(ferry_buffer_allocate(the.device, site.result_shape, NULL, &the.results));
+  }
 }
 
 static ferry_error *run_site(void) {
@@ -42,7 +45,6 @@ static ferry_error *run_site_once(void) {
 }
 
 static void call_and_check_results(void) {
-  STEP(ferry_buffer_allocate(the.device, the.shape, NULL, &the.results));
   sweep_store(OPERAND_NUMBER);
   STEP(run_site_once());
   ferry_buffer *operands = the.buffer;
@@ -138,6 +140,10 @@ static void device_call(void) {
           (ferry_call_site_options){.kind = FERRY_CALL_DEVICE,
                                     .result_shape = the.shape,
                                     .pinned_scratch_bytes = sizeof(launch)});
+  // Device scratch comes from the cache's idle memory, of which a failed slab may have left none.
+  ferry_buffer *spare = NULL;
+  STEP(ferry_buffer_allocate(the.device, the.shape, NULL, &spare));
+  ferry_buffer_release(spare);
   call_and_check_results();
 }
 

@@ -28,8 +28,8 @@ void cargo_destroy(cargo *self);
 label cargo_label(const cargo *self);
 
 // Subjects' `run` functions: ferry's blocking transfers.
-void cargo_upload(void *self);
-void cargo_download(void *self);
+void cargo_upload(void *context);
+void cargo_download(void *context);
 
 // That the source's bytes have arrived, unchanged, on the device or in the destination.
 outcome cargo_on_device(cargo *self);

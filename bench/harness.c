@@ -108,14 +108,22 @@ typedef struct samples {
   double ns[MAX_ROUNDS * MAX_SAMPLES_IN_TURN];
 } samples;
 
+// It takes a few tries, so that an interruption does not pass for a long run.
+static bool fills_sample(const subject *who, size_t runs) {
+  for (int tries = 0; tries < 3; tries++) {
+    if (time_runs(who, runs) < MIN_SAMPLE_NS) {
+      return false;
+    }
+  }
+  return true;
+}
+
 static void calibrate(const trial *job, const subject *who, samples *taken) {
   warm_up(who);
   taken->warms = time_runs(who, 1) <= MAX_WARMED_RUN_NS;
   check(job, who);
   taken->batch = 1;
-  // Twice, so that one interruption does not pass for a long run.
-  while (taken->warms && (time_runs(who, taken->batch) < MIN_SAMPLE_NS ||
-                          time_runs(who, taken->batch) < MIN_SAMPLE_NS)) {
+  while (taken->warms && !fills_sample(who, taken->batch)) {
     taken->batch *= 2;
   }
 }

@@ -195,8 +195,8 @@ static void write_outfeed(void *context) {
   raw_wait(self->rig);
 }
 
-void xla_gpu_outfeed(void *self) {
-  as_program(write_outfeed, self);
+void xla_gpu_outfeed(void *context) {
+  as_program(write_outfeed, context);
 }
 
 static void *fresh_copy(const void *data, size_t bytes) {

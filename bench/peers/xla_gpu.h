@@ -20,12 +20,12 @@ void xla_gpu_read_sizes(xla_gpu *self, int64_t *out_dims);
 
 // Literals pass through one pinned buffer, where the host's copy and the DMA take turns. A relayout
 // makes a whole temporary first, and a dynamic result's sizes take a trip of their own.
-void xla_gpu_upload(void *self);
-void xla_gpu_download(void *self);
+void xla_gpu_upload(void *context);
+void xla_gpu_download(void *context);
 
 // Both ends of a feed, for one item.
-void xla_gpu_infeed(void *self);
-void xla_gpu_outfeed(void *self);
+void xla_gpu_infeed(void *context);
+void xla_gpu_outfeed(void *context);
 
 // JAX's Python callback, and its callback over send/recv channels, for a function that returns its
 // operands. The results go to `results`, which has the cargo's shape.

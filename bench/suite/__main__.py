@@ -51,7 +51,8 @@ def run(name: str, options: argparse.Namespace) -> Iterator[results.Document]:
         )
         if process.returncode != 0:
             sys.exit(f"error: the benchmark {name} failed")
-        yield from results.parse(process.stdout)
+        for document in results.parse(process.stdout):
+            yield document | {"benchmark": name} if name in SCRIPTS else document
 
 
 def measure(options: argparse.Namespace) -> None:

@@ -161,7 +161,8 @@ XLA_FFI_Attrs frame_list_attributes(frame *call) {
 }
 
 void frame_set_dictionary(frame *call, const char *name, frame *members) {
-  frame_set(call, name, XLA_FFI_AttrType_DICTIONARY)->value.dictionary = list_attributes(members);
+  frame_set(call, name, XLA_FFI_AttrType_DICTIONARY)->value.dictionary =
+      frame_list_attributes(members);
 }
 
 ferry_error *frame_call(frame *call) {

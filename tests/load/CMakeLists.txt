@@ -12,10 +12,11 @@ if(FERRY_SANITIZE)
 endif()
 ferry_add_standin_test(load_soak_test PERSONALITIES cuda-13.0)
 
-# An exit can come between a thread's end and its join, and the test lingers there by itself.
-set(at_exit TSAN_OPTIONS=report_thread_leaks=0:atexit_sleep_ms=0)
+# An exit can come between a thread's end and its join, or while only pinned memory, which
+# LeakSanitizer does not search, points to a feed. The test lingers at exit by itself.
+set(at_exit TSAN_OPTIONS=report_thread_leaks=0:atexit_sleep_ms=0 ASAN_OPTIONS=detect_leaks=0)
 ferry_add_test(load_process_test SOURCES process_test.c LIBRARIES load)
-set_tests_properties(load_process_test PROPERTIES ENVIRONMENT ${at_exit})
+set_tests_properties(load_process_test PROPERTIES ENVIRONMENT "${at_exit}")
 ferry_add_standin_test(load_process_test PERSONALITIES cuda-13.0 hip-7.0 ENVIRONMENT ${at_exit})
 
 ferry_add_test(load_fault_test NO_CTEST SOURCES fault_test.c LIBRARIES load)

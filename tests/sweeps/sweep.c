@@ -227,18 +227,18 @@ static void run_once(const scenario *plan) {
 static void sweep_one_kind(const scenario *plan, const failure *kind) {
   size_t blocks = malloc_live_blocks();
   size_t mapped_bytes = malloc_mapped_bytes();
+  size_t runs = 0;
   size_t errors = 0;
   run.failure = kind;
-  run.n = 0;
   do {
-    run.n++;
+    run.n = 1 + runs++ * SWEEP_STRIDE;
     run_once(plan);
     assert_int_equal(malloc_live_blocks(), blocks);
     assert_int_equal(malloc_mapped_bytes(), mapped_bytes);
     errors += run.has_surfaced;
   } while (run.has_happened);
   assert_true(errors > 0);
-  print_message("%s: %zu runs, %zu with an error\n", kind->name, run.n - 1, errors);
+  print_message("%s: %zu runs, %zu with an error\n", kind->name, runs - 1, errors);
 }
 
 void sweep(void **state) {

@@ -88,6 +88,9 @@ void report_begin(const char *benchmark, const char *summary) {
     printf("%s: %s\n%s, %zu CPUs; platform %s, %s\n\n", benchmark, summary, machine.cpu.text,
            machine.cpus, machine.platform, machine.device.text);
   }
+  if (bench_settings.quick) {
+    report_note("A quick run shrinks the work, so its figures settle no target.");
+  }
   if (machine.is_standin) {
     report_note("The driver is a stand-in, so nothing is timed: these are its counts.");
   }
@@ -137,7 +140,7 @@ void report_times(const trial *job, const subject *who) {
     return;
   }
   printf("%10s %10s", time_label(who->median_ns).text, time_label(who->p99_ns).text);
-  if (job->bytes > 0) {
+  if (job->bytes >= FY_KIB) {
     printf(" %8.3f", (double)job->bytes / who->median_ns);
   }
   if (who->peak_bytes > 0) {

@@ -73,7 +73,7 @@ def times(rows: Sequence[Row]) -> str:
             row["subject"],
             median(row),
             duration(row["p99_ns"]),
-            rate(row) if row["bytes"] else "",
+            rate(row) if row["bytes"] >= 1024 else "",
         ]
         for row in rows
     ]

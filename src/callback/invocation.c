@@ -13,7 +13,8 @@ static void *carve(char **next, size_t count, size_t item_bytes) {
   return items;
 }
 
-static void lay_out_slots(fy_invocation *self, int64_t *numbers) {
+static void lay_out_slots(fy_invocation *self) {
+  int64_t *numbers = self->live;
   const ferry_call *call = &self->call;
   for (size_t i = 0; i < self->slot_count; i++) {
     const ferry_shape *leaf = i < call->operand_count
@@ -24,13 +25,13 @@ static void lay_out_slots(fy_invocation *self, int64_t *numbers) {
     self->slots[i] = (fy_slot){.leaf = leaf,
                                .view = &self->views[i],
                                .live = numbers,
-                               .strides = numbers + leaf->rank,
+                               .strides = numbers + self->dim_count,
                                .stays_packed = is_packed && is_kernels};
     self->views[i] = (ferry_view){.type = (int32_t)leaf->type, .rank = leaf->rank, .dims = numbers};
     self->least_bytes[i] = leaf->packed_bytes;
     self->has_packed_leaves |= is_packed && !is_kernels;
     fy_slot_resize(&self->slots[i], leaf->dims);
-    numbers += 2 * (size_t)leaf->rank;
+    numbers += leaf->rank;
   }
 }
 
@@ -55,6 +56,7 @@ fy_invocation *fy_invocation_create(fy_signature *signature) {
   self->views = carve(&next, count, sizeof(ferry_view));
   self->least_bytes = carve(&next, count, sizeof(size_t));
   self->slots = carve(&next, count, sizeof(fy_slot));
+  self->live = carve(&next, 2 * dim_count, sizeof(int64_t));
   self->plain_data = carve(&next, count, sizeof(void *));
   self->plain_dims = carve(&next, dim_count, sizeof(int64_t));
   self->alias_table = carve(&next, table_size, sizeof(fy_slot *));
@@ -66,7 +68,7 @@ fy_invocation *fy_invocation_create(fy_signature *signature) {
                             .result_shape = results,
                             .constants = signature->constants,
                             .constant_count = signature->constant_count};
-  lay_out_slots(self, carve(&next, 2 * dim_count, sizeof(int64_t)));
+  lay_out_slots(self);
   return self;
 }
 
@@ -81,21 +83,8 @@ void fy_invocation_destroy(fy_invocation *invocation) {
   free(invocation);
 }
 
-// Returns false if the regions need a closer look.
-static inline bool point_views(ferry_view *views, const size_t *least_bytes,
+static ferry_error *place_side(fy_slot *slots, const char *role, const ferry_shape *shape,
                                const ferry_region *regions, size_t count) {
-  for (size_t i = 0; i < count; i++) {
-    size_t bytes = regions[i].data != NULL ? regions[i].size_bytes : 0;
-    if (bytes < least_bytes[i]) {
-      return false;
-    }
-    views[i].data = regions[i].data;
-  }
-  return true;
-}
-
-static ferry_error *place_carefully(fy_slot *slots, const char *role, const ferry_shape *shape,
-                                    const ferry_region *regions, size_t count) {
   ferry_error *error = fy_check_regions(shape, regions, count);
   if (error != NULL) {
     return fy_error_wrap(error, "the %s", role);
@@ -111,23 +100,13 @@ static ferry_error *place_carefully(fy_slot *slots, const char *role, const ferr
   return NULL;
 }
 
-ferry_error *fy_invocation_place(fy_invocation *invocation, ferry_device *device,
-                                 const ferry_region *operands, size_t operand_count,
-                                 const ferry_region *results, size_t result_count) {
-  ferry_call *call = &invocation->call;
-  call->device = device;
-  if (invocation->is_plain && operand_count == call->operand_count &&
-      result_count == call->result_count && (operands != NULL || operand_count == 0) &&
-      (results != NULL || result_count == 0) &&
-      point_views(invocation->views, invocation->least_bytes, operands, operand_count) &&
-      point_views(invocation->views + operand_count, invocation->least_bytes + operand_count,
-                  results, result_count)) {
-    return NULL;
-  }
-  FY_TRY(
-      place_carefully(invocation->slots, "operands", call->operand_shape, operands, operand_count));
-  return place_carefully(fy_invocation_results(invocation), "results", call->result_shape, results,
-                         result_count);
+ferry_error *fy_invocation_place_carefully(fy_invocation *invocation, const ferry_region *operands,
+                                           size_t operand_count, const ferry_region *results,
+                                           size_t result_count) {
+  const ferry_call *call = &invocation->call;
+  FY_TRY(place_side(invocation->slots, "operands", call->operand_shape, operands, operand_count));
+  return place_side(fy_invocation_results(invocation), "results", call->result_shape, results,
+                    result_count);
 }
 
 // The entry of the operand that is the same array as `slot`, or else a free one.
@@ -228,14 +207,12 @@ static ferry_error *take_plain_sizes(fy_invocation *self) {
 }
 
 static ferry_error *call_plain(fy_invocation *self, ferry_plain_fn *function) {
-  int64_t *dims = self->plain_dims;
-  for (size_t i = 0; i < self->slot_count; i++) {
-    const ferry_view *view = &self->views[i];
-    self->plain_data[i] = view->data;
-    for (int32_t axis = 0; axis < view->rank; axis++) {
-      *dims++ = view->dims[axis];
-    }
+  const ferry_view *views = self->views;
+  void **data = self->plain_data;
+  for (size_t i = 0, count = self->slot_count; i < count; i++) {
+    data[i] = views[i].data;
   }
+  memcpy(self->plain_dims, self->live, self->dim_count * sizeof(int64_t));
   int32_t code =
       function(self->plain_data, self->plain_data + self->call.operand_count, self->plain_dims);
   if (code != FERRY_OK) {

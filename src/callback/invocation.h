@@ -18,6 +18,7 @@ typedef struct fy_invocation {
   size_t dim_count;
   fy_slot *slots;
   ferry_view *views;
+  int64_t *live;       // Every slot's sizes, and then every slot's strides.
   size_t *least_bytes; // What a static leaf's region must hold.
 
   void **plain_data; // The arguments of a plain callback.
@@ -38,10 +39,40 @@ static inline fy_slot *fy_invocation_results(const fy_invocation *invocation) {
   return invocation->slots + invocation->call.operand_count;
 }
 
+FERRY_CHECKED ferry_error *fy_invocation_place_carefully(fy_invocation *invocation,
+                                                         const ferry_region *operands,
+                                                         size_t operand_count,
+                                                         const ferry_region *results,
+                                                         size_t result_count);
+
+// Points plain slots from `first` at their regions. False if those need a closer look.
+static inline bool fy_invocation_point(fy_invocation *invocation, size_t first,
+                                       const ferry_region *regions, size_t count) {
+  ferry_view *views = invocation->views + first;
+  const size_t *least_bytes = invocation->least_bytes + first;
+  for (size_t i = 0; i < count; i++) {
+    if (regions == NULL || regions[i].data == NULL || regions[i].size_bytes < least_bytes[i]) {
+      return false;
+    }
+    views[i].data = regions[i].data;
+  }
+  return true;
+}
+
 // Checks the regions, and points the slots at them.
-FERRY_CHECKED ferry_error *fy_invocation_place(fy_invocation *invocation, ferry_device *device,
-                                               const ferry_region *operands, size_t operand_count,
-                                               const ferry_region *results, size_t result_count);
+static inline FERRY_CHECKED ferry_error *
+fy_invocation_place(fy_invocation *invocation, ferry_device *device, const ferry_region *operands,
+                    size_t operand_count, const ferry_region *results, size_t result_count) {
+  ferry_call *call = &invocation->call;
+  call->device = device;
+  bool is_done = invocation->is_plain && operand_count == call->operand_count &&
+                 result_count == call->result_count &&
+                 fy_invocation_point(invocation, 0, operands, operand_count) &&
+                 fy_invocation_point(invocation, operand_count, results, result_count);
+  return is_done ? NULL
+                 : fy_invocation_place_carefully(invocation, operands, operand_count, results,
+                                                 result_count);
+}
 
 // Sets each result's alias.
 void fy_invocation_find_aliases(fy_invocation *invocation);

@@ -16,7 +16,7 @@ static size_t element_bytes(ferry_type type) {
 }
 
 // One attribute in XLA's own memory. A dictionary's members are left to the caller.
-static inline fy_attribute borrow(const XLA_FFI_Attrs *given, size_t index) {
+static fy_attribute borrow(const XLA_FFI_Attrs *given, size_t index) {
   fy_attribute attribute = {.name = given->names[index]->ptr,
                             .name_bytes = given->names[index]->len,
                             .kind = given->types[index]};
@@ -92,27 +92,48 @@ static inline bool same_bytes(const char *a, size_t bytes, const char *b, size_t
   if (bytes != b_bytes) {
     return false;
   }
-  if (bytes >= 4 && bytes <= 8) {
+  if (bytes >= 8 && bytes <= 16) {
+    return same_ends(a, b, bytes, 8);
+  }
+  if (bytes >= 4 && bytes < 8) {
     return same_ends(a, b, bytes, 4);
   }
-  if (bytes > 8 && bytes <= 16) {
-    return same_ends(a, b, bytes, 8);
+  if (bytes >= 2 && bytes < 4) {
+    return same_ends(a, b, bytes, 2);
   }
   return bytes == 0 || memcmp(a, b, bytes) == 0;
 }
 
+static inline bool same_value(const fy_attribute *ours, const void *theirs) {
+  if (ours->kind == XLA_FFI_AttrType_STRING) {
+    const XLA_FFI_ByteSpan *string = theirs;
+    return same_bytes(ours->data, ours->bytes, string->ptr, string->len);
+  }
+  if (ours->kind == XLA_FFI_AttrType_SCALAR) {
+    const XLA_FFI_Scalar *scalar = theirs;
+    return ours->type == (ferry_type)scalar->dtype &&
+           same_bytes(ours->data, ours->bytes, scalar->value, ours->bytes);
+  }
+  if (ours->kind == XLA_FFI_AttrType_ARRAY) {
+    const XLA_FFI_Array *array = theirs;
+    return ours->type == (ferry_type)array->dtype &&
+           same_bytes(ours->data, ours->bytes, array->data,
+                      fy_saturating_multiply(array->size, element_bytes(ours->type)));
+  }
+  return ours->kind != XLA_FFI_AttrType_DICTIONARY || fy_attributes_match(&ours->members, theirs);
+}
+
 bool fy_attributes_match(const fy_attributes *copy, const XLA_FFI_Attrs *given) {
-  if (copy->count != (size_t)given->size) {
+  size_t count = copy->count;
+  if (count != (size_t)given->size) {
     return false;
   }
-  for (size_t i = 0; i < copy->count; i++) {
-    const fy_attribute *ours = &copy->items[i];
-    fy_attribute theirs = borrow(given, i);
-    if (ours->kind != theirs.kind || ours->type != theirs.type ||
-        !same_bytes(ours->name, ours->name_bytes, theirs.name, theirs.name_bytes) ||
-        !same_bytes(ours->data, ours->bytes, theirs.data, theirs.bytes) ||
-        (ours->kind == XLA_FFI_AttrType_DICTIONARY &&
-         !fy_attributes_match(&ours->members, given->attrs[i]))) {
+  const fy_attribute *ours = copy->items;
+  for (size_t i = 0; i < count; i++, ours++) {
+    const XLA_FFI_ByteSpan *name = given->names[i];
+    if (ours->kind != given->types[i] ||
+        !same_bytes(ours->name, ours->name_bytes, name->ptr, name->len) ||
+        !same_value(ours, given->attrs[i])) {
       return false;
     }
   }

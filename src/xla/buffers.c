@@ -6,13 +6,6 @@
 
 #include "base/numbers.h"
 
-typedef struct fy_expected {
-  const int64_t *dims;
-  int64_t rank;
-  ferry_type type;
-  bool has_sizes_buffer;
-} fy_expected;
-
 static ferry_error *parse_device_shape(const fy_attribute *text, ferry_shape **out_shape) {
   ferry_shape *parsed;
   FY_TRY(ferry_shape_parse(text->data, text->bytes, &parsed));
@@ -24,17 +17,16 @@ static ferry_error *parse_device_shape(const fy_attribute *text, ferry_shape **o
 
 static void prepare_leaf(fy_item *item, size_t index, bool compacted) {
   const ferry_shape *leaf = ferry_shape_leaf(item->shape, index);
-  fy_expected *expected = &item->expected[index];
-  *expected = (fy_expected){.dims = ferry_shape_dims(leaf),
-                            .rank = ferry_shape_rank(leaf),
-                            .type = ferry_shape_type(leaf),
-                            .has_sizes_buffer = !compacted && ferry_shape_dynamic_axes(leaf) != 0};
-  size_t bytes = (size_t)ferry_shape_device_bytes(leaf, sizeof(void *));
-  if (expected->has_sizes_buffer) {
-    bytes -= (size_t)expected->rank * sizeof(int32_t);
+  ferry_region *region = &item->regions[index];
+  region->size_bytes = (size_t)ferry_shape_device_bytes(leaf, sizeof(void *));
+  fy_expected *elements = &item->expected[item->buffer_count++];
+  *elements = (fy_expected){ferry_shape_type(leaf), ferry_shape_rank(leaf), ferry_shape_dims(leaf),
+                            &region->data};
+  if (!compacted && ferry_shape_dynamic_axes(leaf) != 0) {
+    region->size_bytes -= (size_t)elements->rank * sizeof(int32_t);
+    item->expected[item->buffer_count++] =
+        (fy_expected){FERRY_TYPE_S32, 1, &elements->rank, &region->padded_sizes};
   }
-  item->regions[index].size_bytes = bytes;
-  item->buffer_count += expected->has_sizes_buffer ? 2 : 1;
 }
 
 ferry_error *fy_item_prepare(fy_item *item, const fy_attributes *attributes, const char *name) {
@@ -47,7 +39,7 @@ ferry_error *fy_item_prepare(fy_item *item, const fy_attributes *attributes, con
     return fy_error_wrap(error, "the attribute \"%s\"", name);
   }
   item->leaf_count = ferry_shape_leaf_count(item->shape);
-  item->expected = calloc(fy_max(item->leaf_count, 1), sizeof *item->expected);
+  item->expected = calloc(fy_max(2 * item->leaf_count, 1), sizeof *item->expected);
   item->regions = calloc(fy_max(item->leaf_count, 1), sizeof *item->regions);
   if (item->expected == NULL || item->regions == NULL) {
     return fy_out_of_memory();
@@ -89,8 +81,8 @@ FY_FAILURE static ferry_error *refuse(const fy_buffers *buffers, const char *wan
                   buffers->role, buffers->next, given.text, wanted);
 }
 
-FY_FAILURE static ferry_error *refuse_array(const fy_buffers *buffers, fy_expected expected) {
-  array_text wanted = describe(expected.type, expected.rank, expected.dims);
+ferry_error *fy_buffers_refuse(const fy_buffers *buffers, const fy_expected *expected) {
+  array_text wanted = describe(expected->type, expected->rank, expected->dims);
   return refuse(buffers, wanted.text);
 }
 
@@ -103,7 +95,7 @@ static bool is_token(const XLA_FFI_Buffer *buffer) {
   return buffer->dtype == XLA_FFI_DataType_TOKEN;
 }
 
-ferry_error *fy_buffers_take_tokens(fy_buffers *buffers, size_t others) {
+ferry_error *fy_buffers_check_tokens(fy_buffers *buffers, size_t others) {
   if (buffers->count < others) {
     return fy_error(FERRY_INVALID_ARGUMENT, "there are %zu %ss, where the attributes call for %zu",
                     buffers->count, buffers->role, others);
@@ -116,35 +108,10 @@ ferry_error *fy_buffers_take_tokens(fy_buffers *buffers, size_t others) {
   return NULL;
 }
 
-static inline ferry_error *take(fy_buffers *buffers, fy_expected expected, void **out_data) {
-  const XLA_FFI_Buffer *buffer = buffers->items[buffers->next];
-  bool matches = (ferry_type)buffer->dtype == expected.type && buffer->rank == expected.rank;
-  for (int64_t axis = 0; matches && axis < expected.rank; axis++) {
-    matches = buffer->dims[axis] == expected.dims[axis];
-  }
-  if (!matches) {
-    return refuse_array(buffers, expected);
-  }
-  buffers->next++;
-  *out_data = buffer->data;
-  return NULL;
-}
-
-ferry_error *fy_buffers_take_item(fy_buffers *buffers, fy_item *item) {
-  for (size_t i = 0; i < item->leaf_count; i++) {
-    const fy_expected *leaf = &item->expected[i];
-    FY_TRY(take(buffers, *leaf, &item->regions[i].data));
-    if (leaf->has_sizes_buffer) {
-      fy_expected sizes = {.type = FERRY_TYPE_S32, .rank = 1, .dims = &leaf->rank};
-      FY_TRY(take(buffers, sizes, &item->regions[i].padded_sizes));
-    }
-  }
-  return NULL;
-}
-
 ferry_error *fy_buffers_take_flag(fy_buffers *buffers, ferry_region *out_flag) {
   *out_flag = (ferry_region){.size_bytes = 1};
-  return take(buffers, (fy_expected){.type = FERRY_TYPE_PRED}, &out_flag->data);
+  return fy_buffers_take(buffers,
+                         &(fy_expected){.type = FERRY_TYPE_PRED, .out_data = &out_flag->data}, 1);
 }
 
 ferry_error *fy_buffers_take_status(fy_buffers *buffers, ferry_region *out_status,

@@ -1,8 +1,15 @@
 #include "arrays.h"
 
+#include <stdalign.h>
 #include <string.h>
 
 #include "dtypes.h"
+#include "owner.h"
+
+// Leaves up to this size in all share one allocation. That is quicker, but any one keeps it whole.
+enum {
+  SHARED_BLOCK_BYTES = 4 << 10
+};
 
 size_t fy_view_bytes(const ferry_view *view) {
   size_t bytes = ((size_t)ferry_type_bits((ferry_type)view->type) + 7) / 8;
@@ -104,6 +111,33 @@ PyObject *fy_arrays_borrow(const ferry_view *views, size_t count, PyObject *owne
   return arrays_of(views, count, owner);
 }
 
+static size_t room_for(size_t bytes) {
+  return (bytes + alignof(max_align_t) - 1) & -alignof(max_align_t);
+}
+
+static PyObject *copy_into_block(const ferry_view *views, size_t count, size_t block_bytes) {
+  char *next = PyMem_Malloc(block_bytes);
+  PyObject *owner = next ? fy_owner_create(next, PyMem_Free, NULL) : PyErr_NoMemory();
+  PyObject *tuple = owner ? PyTuple_New((Py_ssize_t)count) : NULL;
+  for (size_t i = 0; tuple != NULL && i < count; i++) {
+    size_t bytes = fy_view_bytes(&views[i]);
+    ferry_view copy = {next, views[i].type, views[i].rank, views[i].dims, NULL};
+    PyObject *array =
+        fy_view_copy_to(&views[i], bytes, next) ? fy_array_borrow(&copy, owner) : NULL;
+    if (array == NULL || PyTuple_SetItem(tuple, (Py_ssize_t)i, array) < 0) {
+      Py_CLEAR(tuple);
+    }
+    next += room_for(bytes);
+  }
+  Py_XDECREF(owner);
+  return tuple;
+}
+
 PyObject *fy_arrays_copy(const ferry_view *views, size_t count) {
-  return arrays_of(views, count, NULL);
+  size_t bytes = 0;
+  for (size_t i = 0; i < count; i++) {
+    bytes += room_for(fy_view_bytes(&views[i]));
+  }
+  return bytes <= SHARED_BLOCK_BYTES ? copy_into_block(views, count, bytes)
+                                     : arrays_of(views, count, NULL);
 }

@@ -196,7 +196,7 @@ static PyStructSequence_Field stats_fields[] = {
     {"slow_items", "Items that found no reserved room."},
     {"pinned_room_bytes", "Pinned memory reserved so far."},
     {"device_room_bytes", "Device memory reserved so far."},
-    {"host_waits", "Waits of the host for a program."},
+    {"host_waits", "Waits of the host for a program. A long one counts every 50 ms."},
     {"host_wait_ns", "The time that they took."},
     {"program_waits", "Waits of a program for the host."},
     {"program_wait_ns", "The time that they took."},

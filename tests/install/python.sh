@@ -92,5 +92,6 @@ python -m pip wheel --quiet --no-deps --wheel-dir dist "$ROOT"
 
 check_route wheel "$(echo "$work"/dist/*.whl)[jax]"
 check_route sdist "$(echo "$work"/dist/*.tar.gz)[jax]"
-check_route git "ferry-xla[jax] @ git+file://$ROOT"
+# Older versions of pip want a host in the URL.
+check_route git "ferry-xla[jax] @ git+file://localhost$ROOT"
 say "The package installs from the checkout, a wheel, an sdist and a git URL."

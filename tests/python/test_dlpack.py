@@ -9,17 +9,13 @@ from support import dlpack
 from support.values import DTYPES, assert_same, sample
 from support.waiting import wait_until
 
-needs_dlpack_1 = pytest.mark.skipif(
-    np.lib.NumpyVersion(np.__version__) < "2.2.5", reason="this NumPy imports arrays read-only"
-)
-
 
 @pytest.fixture
 def host():
     return ferry.Device("host")
 
 
-@needs_dlpack_1
+@dlpack.needs_new_numpy
 def test_numpy_writes_to_a_buffer(host):
     buffer = host.put(np.zeros((2, 3), np.float32))
     shared = np.from_dlpack(buffer)
@@ -28,7 +24,7 @@ def test_numpy_writes_to_a_buffer(host):
     assert np.from_dlpack(buffer.view("f32[6]"))[5] == 7
 
 
-@needs_dlpack_1
+@dlpack.needs_new_numpy
 def test_a_buffer_shares_numpys_memory_writably():
     array = np.zeros((2, 3), np.float32)
     buffer = ferry.from_dlpack(array)
@@ -38,7 +34,7 @@ def test_a_buffer_shares_numpys_memory_writably():
     assert buffer.get().tolist() == array.tolist() == [[1, 0, 0], [0, 2, 0]]
 
 
-@needs_dlpack_1
+@dlpack.needs_new_numpy
 def test_read_only_memory_stays_read_only():
     buffer = ferry.from_dlpack(np.frombuffer(b"abc", np.uint8))
     assert not np.from_dlpack(buffer).flags.writeable
@@ -152,7 +148,7 @@ def test_a_copy_on_request(device):
     assert (copy.device_type, copy.device_id) == buffer.__dlpack_device__()
 
 
-@needs_dlpack_1
+@dlpack.needs_new_numpy
 def test_a_copy_to_the_host_on_request(device):
     value = sample("s32", (2, 3))
     assert_same(np.from_dlpack(device.put(value, "s32[<=4,3]{0,1}"), device="cpu"), value)

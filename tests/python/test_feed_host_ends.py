@@ -205,24 +205,15 @@ def test_an_impossible_size_spoils_one_message(device):
     assert feed.get().value.tolist() == [5]
 
 
-def test_a_reader_serves_devices_in_turn_and_notices_new_ones(device):
-    try:
-        other = device.sibling(1)
-    except ferry.Error:
-        pytest.skip("it needs two devices")
-    feed = Outfeed()
-    for device_id, place in [(5, device), (9, other)]:
-        reader = in_thread(feed.get)
-        feed.add(device_id, place)
-        feed.write(0, device_id=device_id)
-        assert reader.result(PATIENCE).device == device_id
-    for device_id in (5, 5, 9, 9):
-        feed.write(0, device_id=device_id)
-    first, second, *rest = [feed.get().device for _ in range(4)]
-    assert ({first, second}, rest) == ({5, 9}, [first, second])
-    reader = in_thread(feed.get)
-    feed.close()
-    assert isinstance(reader.exception(PATIENCE), ferry.Closed)
+@pytest.mark.parametrize("length", [1, 1000])
+def test_each_leaf_of_a_message_is_aligned_and_outlives_the_others(device, length):
+    feed = Outfeed(device)
+    leaves = sample("u8", (3,)), sample("c128", (length,)), sample("s16", (2, 3))
+    for _ in leaves:
+        feed.write(*leaves[:2], device.put(leaves[2], "s16[2,3]{0,1}"))
+    kept = tuple(feed.get().value[index] for index in range(3))
+    assert all(leaf.flags.aligned and leaf.flags.writeable for leaf in kept)
+    assert_same(kept, leaves)
 
 
 def test_readers_and_writers_on_many_threads_lose_nothing(device):

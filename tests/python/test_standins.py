@@ -148,6 +148,23 @@ def test_dlpack_keeps_or_changes_the_gpu(device):
 
 
 @only_on_a_standin
+def test_a_reader_serves_devices_in_turn_and_notices_new_ones(device):
+    feed = Outfeed()
+    for device_id, place in [(5, device), (9, device.sibling(1))]:
+        reader = in_thread(feed.get)
+        feed.add(device_id, place)
+        feed.write(0, device_id=device_id)
+        assert reader.result(PATIENCE).device == device_id
+    for device_id in (5, 5, 9, 9):
+        feed.write(0, device_id=device_id)
+    first, second, *rest = [feed.get().device for _ in range(4)]
+    assert ({first, second}, rest) == ({5, 9}, [first, second])
+    reader = in_thread(feed.get)
+    feed.close()
+    assert isinstance(reader.exception(PATIENCE), ferry.Closed)
+
+
+@only_on_a_standin
 def test_where_pinning_is_refused_the_bytes_still_arrive(device):
     script = """
         import logging

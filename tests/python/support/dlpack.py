@@ -4,6 +4,13 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from ctypes import c_void_p as pointer
 
+import numpy as np
+import pytest
+
+needs_new_numpy = pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.2.5", reason="this NumPy imports arrays read-only"
+)
+
 CPU, CUDA, CUDA_HOST, VULKAN, ROCM = 1, 2, 3, 7, 10
 DEVICE_TYPES = {"host": CPU, "cuda": CUDA, "rocm": ROCM}
 INT, UINT, FLOAT, BFLOAT = 0, 1, 2, 4

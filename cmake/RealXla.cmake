@@ -29,3 +29,13 @@ list(TRANSFORM xla_libraries REPLACE ".+" "${FERRY_XLA_PREFIX}/lib/lib\\0.so")
 file(GLOB abseil_libraries ${FERRY_XLA_PREFIX}/lib/libabsl_*.so)
 target_link_libraries(ferry_real_xla INTERFACE ${xla_libraries} ${abseil_libraries} Threads::Threads)
 target_link_options(ferry_real_xla INTERFACE LINKER:--as-needed)
+
+# Against a library of this size, GNU ld can take a minute where these take a second.
+include(CheckLinkerFlag)
+foreach(linker IN ITEMS gold lld)
+  check_linker_flag(CXX -fuse-ld=${linker} FERRY_HAS_LINKER_${linker})
+  if(FERRY_HAS_LINKER_${linker})
+    target_link_options(ferry_real_xla INTERFACE -fuse-ld=${linker})
+    break()
+  endif()
+endforeach()

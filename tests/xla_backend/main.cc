@@ -1,0 +1,21 @@
+// Runs the adapter's tests on one platform. With --differential it runs that long test instead.
+#include <string_view>
+
+#include "rig.h"
+
+int main(int argc, char **argv) {
+  using namespace ferry::test;
+  OpenRig();
+  int failures = 0;
+  if (argc > 1 && std::string_view(argv[1]) == "--differential") {
+    failures += RunDifferentialTests();
+  } else {
+    failures += RunRegistrationTests();
+    failures += RunShapeTests();
+    failures += RunTransferTests();
+    failures += RunFeedTests();
+    failures += rig.standin != nullptr ? RunGpuTests() : RunProgramTests();
+  }
+  CloseRig();
+  return failures > 0;
+}

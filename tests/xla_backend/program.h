@@ -1,0 +1,33 @@
+// Programs that XLA's LocalClient compiles and runs on the host platform.
+#ifndef FERRY_TESTS_XLA_BACKEND_PROGRAM_H
+#define FERRY_TESTS_XLA_BACKEND_PROGRAM_H
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "xla/client/local_client.h"
+
+namespace ferry::test {
+
+// It moves its data with the manager that is registered, which is ferry.
+xla::LocalClient &Client();
+
+class Program {
+public:
+  // `body` is the instructions of an HLO computation. The layouts of its parameters and its root
+  // are kept.
+  explicit Program(const std::string &body);
+
+  xla::ScopedShapedBuffer Run(const std::vector<const xla::ShapedBuffer *> &arguments);
+
+  // From literals to a literal, by the client's own transfers.
+  xla::Literal Call(const std::vector<const xla::Literal *> &arguments);
+
+private:
+  std::unique_ptr<xla::LocalExecutable> executable_;
+};
+
+} // namespace ferry::test
+
+#endif

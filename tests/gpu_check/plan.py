@@ -1,0 +1,120 @@
+"""The steps of each part of the check."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import machine
+from steps import FAILED, SKIPPED, Result, Step
+
+BUNDLE = Path(__file__).resolve().parents[1]
+GOLDEN_FILES = BUNDLE / "tests" / "data"
+
+Steps = Iterator[Step | Result]
+
+
+def _prepend(variable: str, *folders: Path) -> dict[str, str]:
+    return {variable: os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(variable)]))}
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    gpu: machine.Gpu
+    plugin: str | None
+    quick: bool
+    scratch: Path
+
+    def step(self, name: str, *command: str | Path, **settings: str) -> Step:
+        environment = {
+            "FERRY_TEST_PLATFORM": self.gpu.platform,
+            # Several processes share the GPU, and the tests expect exact products.
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+            # Naming the GPU makes JAX fail where it would have fallen back to the CPU.
+            "JAX_PLATFORMS": "cpu" if self.gpu.platform == "host" else f"{self.gpu.platform},cpu",
+            "PYTHONPYCACHEPREFIX": str(self.scratch / "bytecode"),
+            **_prepend("PYTHONPATH", BUNDLE / "python", BUNDLE),
+            **_prepend("LD_LIBRARY_PATH", BUNDLE / "lib"),
+        }
+        return Step(name, list(command), environment | settings)
+
+    def benchmark(self, name: str, *command: str | Path) -> Step:
+        options = ["--json", *(["--quick"] if self.quick else [])]
+        step = self.step(f"benchmark {name}", *command, *options)
+        return dataclasses.replace(step, prints_json=True)
+
+    def pytest(self, name: str, *arguments: str | Path) -> Step:
+        temporary = self.scratch / name.replace(" ", "-")
+        options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={temporary}"]
+        return self.step(name, sys.executable, "-m", "pytest", *options, *arguments)
+
+
+def _program(name: str) -> Path:
+    return BUNDLE / "bin" / name
+
+
+def c_tests(setup: Setup) -> Steps:
+    yield setup.step("conformance", _program("conformance_test"), GOLDEN_FILES)
+    yield setup.step("stream a file", _program("stream_file"), _program("conformance_test"))
+    yield setup.step("load", _program("load_crowd_test"), "8000" if setup.quick else "100000")
+    yield setup.step("soak and idle", _program("load_soak_test"))
+    yield setup.step("fork and exit", _program("load_process_test"))
+
+
+def sanitized_tests(setup: Setup) -> Steps:
+    tool = machine.find_sanitizer()
+    if tool is None or setup.gpu.platform != "cuda" or not setup.gpu.is_real:
+        yield Result("compute-sanitizer", SKIPPED, "It needs the CUDA Toolkit and an NVIDIA GPU.")
+        return
+    # Some tests make the driver refuse a call on purpose.
+    memcheck = [tool, "--tool", "memcheck", "--error-exitcode", "1", "--report-api-errors", "no"]
+    # The tool may run streams one at a time, so these are the tests that never stall one.
+    for group in ("golden", "dynamic", "feeds"):
+        command = [*memcheck, _program("conformance_test"), GOLDEN_FILES]
+        yield setup.step(f"compute-sanitizer, {group}", *command, FERRY_TEST_GROUP=group)
+    yield setup.step("compute-sanitizer, load", *memcheck, _program("load_crowd_test"), "2000")
+
+
+def python_tests(setup: Setup) -> Steps:
+    tests = BUNDLE / "tests" / "python"
+    yield setup.pytest("Python tests", tests, "-m", "on_device", "--ignore", tests / "jax")
+
+
+def jax_tests(setup: Setup) -> Steps:
+    tests = [BUNDLE / "tests" / "python" / "jax", BUNDLE / "gpu_check" / "test_driver_kernel.py"]
+    yield setup.pytest("JAX tests", "-p", "gpu_check.jax_on_gpu", *tests)
+
+
+def pjrt_examples(setup: Setup) -> Steps:
+    if setup.plugin is None:
+        yield Result("PJRT", FAILED, "JAX has no plugin for this platform; name one with --plugin.")
+        return
+    yield setup.step("PJRT loop", _program("pjrt_loop"), setup.plugin)
+    if setup.gpu.platform == "host":
+        yield Result("PJRT send and recv", SKIPPED, "The CPU plugin has no host transfers.")
+    else:
+        yield setup.step("PJRT send and recv", _program("pjrt_channels"), setup.plugin)
+
+
+def c_benchmarks(setup: Setup) -> Steps:
+    for name in ("transfer", "readback", "algorithms"):
+        yield setup.benchmark(name, _program("ferry-bench"), name, "--platform", setup.gpu.platform)
+
+
+def jax_benchmarks(setup: Setup) -> Steps:
+    for name in ("feeds", "callbacks", "frameworks"):
+        yield setup.benchmark(f"{name} in JAX", sys.executable, BUNDLE / f"bench/jax/{name}.py")
+
+
+PARTS: dict[str, Callable[[Setup], Steps]] = {
+    "c": c_tests,
+    "sanitizer": sanitized_tests,
+    "python": python_tests,
+    "jax": jax_tests,
+    "pjrt": pjrt_examples,
+    "c-bench": c_benchmarks,
+    "jax-bench": jax_benchmarks,
+}
+BENCHMARK_PARTS = ("c-bench", "jax-bench")

@@ -1,0 +1,93 @@
+#!/usr/bin/env python3
+"""Runs ferry's tests and benchmarks on this machine's GPU, and writes one report.
+
+scripts/gpu-check puts this in a bundle, beside the programs that it runs.
+"""
+
+import argparse
+import concurrent.futures
+import dataclasses
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent / "gpu_check"))
+
+import machine
+import plan
+import steps
+
+# The tests run side by side. Then each benchmark has the machine to itself.
+TEST_SECONDS = 220
+TOTAL_SECONDS = 420
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--report", type=Path, default=Path("gpu-report.json"), metavar="FILE")
+    parser.add_argument("--only", action="append", choices=plan.PARTS, help="run just this part")
+    parser.add_argument("--quick", action="store_true", help="take few and short samples")
+    parser.add_argument("--plugin", metavar="FILE", help="the PJRT plugin, if not JAX's own")
+    parser.add_argument(
+        "--platform",
+        choices=["cuda", "rocm", "host"],
+        help="by default the first GPU platform with a device; host is for rehearsals",
+    )
+    return parser.parse_args()
+
+
+def run_parts(setup: plan.Setup, parts: list[str], started: float) -> list[steps.Result]:
+    def run_tests(part: str) -> list[steps.Result]:
+        return [steps.run(step, started + TEST_SECONDS) for step in plan.PARTS[part](setup)]
+
+    tests = [part for part in parts if part not in plan.BENCHMARK_PARTS]
+    with concurrent.futures.ThreadPoolExecutor(len(plan.PARTS)) as pool:
+        results = [result for part in pool.map(run_tests, tests) for result in part]
+
+    benchmarks = [step for part in parts if part not in tests for step in plan.PARTS[part](setup)]
+    for index, step in enumerate(benchmarks):
+        # Twice its fair share of what is left, so that one that hangs cannot stop the others.
+        left = started + TOTAL_SECONDS - time.monotonic()
+        share = min(left, 2 * left / (len(benchmarks) - index))
+        results.append(steps.run(step, time.monotonic() + share))
+    return results
+
+
+def main() -> int:
+    options = parse_arguments()
+    started = time.monotonic()
+    try:
+        options.report.write_text("")
+        gpu = machine.find_gpu(plan.BUNDLE / "bin" / "ferry-info", options.platform)
+    except (OSError, machine.NoDevice) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    print(f"{gpu.platform} {gpu.driver}: {'; '.join(gpu.devices)}", flush=True)
+
+    parts = [part for part in plan.PARTS if part in (options.only or plan.PARTS)]
+    with tempfile.TemporaryDirectory() as scratch:
+        plugin = options.plugin or machine.find_plugin(gpu.platform)
+        setup = plan.Setup(gpu, plugin, options.quick, Path(scratch))
+        results = run_parts(setup, parts, started)
+
+    passed = all(result.outcome in (steps.PASSED, steps.SKIPPED) for result in results)
+    report = {
+        "passed": passed,
+        "real_gpu": gpu.is_real,
+        "parts": parts,
+        "seconds": round(time.monotonic() - started, 1),
+        "build": json.loads((plan.BUNDLE / "build.json").read_text()),
+        "gpu": dataclasses.asdict(gpu),
+        "machine": machine.describe(),
+        "steps": [dataclasses.asdict(result) for result in results],
+    }
+    options.report.write_text(json.dumps(report, indent=1) + "\n")
+    where = "on a real GPU" if gpu.is_real else "as a rehearsal, with no real GPU"
+    print(f"{'Passed' if passed else 'FAILED'} {where}. The report is {options.report}.")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,89 @@
+"""Runs one command against a deadline, and records what became of it."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+PASSED, FAILED, TIMED_OUT, SKIPPED = "passed", "failed", "timed out", "skipped"
+KEPT_CHARACTERS = {PASSED: 2_000, FAILED: 60_000, TIMED_OUT: 60_000}
+SHOWN_CHARACTERS = 3_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    name: str
+    command: list[str | Path]
+    environment: dict[str, str]
+    prints_json: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """A plan gives one of these in place of a step that cannot be run."""
+
+    name: str
+    outcome: str
+    output: str
+    seconds: float = 0
+    measurements: Any = None
+
+
+def _execute(step: Step, seconds: float) -> tuple[str, str, str]:
+    """The outcome, the standard output if that is JSON, and whatever else was printed."""
+    # Files, because a pipe would stay open for as long as any child of the command lived.
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as data:
+        process = subprocess.Popen(
+            step.command,
+            env=os.environ | step.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=data if step.prints_json else log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            outcome = PASSED if process.wait(seconds) == 0 else FAILED
+        except subprocess.TimeoutExpired:
+            outcome = TIMED_OUT
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        log.seek(0)
+        data.seek(0)
+        printed = log.read().decode(errors="replace")
+        if outcome == FAILED:
+            printed += f"\nThe exit status was {process.returncode}."
+        return outcome, data.read().decode(errors="replace"), printed
+
+
+def _attempt(step: Step, deadline: float) -> Result:
+    started = time.monotonic()
+    if started >= deadline:
+        return Result(step.name, TIMED_OUT, "The time was up before it could start.")
+    try:
+        outcome, data, printed = _execute(step, deadline - started)
+    except OSError as error:
+        return Result(step.name, FAILED, f"It could not be started: {error}")
+    measurements = None
+    if step.prints_json and outcome == PASSED:
+        try:
+            measurements = json.loads(data)
+        except ValueError as error:
+            outcome, printed = FAILED, f"{printed}{data}\nThat is not JSON: {error}"
+    seconds = round(time.monotonic() - started, 1)
+    return Result(step.name, outcome, printed[-KEPT_CHARACTERS[outcome] :], seconds, measurements)
+
+
+def run(step: Step | Result, deadline: float) -> Result:
+    result = step if isinstance(step, Result) else _attempt(step, deadline)
+    details = "" if result.outcome == PASSED else f"{result.output[-SHOWN_CHARACTERS:]}\n"
+    print(
+        f"{result.outcome:9} {result.seconds:5.0f} s  {result.name}\n{details}", end="", flush=True
+    )
+    return result

@@ -19,9 +19,8 @@ import machine
 import plan
 import steps
 
-# The tests run side by side. Then each benchmark has the machine to itself.
-TEST_SECONDS = 220
-TOTAL_SECONDS = 420
+# The tests run side by side, for this share of the time. Then each benchmark runs alone.
+TESTS_SHARE = 0.55
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -29,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--report", type=Path, default=Path("gpu-report.json"), metavar="FILE")
     parser.add_argument("--only", action="append", choices=plan.PARTS, help="run just this part")
     parser.add_argument("--quick", action="store_true", help="take few and short samples")
+    parser.add_argument("--minutes", type=float, default=7, help="the time allowed (default: 7)")
     parser.add_argument("--plugin", metavar="FILE", help="the PJRT plugin, if not JAX's own")
     parser.add_argument(
         "--platform",
@@ -38,9 +38,12 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def run_parts(setup: plan.Setup, parts: list[str], started: float) -> list[steps.Result]:
+def run_parts(setup: plan.Setup, parts: list[str], seconds: float) -> list[steps.Result]:
+    started = time.monotonic()
+
     def run_tests(part: str) -> list[steps.Result]:
-        return [steps.run(step, started + TEST_SECONDS) for step in plan.PARTS[part](setup)]
+        deadline = started + TESTS_SHARE * seconds
+        return [steps.run(step, deadline) for step in plan.PARTS[part](setup)]
 
     tests = [part for part in parts if part not in plan.BENCHMARK_PARTS]
     with concurrent.futures.ThreadPoolExecutor(len(plan.PARTS)) as pool:
@@ -49,7 +52,7 @@ def run_parts(setup: plan.Setup, parts: list[str], started: float) -> list[steps
     benchmarks = [step for part in parts if part not in tests for step in plan.PARTS[part](setup)]
     for index, step in enumerate(benchmarks):
         # Twice its fair share of what is left, so that one that hangs cannot stop the others.
-        left = started + TOTAL_SECONDS - time.monotonic()
+        left = started + seconds - time.monotonic()
         share = min(left, 2 * left / (len(benchmarks) - index))
         results.append(steps.run(step, time.monotonic() + share))
     return results
@@ -59,8 +62,8 @@ def main() -> int:
     options = parse_arguments()
     started = time.monotonic()
     try:
-        options.report.write_text("")
         gpu = machine.find_gpu(plan.BUNDLE / "bin" / "ferry-info", options.platform)
+        options.report.touch()  # Now, so that a bad path does not waste the run.
     except (OSError, machine.NoDevice) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -70,7 +73,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         plugin = options.plugin or machine.find_plugin(gpu.platform)
         setup = plan.Setup(gpu, plugin, options.quick, Path(scratch))
-        results = run_parts(setup, parts, started)
+        results = run_parts(setup, parts, 60 * options.minutes)
 
     passed = all(result.outcome in (steps.PASSED, steps.SKIPPED) for result in results)
     report = {

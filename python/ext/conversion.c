@@ -156,10 +156,21 @@ static bool check_fit(PyArrayObject *array, const fy_dtype *dtype) {
   return index == count;
 }
 
+// Older ml_dtypes cannot cast between some of its own types, all of which fit in a double.
+static PyArrayObject *cast_any(PyArrayObject *array, PyArray_Descr *descr) {
+  if (PyArray_CanCastTypeTo(PyArray_DESCR(array), descr, NPY_UNSAFE_CASTING)) {
+    return cast(array, descr, 0);
+  }
+  PyArrayObject *wide = cast_dense(array, FERRY_TYPE_F64);
+  PyArrayObject *result = wide ? cast(wide, descr, 0) : NULL;
+  Py_XDECREF((PyObject *)wide);
+  return result;
+}
+
 static PyArrayObject *convert_numbers(PyArrayObject *array, const fy_dtype *dtype) {
   bool ok = check_kind(kind_of_descr(PyArray_DESCR(array)), array, dtype) &&
             (dtype->kind != FY_KIND_INTEGER || check_fit(array, dtype));
-  return ok ? cast(array, dtype->descr, 0) : NULL;
+  return ok ? cast_any(array, dtype->descr) : NULL;
 }
 
 // NumPy's casts from objects wrap some values that are out of range, so each is read here.

@@ -136,7 +136,7 @@ def test_exit_with_everything_in_flight(device):
     assert output == "leaving"
 
 
-def test_ferry_works_in_an_exit_hook_that_runs_after_its_own(device):
+def test_ferry_works_in_an_exit_hook_that_runs_after_its_own():
     script = """
         import atexit
 
@@ -149,68 +149,58 @@ def test_ferry_works_in_an_exit_hook_that_runs_after_its_own(device):
     assert run_script(script, prelude="") == "1048576.0"
 
 
-FORK = """
-import warnings
-warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+def test_a_forked_child_works_before_first_use_and_gets_errors_after_it(device):
+    output = run_script("""
+        import warnings
+        from support.feeds import Infeed, Outfeed
 
-def in_child(function):
-    if (child := os.fork()) == 0:
-        function()
-        sys.exit()
-    assert os.waitpid(child, 0)[1] == 0
-"""
+        warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
 
+        def in_child(function):
+            if (child := os.fork()) == 0:
+                function()
+                sys.exit()
+            assert os.waitpid(child, 0)[1] == 0
 
-def test_a_child_that_is_forked_before_first_use_has_its_own_devices(device):
-    output = run_script(f"""{FORK}
-shape = ferry.Shape("u8[]")
-in_child(lambda: print(ferry.Device().put(1, shape).get()))
-print(ferry.Device().put(2, shape).get())
-""")
-    assert output.split() == ["1", "2"]
+        in_child(lambda: print(ferry.Device().put(0, "u8[]").get()))
 
+        device = ferry.Device()
+        own = ferry.Device(device.platform, pinned_limit=1 << 28)
+        infeed, outfeed = Infeed("s32[]", device), Outfeed(device)
+        outfeed.write(3)
+        pinned, small = own.pinned_empty(100, np.uint8), own.put(1)
+        in_flight = own.put(np.broadcast_to(np.uint8(2), (2, 16 << 20)).T, lend=True)
 
-def test_a_child_that_is_forked_later_gets_errors_and_harms_nothing(device):
-    output = run_script(f"""{FORK}
-from support.feeds import Infeed, Outfeed
+        def child():
+            for call in [
+                ferry.Device,
+                lambda: device.put(1),
+                lambda: device.pinned_empty(1, np.uint8),
+                device.pinned_stats,
+                device.trim,
+                small.get,
+                small.read_shape,
+                small.__dlpack__,
+                in_flight.get,
+                lambda: ferry.from_dlpack(np.ones(1)),
+                lambda: infeed.put(1),
+                outfeed.get,
+                outfeed.stats,
+            ]:
+                try:
+                    call()
+                except ferry.Error as error:
+                    assert "fork" in str(error), error
+                else:
+                    raise AssertionError(call)
+            infeed.close()
+            outfeed.close()
+            print(ferry.Shape("u8[]"))
 
-device = ferry.Device()
-own = ferry.Device(device.platform, pinned_limit=1 << 28)
-infeed, outfeed = Infeed("s32[]", device), Outfeed(device)
-outfeed.write(3)
-pinned, small = own.pinned_empty(100, np.uint8), own.put(1)
-in_flight = own.put(np.broadcast_to(np.uint8(2), (2, 16 << 20)).T, lend=True)
-
-def child():
-    for call in [
-        ferry.Device,
-        lambda: device.put(1),
-        lambda: device.pinned_empty(1, np.uint8),
-        device.pinned_stats,
-        device.trim,
-        small.get,
-        small.read_shape,
-        small.__dlpack__,
-        in_flight.get,
-        lambda: ferry.from_dlpack(np.ones(1)),
-        lambda: infeed.put(1),
-        outfeed.get,
-        outfeed.stats,
-    ]:
-        try:
-            call()
-        except ferry.Error as error:
-            assert "fork" in str(error), error
-        else:
-            raise AssertionError(call)
-    infeed.close()
-    outfeed.close()
-    print(ferry.Shape("u8[]"))
-
-in_child(child)
-print(small.get(), in_flight.get()[-1, -1], outfeed.get().value)
-""")
-    assert output.split() == ["u8[]", "1", "2", "3"]
+        in_child(child)
+        print(small.get(), in_flight.get()[-1, -1], outfeed.get().value)
+    """)
+    assert output.split() == ["0", "u8[]", "1", "2", "3"]
 
 
 def test_the_package_needs_neither_jax_nor_llvm():

@@ -50,9 +50,10 @@ ferry_add_test(platform_load_test SOURCES load_test.c LIBRARIES ferry_platform h
 target_compile_definitions(platform_load_test PRIVATE PCI_DEVICES="${pci_devices}")
 
 ferry_add_test(platform_tracing_test NO_CTEST SOURCES tracing_test.c
-               LIBRARIES ferry_platform hidden_libraries)
-set(tracing_tests roctx_gets_ranges other_settings_load_nothing no_profiler_warns_once
-                  a_library_that_is_no_profiler_is_named)
+               LIBRARIES ferry_static hidden_libraries)
+target_include_directories(platform_tracing_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+set(tracing_tests roctx_gets_ranges each_operation_is_a_range other_settings_load_nothing
+                  no_profiler_warns_once a_library_that_is_no_profiler_is_named)
 if(TARGET ferry_cuda_headers AND EXISTS ${FERRY_CUDA_INCLUDE_DIR}/nvtx3/nvToolsExt.h)
   ferry_add_test(platform_nvtx_declarations_test SOURCES nvtx_declarations_test.c
                  LIBRARIES ferry_platform ferry_cuda_headers)

@@ -4,6 +4,7 @@
 
 #include "base/fixtures.h"
 #include "base/trace.h"
+#include "ferry/ferry.h"
 #include "platform/driver.h"
 #include "platform/hidden_libraries.h"
 
@@ -38,6 +39,64 @@ static void nvtx_comes_before_roctx(void **state) {
 static void roctx_gets_ranges(void **state) {
   (void)state;
   assert_traced_by(ROCTX_PROFILER);
+}
+
+static ferry_error *do_nothing(void *context, ferry_call *call) {
+  (void)context;
+  (void)call;
+  return NULL;
+}
+
+static void call_once(ferry_device *device, ferry_function_options function, ferry_call_kind kind) {
+  function.struct_size = sizeof function;
+  function.name = "traced";
+  ferry_call_site_options place = {.struct_size = sizeof place, .function = "traced", .kind = kind};
+  ferry_function *registered = NULL;
+  ferry_call_site *site = NULL;
+  assert_ok(ferry_function_register(&function, &registered));
+  assert_ok(ferry_call_site_create(&place, &site));
+  assert_ok(ferry_call_site_run(site, device, NULL, NULL, 0, NULL, 0));
+  ferry_call_site_destroy(site);
+  ferry_function_unregister(registered);
+}
+
+static void move_a_scalar(ferry_device *device, const ferry_shape *shape) {
+  ferry_view view = {.data = &(int32_t){1}, .type = FERRY_TYPE_S32};
+  ferry_buffer *buffer = NULL;
+  ferry_infeed *in = NULL;
+  ferry_outfeed *out = NULL;
+  assert_ok(ferry_buffer_allocate(device, shape, NULL, &buffer));
+  assert_ok(ferry_infeed_create(device, NULL, &in));
+  assert_ok(ferry_outfeed_create(device, NULL, &out));
+  const ferry_region *regions = ferry_buffer_leaves(buffer);
+  assert_ok(ferry_buffer_upload(buffer, NULL, &view, 1));
+  assert_ok(ferry_buffer_download(buffer, NULL, &view, 1, NULL));
+  assert_ok(ferry_infeed_put(in, shape, &view, 1, 0, NULL));
+  assert_ok(ferry_infeed_read(in, NULL, shape, regions, 1, 0, NULL));
+  assert_ok(ferry_outfeed_write(out, NULL, shape, regions, 1, 0, 0, NULL));
+  assert_ok(ferry_outfeed_get(out, &view, 1, NULL, 0, NULL));
+  assert_fails(ferry_outfeed_get(out, &view, 1, NULL, 0, NULL), FERRY_DEADLINE_EXCEEDED, "timed");
+  ferry_outfeed_release(out);
+  ferry_infeed_release(in);
+  ferry_buffer_release(buffer);
+}
+
+static void each_operation_is_a_range(void **state) {
+  (void)state;
+  ferry_manager *manager = NULL;
+  ferry_device *device = NULL;
+  ferry_shape *shape = NULL;
+  assert_ok(ferry_manager_get(FERRY_PLATFORM_HOST, &manager));
+  assert_ok(ferry_manager_device(manager, 0, &device));
+  assert_ok(ferry_shape_create_array(FERRY_TYPE_S32, 0, NULL, NULL, &shape));
+  move_a_scalar(device, shape);
+  ferry_shape_release(shape);
+  call_once(device, (ferry_function_options){.callback = do_nothing}, FERRY_CALL_HOST);
+  call_once(device, (ferry_function_options){.kernel = do_nothing}, FERRY_CALL_DEVICE);
+  assert_string_equal(dlsym(dlopen(ROCTX_PROFILER, RTLD_NOW), "profiler_record"),
+                      "ferry upload()ferry download()ferry infeed put()ferry infeed read()"
+                      "ferry outfeed write()ferry outfeed get()ferry outfeed get()"
+                      "ferry host callback()ferry device call()");
 }
 
 static void other_settings_load_nothing(void **state) {
@@ -75,6 +134,7 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(nvtx_comes_before_roctx),
       cmocka_unit_test(roctx_gets_ranges),
+      cmocka_unit_test(each_operation_is_a_range),
       cmocka_unit_test(other_settings_load_nothing),
       cmocka_unit_test(no_profiler_warns_once),
       cmocka_unit_test(a_library_that_is_no_profiler_is_named),

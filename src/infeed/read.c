@@ -126,7 +126,7 @@ static void finish_read(void *context, ferry_error *error) {
   fy_infeed_item_release(item, NULL);
   atomic_fetch_sub(&feed->reads_in_flight, 1);
   fy_signal_notify(&feed->read_finished);
-  ferry_infeed_release(feed);
+  fy_feed_let_go(&feed->base);
 }
 
 static ferry_error *deliver_by_stream(reading *self, fy_infeed_item *item) {
@@ -141,7 +141,8 @@ static ferry_error *deliver_by_stream(reading *self, fy_infeed_item *item) {
     fy_infeed_item_release(item, NULL);
     return NULL;
   }
-  item->reader = ferry_infeed_retain(self->feed);
+  item->reader = self->feed;
+  fy_feed_hold(&self->feed->base);
   atomic_fetch_add(&self->feed->reads_in_flight, 1);
   fy_route_then(&self->route, fence, finish_read, item);
   return NULL;

@@ -111,7 +111,7 @@ static void finish_in_background(void *context, ferry_error *error) {
   fy_trace_end(trace);
   fy_queue_mark_ready(&feed->base.queue, &message->base.node);
   fy_message_drop(message);
-  ferry_outfeed_release(feed);
+  fy_feed_let_go(&feed->base);
 }
 
 static ferry_block *acquire_snapshot(writing *self) {
@@ -216,7 +216,7 @@ static ferry_error *enqueue(writing *self, size_t count, uint64_t tag) {
   fy_room_count_if_slow(base->room, &self->stock);
   fy_queue_commit(&base->queue, &message->base.node, footprint.queue_bytes, is_pending);
   if (is_pending) {
-    ferry_outfeed_retain(self->feed);
+    fy_feed_hold(&self->feed->base);
     fy_route_then(&self->route, self->fence, finish_in_background, message);
   }
   return NULL;

@@ -40,6 +40,7 @@ ferry_error *fy_feed_create(ferry_device *device, const fy_feed_kind *kind, cons
   feed->kind = kind;
   feed->device = device;
   atomic_init(&feed->references, 1);
+  atomic_init(&feed->holds, 1);
   if (name != NULL) {
     (void)snprintf(feed->name, sizeof feed->name, "%s", name);
     (void)snprintf(feed->label, sizeof feed->label, "the %s '%s' on %s", kind->noun, name,
@@ -156,6 +157,17 @@ void fy_feed_release(fy_feed *feed) {
     }
   }
   fy_unlock(&device->mutex);
+  fy_feed_let_go(feed);
+}
+
+void fy_feed_hold(fy_feed *feed) {
+  atomic_fetch_add_explicit(&feed->holds, 1, memory_order_relaxed);
+}
+
+void fy_feed_let_go(fy_feed *feed) {
+  if (atomic_fetch_sub(&feed->holds, 1) != 1) {
+    return;
+  }
   fy_queue_destroy(&feed->queue);
   ferry_shape_release(feed->shape);
   fy_room_close(feed->room);

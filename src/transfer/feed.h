@@ -29,6 +29,7 @@ struct fy_feed {
   char name[FERRY_MAX_NAME_BYTES + 1];
   char label[FERRY_MAX_NAME_BYTES + 64]; // Such as "the infeed 'batches' on cuda:0".
   atomic_size_t references;
+  atomic_size_t holds; // The copies in flight, and one for all the references.
   struct {
     atomic_uint_fast64_t count;
     atomic_uint_fast64_t ns;
@@ -56,6 +57,10 @@ FERRY_CHECKED ferry_error *fy_feed_find(ferry_device *device, const fy_feed_kind
 fy_feed *fy_feed_retain(fy_feed *feed);
 void fy_feed_release(fy_feed *feed);
 void fy_feed_close(fy_feed *feed, const ferry_error *reason);
+
+// For a copy in flight, which keeps the feed's memory but not its name.
+void fy_feed_hold(fy_feed *feed);
+void fy_feed_let_go(fy_feed *feed);
 
 FERRY_CHECKED ferry_error *fy_feed_get_stats(fy_feed *feed, ferry_feed_stats *out_stats);
 

@@ -93,12 +93,37 @@ static void a_stream_that_is_being_captured_is_refused(void **state) {
   rig_assert_memory(value, &(int32_t){6}, 4);
 }
 
+static void a_released_feed_loses_its_name_before_its_copies_end(void **state) {
+  (void)state;
+  ferry_infeed *in;
+  ferry_outfeed *out;
+  assert_ok(ferry_infeed_create(
+      rig.device, &(ferry_infeed_options){sizeof(ferry_infeed_options), .name = "in"}, &in));
+  assert_ok(ferry_outfeed_create(
+      rig.device, &(ferry_outfeed_options){sizeof(ferry_outfeed_options), .name = "out"}, &out));
+  void *value = rig_memory(NULL, 4);
+  frame *read = rig_read_frame("in", value);
+  frame *write = rig_write_frame("out", value);
+  rig_put(in, 1);
+  rig_put(in, 2);
+  rig.standin->stall(rig.stream);
+  assert_ok(frame_call(read));
+  assert_ok(frame_call(write));
+  ferry_infeed_release(in);
+  ferry_outfeed_release(out);
+  assert_fails(frame_call(read), FERRY_NOT_FOUND, "\"in\"");
+  assert_fails(frame_call(write), FERRY_NOT_FOUND, "\"out\"");
+  rig.standin->resume(rig.stream);
+  rig_assert_memory(value, &(int32_t){1}, 4);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       rig_test(a_loop_neither_waits_nor_allocates),
       rig_test(copies_are_ordered_with_the_programs_kernels),
       rig_test(a_binding_that_disagrees_with_the_stream_is_an_error),
       rig_test(a_stream_that_is_being_captured_is_refused),
+      rig_test(a_released_feed_loses_its_name_before_its_copies_end),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

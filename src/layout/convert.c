@@ -9,11 +9,14 @@
 #define MIN_STREAMED_BYTES (8 * FY_MIB)
 // A part must take much longer than waking a thread.
 #define MIN_PART_BYTES (512 * FY_KIB)
+// A shorter plain copy, if it is in the cache, is over before a sleeping helper arrives.
+#define MIN_SHARED_COPY_BYTES (2 * FY_MIB)
 // More parts than threads, so that a thread that starts late or runs slowly holds nobody up.
 #define PARTS_PER_THREAD 4
 
-static size_t count_parts(size_t bytes) {
-  size_t threads = bytes < 2 * MIN_PART_BYTES ? 1 : fy_parallel_threads();
+static size_t count_parts(const fy_layout *layout, size_t bytes) {
+  size_t min_shared_bytes = layout->is_memcpy ? MIN_SHARED_COPY_BYTES : 2 * MIN_PART_BYTES;
+  size_t threads = bytes < min_shared_bytes ? 1 : fy_parallel_threads();
   return threads == 1 ? 1 : fy_min(bytes / MIN_PART_BYTES, threads * PARTS_PER_THREAD);
 }
 
@@ -50,7 +53,7 @@ static void convert(const fy_layout *layout, bool to_image, uint8_t *host, size_
       .stretch = stretch,
       .offset = offset,
       .bytes = bytes,
-      .parts = count_parts(host_bytes_for(layout, bytes)),
+      .parts = count_parts(layout, host_bytes_for(layout, bytes)),
   };
   if (conversion.parts > 1) {
     fy_parallel_run(conversion.parts, convert_part, &conversion);

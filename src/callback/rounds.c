@@ -221,7 +221,9 @@ static ferry_error *send_chunk(turn *self, const void *chunk, size_t bytes, fy_w
   size_t at = 0;
   ferry_error *error = admit_chunk(channels, self->channel, bytes, &round, &at);
   fy_unlock(&channels->mutex);
-  FY_TRY(error);
+  if (round == NULL) {
+    return error;
+  }
   if (bytes > 0) {
     fy_copy_bytes(round->values + at, chunk, bytes);
   }
@@ -345,10 +347,10 @@ ferry_error *ferry_channels_receive_async(ferry_channels *channels, int64_t id,
   claimed->done = done;
   fy_channel *result = NULL;
   ferry_error *error = read_receiver(channels, id, receiver, &claimed->receiver, &result);
-  if (error == NULL) {
+  if (result != NULL) {
     error = submit(channels, result, claimed);
   }
-  if (error != NULL) {
+  if (result == NULL || error != NULL) {
     free(claimed);
   }
   return explain(channels, "receiving on", id, error);

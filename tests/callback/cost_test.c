@@ -1,4 +1,5 @@
-// What a call on the host's own memory allocates, and what it shows a profiler.
+// What a call on the host's own memory allocates, how channels bear a failed allocation, and what a
+// profiler sees.
 #include "base/trace.h"
 #include "ferry/ferry.h"
 #include "support/check.h"
@@ -61,6 +62,57 @@ static void a_conversion_is_planned_once_and_follows_the_strides(void **state) {
   assert_int_equal(malloc_calls(), allocations);
 }
 
+static ferry_error *store_chunk(void *context, const void *chunk, size_t bytes) {
+  (void)context;
+  memcpy(result, chunk, bytes);
+  return NULL;
+}
+
+static void keep_code(void *code, const ferry_error *error) {
+  *(ferry_code *)code = ferry_error_code(error);
+}
+
+static ferry_error *run_round(const ferry_shape *shape, ferry_code *received) {
+  ferry_call_site_options place = {sizeof place, "f", shape, .result_shape = shape};
+  ferry_channels_options options = {sizeof options, &place, &(int64_t){1},
+                                    .result_ids = &(int64_t){2}};
+  ferry_receiver receiver = {sizeof receiver, sizeof result, 0, store_chunk, received};
+  ferry_channels *channels = NULL;
+  ferry_error *error = ferry_channels_create(device, &options, &channels);
+  if (error == NULL) {
+    error = ferry_channels_receive_async(channels, 2, &receiver, keep_code);
+  }
+  if (error == NULL) {
+    error = ferry_channels_send(channels, 1, operand, sizeof operand, sizeof operand, 0, NULL);
+  }
+  ferry_channels_destroy(channels);
+  return error;
+}
+
+static void channels_report_every_failed_allocation_and_leak_nothing(void **state) {
+  (void)state;
+  prepare(FERRY_CALL_HOST, restride, (int64_t[]){4, 8});
+  ferry_shape *shape = NULL;
+  assert_ok(ferry_shape_create_array(FERRY_TYPE_S32, 2, (int64_t[]){2, 3}, NULL, &shape));
+  size_t blocks = malloc_live_blocks();
+  size_t successes = 0;
+  for (bool has_failed = true; has_failed; successes++) {
+    ferry_code received = FERRY_UNKNOWN;
+    memset(result, 0, sizeof result);
+    malloc_fail_after(successes);
+    ferry_error *error = run_round(shape, &received);
+    has_failed = malloc_has_failed();
+    assert_int_equal(received == FERRY_OK, error == NULL);
+    assert_int_equal(result[1], error == NULL ? 3 : 0);
+    if (error != NULL) {
+      assert_fails(error, FERRY_RESOURCE_EXHAUSTED, "memory");
+    }
+    assert_int_equal(malloc_live_blocks(), blocks);
+  }
+  assert_true(successes > 5);
+  ferry_shape_release(shape);
+}
+
 static const char *open_range;
 
 static void push(const char *name) {
@@ -93,6 +145,7 @@ static void calls_show_as_ranges(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_teardown(a_conversion_is_planned_once_and_follows_the_strides, finish),
+      cmocka_unit_test_teardown(channels_report_every_failed_allocation_and_leak_nothing, finish),
       cmocka_unit_test_teardown(calls_show_as_ranges, finish),
   };
   return cmocka_run_group_tests(tests, open_device, NULL);

@@ -139,11 +139,8 @@ static void device_call(void) {
   prepare((ferry_function_options){.kernel = launch_copy},
           (ferry_call_site_options){.kind = FERRY_CALL_DEVICE,
                                     .result_shape = the.shape,
-                                    .pinned_scratch_bytes = sizeof(launch)});
-  // Device scratch comes from the cache's idle memory, of which a failed slab may have left none.
-  ferry_buffer *spare = NULL;
-  STEP(ferry_buffer_allocate(the.device, the.shape, NULL, &spare));
-  ferry_buffer_release(spare);
+                                    .pinned_scratch_bytes = sizeof(launch),
+                                    .device_scratch_bytes = sizeof(launch)});
   call_and_check_results();
 }
 

@@ -117,7 +117,10 @@ static size_t room_for(size_t bytes) {
 
 static PyObject *copy_into_block(const ferry_view *views, size_t count, size_t block_bytes) {
   char *next = PyMem_Malloc(block_bytes);
-  PyObject *owner = next ? fy_owner_create(next, PyMem_Free, NULL) : PyErr_NoMemory();
+  if (next == NULL) {
+    return PyErr_NoMemory();
+  }
+  PyObject *owner = fy_owner_create(next, PyMem_Free, NULL);
   PyObject *tuple = owner ? PyTuple_New((Py_ssize_t)count) : NULL;
   for (size_t i = 0; tuple != NULL && i < count; i++) {
     size_t bytes = fy_view_bytes(&views[i]);

@@ -94,7 +94,7 @@ static fy_buffer_object *wrap(fy_device_object *device, const fy_tensor *tensor)
 static bool follow_stream(fy_buffer_object *buffer, ferry_stream *stream) {
   PyObject *first = PyObject_CallMethod((PyObject *)buffer, "view", "s", "u8[]");
   PyArrayObject *byte = first ? fy_array_empty(FERRY_TYPE_U8, 0, NULL) : NULL;
-  fy_loan *loan = fy_loan_create((PyObject *)byte);
+  fy_loan *loan = byte ? fy_loan_create((PyObject *)byte) : NULL;
   bool ok = loan != NULL;
   if (ok) {
     ferry_view view = {.data = PyArray_DATA(byte), .type = FERRY_TYPE_U8};

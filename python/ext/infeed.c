@@ -283,7 +283,7 @@ static PyObject *infeed_put(infeed_object *self, PyObject *const *arguments, Py_
   static fy_signature signature = {
       "put", {"value", "device", "timeout", "lend"}, .required = 1, .positional = 1};
   PyObject *bound[FY_MAX_PARAMETERS];
-  size_t index;
+  size_t index = 0;
   int64_t timeout_ns;
   bool lend;
   return fy_none_if(fy_bind_arguments(&signature, arguments, count, keywords, bound) &&

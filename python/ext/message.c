@@ -113,7 +113,10 @@ static PyObject *stack_leaves(ferry_message *const *messages, size_t count) {
   const ferry_view *views = ferry_message_leaves(messages[0]);
   size_t leaf_count = ferry_shape_leaf_count(ferry_message_shape(messages[0]));
   stack *stacks = PyMem_Calloc(leaf_count, sizeof *stacks);
-  PyObject *leaves = stacks ? PyTuple_New((Py_ssize_t)leaf_count) : PyErr_NoMemory();
+  if (stacks == NULL) {
+    return PyErr_NoMemory();
+  }
+  PyObject *leaves = PyTuple_New((Py_ssize_t)leaf_count);
   for (size_t i = 0; leaves != NULL && i < leaf_count; i++) {
     PyObject *array = empty_stack(&views[i], count);
     if (array == NULL || PyTuple_SetItem(leaves, (Py_ssize_t)i, array) < 0) {

@@ -11,7 +11,9 @@ from jax import lax
 from jax.errors import JaxRuntimeError
 from jax.sharding import PartitionSpec as P
 
+import ferry
 import ferry.jax as fj
+from support.waiting import in_thread, wait_until
 
 DISPATCH_MODES = pytest.mark.parametrize("asynchronous", ["true", "false"])
 
@@ -43,6 +45,18 @@ def test_a_full_outfeed_fails_the_write_and_loses_nothing(when_full, code):
         assert outfeed.get(0).value == 3
 
 
+def test_a_reader_times_out_and_wakes_on_close(outfeed):
+    outfeed.write(0)
+    outfeed.get(20)
+    with pytest.raises(ferry.Timeout, match="outfeed"):
+        outfeed.get(0.01)
+    waits = outfeed.stats().host_waits
+    reading = in_thread(outfeed.get)
+    wait_until(lambda: outfeed.stats().host_waits > waits)
+    outfeed.close()
+    assert isinstance(reading.exception(20), ferry.Closed)
+
+
 def test_close_wakes_a_waiting_program(outfeed):
     infeed = fj.Infeed(np.int32(0), timeout=None)
     threading.Thread(target=lambda: (outfeed.get(), infeed.close())).start()
@@ -72,6 +86,16 @@ def test_jaxs_own_ordered_calls_work_after_a_failure():
     jax.jit(note)(7)
     jax.effects_barrier()
     assert seen == [7]
+
+
+def test_the_next_program_works_after_a_failure_that_is_not_ferrys(numbers, outfeed, drain):
+    def fail(x):
+        return jax.pure_callback(lambda _: 1 / 0, x, x)
+
+    with pytest.raises(JaxRuntimeError, match="division by zero"):
+        costly(lambda x: outfeed.write(fail(x)) or numbers.read())(MATRIX).block_until_ready()
+    outfeed.write(numbers.read())
+    assert drain(outfeed) == [1]
 
 
 def test_the_failure_of_a_program_with_no_results_is_not_lost(caplog, outfeed):

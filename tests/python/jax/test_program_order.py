@@ -104,6 +104,12 @@ def test_an_empty_loop_makes_no_call(numbers):
     assert numbers.read() == 1
 
 
+def test_loops_keep_their_order_with_jit_disabled(numbers, outfeed, drain):
+    with jax.disable_jit():
+        jax.jit(lambda: lax.map(lambda n: outfeed.write(n * numbers.read()), jnp.arange(3)))()
+    assert drain(outfeed) == [0, 2, 6]
+
+
 def test_tracing_and_compiling_make_no_call(numbers, outfeed):
     program = jax.jit(lambda: outfeed.write(numbers.read()))
     jax.eval_shape(program)

@@ -54,6 +54,14 @@ def test_shard_map_uses_each_devices_queues(mesh, outfeed, compile_, check_vma):
         infeed.put([0])
 
 
+def test_pmap_uses_each_devices_queues(outfeed):
+    infeed = fj.Infeed(np.int32(0), timeout=20)
+    for device in jax.devices():
+        infeed.put(10 * device.id, device=device)
+    jax.pmap(lambda x: outfeed.write(x + infeed.read()))(np.arange(4))
+    assert by_device(outfeed) == {n: [11 * n] for n in range(4)}
+
+
 def test_a_read_is_not_taken_to_be_the_same_on_all_devices(mesh, numbers):
     with pytest.raises(ValueError, match="replicat"):
         jax.eval_shape(jax.shard_map(numbers.read, mesh=mesh, in_specs=(), out_specs=P()))

@@ -23,7 +23,7 @@ def while_loop(step, x):
 def with_custom_vjp(step):
     """Runs `step` in the forward pass alone."""
     wrapped = jax.custom_vjp(lambda x: step(x))
-    wrapped.defvjp(lambda x: jax.jvp(step, (x,), (jnp.ones_like(x),)), lambda d, g: (d * g,))
+    wrapped.defvjp(lambda x: jax.vjp(step, x), lambda backward, g: backward(g))
     return wrapped
 
 
@@ -78,6 +78,33 @@ def test_value_and_grad(name, compile_, step, numbers, outfeed, drain):
     assert compile_(jax.value_and_grad(program))(2.0) == (12, 6)
     assert drain(outfeed) == THREE_STEPS
     assert numbers.stats().read == 3
+
+
+WRAPPERS = {
+    "jit": jax.jit,
+    "scan": lambda f: functools.partial(scan, f),
+    "while_loop": lambda f: functools.partial(while_loop, f),
+    "cond": lambda f: lambda x: lax.cond(x > 0, f, jnp.sin, x),
+    "remat": jax.checkpoint,
+    "custom_vjp": with_custom_vjp,
+    "constant": lambda f: lambda x: x * f(1.0),
+    "unused": lambda f: lambda x: (f(x), x * x)[1],
+}
+LOOPS = {"scan", "while_loop"}
+
+
+@pytest.mark.parametrize("outer", WRAPPERS)
+@pytest.mark.parametrize("inner", WRAPPERS)
+def test_any_nesting_is_exact_or_refused(outer, inner, step, numbers, outfeed, drain):
+    program = jax.jit(jax.grad(WRAPPERS[outer](WRAPPERS[inner](step))))
+    steps = 3 ** sum(name in LOOPS for name in (outer, inner))
+    try:
+        program(1.0)
+    except ferry.InvalidArgument:
+        assert "while_loop" in (outer, inner) or (outer, inner) == ("remat", "scan")
+        steps = 0
+    messages = drain(outfeed)
+    assert (numbers.stats().read, len(messages), messages[::2]) == (steps, 2 * steps, [0] * steps)
 
 
 @pytest.mark.parametrize("name", ["scan", "scan of jit", "scan of remat"])

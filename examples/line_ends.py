@@ -27,6 +27,14 @@ chunks = fj.Infeed(ferry.Shape(f"u8[<={CHUNK_BYTES}]"), capacity=8)
 line_ends = fj.Outfeed(capacity=8)
 
 
+def positions_of(mask: jax.Array) -> fj.Bounded:
+    """The indices where `mask` is true. On a CPU this is several times as fast as `jnp.nonzero`."""
+    counts = lax.associative_scan(jnp.add, mask.astype(jnp.int32))
+    slots = jnp.where(mask, counts - 1, mask.size)
+    positions = jnp.zeros_like(counts).at[slots].set(jnp.arange(mask.size), mode="drop")
+    return fj.Bounded(positions, counts[-1])
+
+
 @jax.jit
 def find_line_ends() -> jax.Array:
     """Send out the line ends of each chunk until there are no more, and count the chunks."""
@@ -34,8 +42,7 @@ def find_line_ends() -> jax.Array:
     def step(state):
         count, (chunk, _) = state
         is_end = chunk.data == NEWLINE  # The padding is zeros, so it holds no newline.
-        (positions,) = jnp.nonzero(is_end, size=CHUNK_BYTES)
-        line_ends.write(fj.Bounded(positions, is_end.sum()))
+        line_ends.write(positions_of(is_end))
         return count + 1, chunks.try_read()
 
     def has_chunk(state):
@@ -97,8 +104,8 @@ def main() -> None:
     if missed := checker.wrong_chunks + len(checker.unchecked):
         sys.exit(f"line_ends: the device's answer is wrong or missing for {missed} chunks")
     print(
-        f"{checker.line_ends:,} line ends in {checker.checked_bytes:,} bytes, found in {steps:,} "
-        f"steps of one JAX loop on {jax.local_devices()[0]}: they match the file"
+        f"{checker.line_ends:,} line ends in {checker.checked_bytes:,} bytes, found by a {steps:,}-"
+        f"step JAX loop on {jax.local_devices()[0]}: they match the file"
     )
 
 

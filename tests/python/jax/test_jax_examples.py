@@ -11,9 +11,10 @@ import pytest
 EXAMPLES = pathlib.Path(__file__).parents[3] / "examples"
 
 
-def run(name, *args):
+def run(name, *args, stdin=b""):
     done = subprocess.run(
         [sys.executable, EXAMPLES / name, *args],
+        input=stdin,
         capture_output=True,
         timeout=60,
         check=False,
@@ -49,6 +50,12 @@ def test_line_ends_are_found_in_any_file(data, tmp_path):
     count = data.count(b"\n")
     assert out.startswith(f"{count:,} line ends in {len(data):,} bytes")
     assert "#] 100%" in errors
+
+
+def test_line_ends_reads_a_pipe():
+    status, out, errors = run("line_ends.py", "/dev/stdin", stdin=b"one\ntwo\nthree")
+    assert status == 0, errors
+    assert out.startswith("2 line ends in 13 bytes")
 
 
 def test_line_ends_reports_a_missing_file(tmp_path):

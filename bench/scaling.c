@@ -142,6 +142,9 @@ void bench_scaling(void) {
       {"outfeed items", 100000, create_items, fill_and_drain_outfeed},
       {"bytes", 64000000, create_bytes, round_trip},
   };
+  // Likewise malloc, which would recycle the smaller job's memory but map the larger one's afresh.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
   for (size_t i = 0; i < FY_COUNT_OF(jobs); i++) {
     compare(&jobs[i]);
   }

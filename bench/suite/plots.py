@@ -42,7 +42,8 @@ def _draw_sweeps(figure: Figure, document: Document) -> Any:
             ]
             sizes = [row["bytes"] for row in rows]
             panel.plot(sizes, list(map(gigabytes_per_second, rows)), color=colour, label=subject)
-        panel.set(xscale="log", title=direction)
+        panel.set(xscale="log", yscale="log", title=direction)
+        panel.yaxis.set_major_formatter("{x:g}")
         panel.set_xticks([4, 2**10, 2**20, 2**30], ["4 B", "1 KiB", "1 MiB", "1 GiB"])
         panel.minorticks_off()
         panel.grid()

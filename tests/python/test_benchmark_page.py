@@ -1,0 +1,68 @@
+"""Publishing results into a page, as `scripts/bench --publish` does."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SUITE = Path(__file__).parents[2] / "bench" / "suite"
+
+
+def row(case, subject, median_ns):
+    return {"case": case, "subject": subject, "median_ns": median_ns, "p99_ns": 1e9, "bytes": 4}
+
+
+TIMED = {
+    "benchmark": "readback",
+    "rows": [row("1 leaf", "ferry", 12), row("1 leaf", "XLA", 3400), row("4 leaves", "ferry", 20)],
+    "targets": [{"case": "1 leaf", "peer": "XLA", "ratio": 1.5, "target": 2, "met": False}],
+}
+COUNTED = TIMED | {"hardware": {"standin": True, "device": "Stand-in cuda-13.0 device 0"}}
+
+
+def block(request, body="stale\n"):
+    return f"Before.\n<!-- bench: {request} -->\n{body}<!-- /bench -->\nAfter.\n"
+
+
+def publish(folder, documents, text):
+    results, page = folder / "results.json", folder / "page.md"
+    results.write_text(json.dumps(documents))
+    page.write_text(text, encoding="utf-8")
+    command = [sys.executable, SUITE, "publish", results, page]
+    errors = subprocess.run(command, capture_output=True, text=True).stderr
+    return page.read_text(encoding="utf-8"), errors
+
+
+def test_each_block_is_replaced_and_the_prose_stays(tmp_path):
+    medians = (
+        "| Case   |   ferry |     XLA |\n"
+        "| ------ | ------: | ------: |\n"
+        "| 1 leaf | 12.0 ns | 3.40 µs |\n"
+    )
+    targets = (
+        "| Case   | Against |       ferry has | Target |    Met |\n"
+        "| ------ | ------- | --------------: | -----: | -----: |\n"
+        "| 1 leaf | XLA     | 1.50x the speed |   ≥ 2x | **no** |\n"
+    )
+    before = block("medians readback | ^1") + block("targets readback")
+    after = block("medians readback | ^1", medians) + block("targets readback", targets)
+    assert publish(tmp_path, [TIMED], before) == (after, "")
+
+
+@pytest.mark.parametrize(
+    ("documents", "request_", "cause"),
+    [
+        ([TIMED], "medians pool", "lack pool"),
+        ([TIMED], "medians readback | ^9", "nothing for `medians readback | ^9`"),
+        ([COUNTED], "medians readback", "lack readback"),
+        ([TIMED, COUNTED], "counts readback hip-6.3", "lack readback on hip-6.3"),
+        ([TIMED | {"quick": True}], "medians readback", "--quick"),
+    ],
+)
+def test_unfit_results_leave_the_page_alone(tmp_path, documents, request_, cause):
+    before = block("targets readback") + block(request_)
+    after, errors = publish(tmp_path, documents, before)
+    assert after == before
+    assert cause in errors

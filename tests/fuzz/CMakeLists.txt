@@ -34,3 +34,10 @@ endfunction()
 
 ferry_add_fuzzer(shape_parser LIBRARIES ferry_shape)
 ferry_add_fuzzer(stored_sizes LIBRARIES ferry_outfeed ferry_transfer ferry_layout)
+
+if(TARGET ferry_xla)
+  ferry_add_fuzzer(attributes LIBRARIES ferry_xla_frame ferry_xla)
+  if(FERRY_FUZZ AND CMAKE_C_COMPILER_ID MATCHES "Clang")
+    target_compile_options(ferry_callback PRIVATE -fsanitize=fuzzer-no-link)
+  endif()
+endif()

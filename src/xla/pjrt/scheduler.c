@@ -48,8 +48,10 @@ static fy_job *runnable_job(const lane *self) {
   return job;
 }
 
-static void retire(fy_scheduler *scheduler, fy_job *job) {
-  for (size_t i = 0; i < job->ticket_count; i++) {
+static void retire(lane *self, fy_job *job) {
+  fy_scheduler *scheduler = self->scheduler;
+  self->front = job->tickets[0].next;
+  for (size_t i = 1; i < job->ticket_count; i++) {
     scheduler->lanes[job->tickets[i].lane].front = job->tickets[i].next;
   }
   free(job);
@@ -71,7 +73,7 @@ static void *serve(void *context) {
     pthread_mutex_unlock(&scheduler->mutex);
     job->run(job->context);
     pthread_mutex_lock(&scheduler->mutex);
-    retire(scheduler, job);
+    retire(self, job);
   }
   pthread_mutex_unlock(&scheduler->mutex);
   return NULL;

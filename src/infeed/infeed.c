@@ -8,7 +8,7 @@
 fy_footprint fy_infeed_footprint(const ferry_device *device, const ferry_shape *shape) {
   fy_footprint footprint = {.queue_bytes = shape->total_packed_bytes};
   if (device->driver->memory_is_host) {
-    footprint.header_bytes = offsetof(fy_infeed_item, lent);
+    footprint.header_bytes = FY_STORED_HEADER_BYTES;
     footprint.payload_bytes = fy_payload_bytes(shape);
   } else {
     footprint.header_bytes = sizeof(fy_infeed_item) + shape->dim_count * sizeof(int64_t);

@@ -36,6 +36,8 @@ typedef struct fy_infeed_item {
   int64_t live[]; // Or the storage of `lent_views`.
 } fy_infeed_item;
 
+#define FY_STORED_HEADER_BYTES offsetof(fy_infeed_item, lent)
+
 // What an item of that shape takes, in the form that the device keeps values in.
 fy_footprint fy_infeed_footprint(const ferry_device *device, const ferry_shape *shape);
 

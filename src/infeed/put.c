@@ -3,7 +3,7 @@
 
 #include "base/trace.h"
 #include "infeed/infeed.h"
-#include "transfer/payload.h"
+#include "transfer/express.h"
 #include "transfer/upload.h"
 
 typedef struct offer {
@@ -210,10 +210,35 @@ static ferry_error *make_offer(offer *self, size_t count, int64_t timeout_ns,
   return fy_feed_conclude(base, FY_HOST_END, "putting to", &self->wait, error);
 }
 
+static bool put_express(fy_feed *feed, const ferry_shape *shape, const ferry_view *views,
+                        size_t count) {
+  size_t payload_bytes;
+  if (shape == NULL || !fy_express_takes_views(shape, views, count, &payload_bytes)) {
+    return false;
+  }
+  fy_item *item = fy_express_begin_push(feed, shape, FY_STORED_HEADER_BYTES, payload_bytes);
+  if (item == NULL) {
+    return false;
+  }
+  ((fy_infeed_item *)item)->form = FY_INFEED_STORED;
+  const ferry_shape *const *leaves = fy_leaves_of(shape);
+  for (size_t i = 0, end = 0; i < count; i++) {
+    memcpy(item->payload + fy_payload_place_static(&end, leaves[i]), views[i].data,
+           leaves[i]->packed_bytes);
+  }
+  fy_queue_end_push(&feed->queue, &item->node, shape->total_packed_bytes);
+  return true;
+}
+
 ferry_error *ferry_infeed_put(ferry_infeed *feed, const ferry_shape *shape,
                               const ferry_view *leaves, size_t count, int64_t timeout_ns,
                               ferry_cancel *cancel) {
   FY_REQUIRE(feed);
+  // Only a shape that the general path has just accepted can go express.
+  if (fy_express_is_open(&feed->base, NULL, timeout_ns) &&
+      put_express(&feed->base, shape ? shape : feed->base.shape, leaves, count)) {
+    return NULL;
+  }
   offer self = {.feed = feed, .shape = shape, .views = leaves};
   return make_offer(&self, count, timeout_ns, cancel);
 }

@@ -1,7 +1,7 @@
 // An infeed's device end.
 #include "base/trace.h"
 #include "infeed/infeed.h"
-#include "transfer/payload.h"
+#include "transfer/express.h"
 #include "transfer/upload.h"
 
 typedef struct reading {
@@ -177,11 +177,40 @@ static ferry_error *read_item(reading *self, size_t count, fy_wait *wait) {
   return NULL;
 }
 
+static bool read_express(fy_feed *feed, const ferry_shape *shape, const ferry_region *regions,
+                         size_t count) {
+  size_t payload_bytes;
+  if (!fy_express_takes_regions(shape, regions, count, &payload_bytes)) {
+    return false;
+  }
+  fy_infeed_item *item = (fy_infeed_item *)fy_queue_begin_pop(&feed->queue);
+  if (item == NULL) {
+    return false;
+  }
+  if (item->form != FY_INFEED_STORED ||
+      (item->base.shape != shape && !fy_shape_same_elements(item->base.shape, shape))) {
+    fy_queue_abort_pop(&feed->queue);
+    return false;
+  }
+  const ferry_shape *const *leaves = fy_leaves_of(shape);
+  for (size_t i = 0, end = 0; i < count; i++) {
+    memcpy(regions[i].data, item->base.payload + fy_payload_place_static(&end, leaves[i]),
+           leaves[i]->packed_bytes);
+  }
+  fy_queue_end_pop(&feed->queue, &item->base.node);
+  fy_item_free(&item->base);
+  return true;
+}
+
 ferry_error *ferry_infeed_read(ferry_infeed *feed, ferry_stream *stream, const ferry_shape *shape,
                                const ferry_region *leaves, size_t count, int64_t timeout_ns,
                                ferry_cancel *cancel) {
   FY_REQUIRE(feed);
   FY_REQUIRE(shape);
+  if (fy_express_is_open(&feed->base, stream, timeout_ns) &&
+      read_express(&feed->base, shape, leaves, count)) {
+    return NULL;
+  }
   FY_TRY(fy_feed_check_call(timeout_ns));
   const fy_trace_hooks *trace = fy_trace_begin("ferry infeed read");
   reading self = {

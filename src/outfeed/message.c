@@ -22,7 +22,7 @@ static size_t place_unpacked(size_t *end, const ferry_shape *leaf) {
 fy_footprint fy_message_footprint(const ferry_shape *shape) {
   fy_footprint footprint = {
       .queue_bytes = shape->total_packed_bytes,
-      .header_bytes = sizeof(ferry_message) + shape->leaf_count * sizeof(ferry_view),
+      .header_bytes = fy_plain_message_header_bytes(shape),
       .payload_bytes = fy_payload_bytes(shape),
   };
   if (shape->is_plain) {
@@ -45,10 +45,7 @@ ferry_error *fy_message_create(fy_room *room, fy_stock *stock, const ferry_shape
   fy_item *item;
   FY_TRY(
       fy_room_place(room, stock, shape, footprint->header_bytes, footprint->payload_bytes, &item));
-  ferry_message *message = (ferry_message *)item;
-  message->error = NULL;
-  atomic_init(&message->holders, 1);
-  message->is_kept = false;
+  ferry_message *message = fy_message_init(item);
   for (size_t i = 0; !shape->is_plain && i < shape->leaf_count; i++) {
     padded_of(message)[i] = fy_region_is_padded(fy_leaves_of(shape)[i], &regions[i]);
   }

@@ -20,6 +20,18 @@ struct ferry_message {
   ferry_view views[];
 };
 
+static inline size_t fy_plain_message_header_bytes(const ferry_shape *shape) {
+  return sizeof(ferry_message) + shape->leaf_count * sizeof(ferry_view);
+}
+
+static inline ferry_message *fy_message_init(fy_item *item) {
+  ferry_message *message = (ferry_message *)item;
+  message->error = NULL;
+  atomic_init(&message->holders, 1);
+  message->is_kept = false;
+  return message;
+}
+
 fy_footprint fy_message_footprint(const ferry_shape *shape);
 
 // A message with an unwritten tag and payload, for a value in `regions`.

@@ -3,6 +3,7 @@
 
 #include "base/trace.h"
 #include "outfeed/outfeed.h"
+#include "transfer/express.h"
 
 enum {
   FEEDS_ON_STACK = 16
@@ -100,9 +101,37 @@ static ferry_error *copy_out(fy_feed *feed, destination *to, int64_t *out_dims, 
   return error;
 }
 
+static bool get_express(fy_feed *feed, const ferry_view *views, size_t count, int64_t *out_dims) {
+  ferry_message *message = (ferry_message *)fy_queue_begin_pop(&feed->queue);
+  if (message == NULL) {
+    return false;
+  }
+  size_t payload_bytes;
+  if (message->error != NULL ||
+      !fy_express_takes_views(message->base.shape, views, count, &payload_bytes)) {
+    fy_queue_abort_pop(&feed->queue);
+    return false;
+  }
+  const ferry_shape *const *leaves = fy_leaves_of(message->base.shape);
+  for (size_t i = 0, end = 0; i < count; i++) {
+    memcpy(views[i].data, message->base.payload + fy_payload_place_static(&end, leaves[i]),
+           leaves[i]->packed_bytes);
+    if (out_dims != NULL) {
+      fy_numbers_copy(&out_dims, leaves[i]->dims, leaves[i]->rank);
+    }
+  }
+  fy_queue_end_pop(&feed->queue, &message->base.node);
+  fy_message_drop(message);
+  return true;
+}
+
 ferry_error *ferry_outfeed_get(ferry_outfeed *feed, const ferry_view *leaves, size_t count,
                                int64_t *out_dims, int64_t timeout_ns, ferry_cancel *cancel) {
   FY_REQUIRE(feed);
+  if (fy_express_is_open(&feed->base, NULL, timeout_ns) &&
+      get_express(&feed->base, leaves, count, out_dims)) {
+    return NULL;
+  }
   FY_TRY(fy_feed_check_call(timeout_ns));
   const fy_trace_hooks *trace = fy_trace_begin("ferry outfeed get");
   fy_wait wait = fy_feed_wait(&feed->base, timeout_ns, cancel);

@@ -1,6 +1,7 @@
 // An outfeed's device end.
 #include "base/trace.h"
 #include "outfeed/outfeed.h"
+#include "transfer/express.h"
 #include "transfer/route.h"
 
 enum {
@@ -222,11 +223,36 @@ static ferry_error *enqueue(writing *self, size_t count, uint64_t tag) {
   return NULL;
 }
 
+static bool write_express(fy_feed *feed, const ferry_shape *shape, const ferry_region *regions,
+                          size_t count, uint64_t tag) {
+  size_t payload_bytes;
+  if (!fy_express_takes_regions(shape, regions, count, &payload_bytes)) {
+    return false;
+  }
+  fy_item *item =
+      fy_express_begin_push(feed, shape, fy_plain_message_header_bytes(shape), payload_bytes);
+  if (item == NULL) {
+    return false;
+  }
+  fy_message_init(item)->tag = tag;
+  const ferry_shape *const *leaves = fy_leaves_of(shape);
+  for (size_t i = 0, end = 0; i < count; i++) {
+    memcpy(item->payload + fy_payload_place_static(&end, leaves[i]), regions[i].data,
+           leaves[i]->packed_bytes);
+  }
+  fy_queue_end_push(&feed->queue, &item->node, shape->total_packed_bytes);
+  return true;
+}
+
 ferry_error *ferry_outfeed_write(ferry_outfeed *feed, ferry_stream *stream,
                                  const ferry_shape *shape, const ferry_region *leaves, size_t count,
                                  uint64_t tag, int64_t timeout_ns, ferry_cancel *cancel) {
   FY_REQUIRE(feed);
   FY_REQUIRE(shape);
+  if (fy_express_is_open(&feed->base, stream, timeout_ns) &&
+      write_express(&feed->base, shape, leaves, count, tag)) {
+    return NULL;
+  }
   FY_TRY(fy_feed_check_call(timeout_ns));
   const fy_trace_hooks *trace = fy_trace_begin("ferry outfeed write");
   writing self = {

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "queue/steps.h"
+
 void fy_queue_init(fy_queue *queue, size_t capacity_items, size_t capacity_bytes,
                    void (*discard)(fy_queue_node *node)) {
   memset(queue, 0, sizeof *queue);
@@ -13,18 +15,6 @@ void fy_queue_init(fy_queue *queue, size_t capacity_items, size_t capacity_bytes
 void fy_queue_destroy(fy_queue *queue) {
   fy_queue_clear(queue);
   ferry_error_destroy(atomic_load(&queue->closed));
-}
-
-static uint64_t count_gone(fy_queue *queue) {
-  return atomic_load(&queue->out.read) + atomic_load(&queue->out.dropped);
-}
-
-// Space has come free, and a closed queue may have become drained.
-static void announce_departure(fy_queue *queue) {
-  fy_signal_notify(&queue->has_space);
-  if (atomic_load(&queue->closed) != NULL) {
-    fy_signal_notify(&queue->has_item);
-  }
 }
 
 // Needs the `out` lock.
@@ -39,6 +29,14 @@ static fy_queue_node *oldest(fy_queue *queue) {
   return queue->out.first;
 }
 
+static void count_departures(fy_queue *queue, atomic_uint_fast64_t *counter, size_t items,
+                             size_t bytes) {
+  fy_lock(&queue->out.mutex);
+  fy_queue_count_out(&queue->out.gone_bytes, bytes);
+  fy_queue_count_out(counter, items);
+  fy_unlock(&queue->out.mutex);
+}
+
 static bool drop_oldest(fy_queue *queue) {
   fy_lock(&queue->out.mutex);
   fy_queue_node *node = oldest(queue);
@@ -51,8 +49,7 @@ static bool drop_oldest(fy_queue *queue) {
   }
   size_t bytes = node->bytes;
   queue->discard(node);
-  atomic_fetch_add(&queue->out.gone_bytes, bytes);
-  atomic_fetch_add(&queue->out.dropped, 1);
+  count_departures(queue, &queue->out.dropped, 1, bytes);
   fy_signal_notify(&queue->has_space);
   fy_signal_notify(&queue->has_item); // A pending item may have hidden a ready one.
   return true;
@@ -73,28 +70,19 @@ typedef struct admission {
   ferry_error *closed;
 } admission;
 
-// Needs the `in` lock.
-static bool seems_to_fit(const fy_queue *queue, size_t bytes) {
-  uint64_t items_held = queue->in.admitted_items - queue->in.gone_items;
-  uint64_t bytes_held = queue->in.admitted_bytes - queue->in.gone_bytes;
-  return items_held == 0 || (items_held < queue->capacity_items &&
-                             fy_saturating_add(bytes_held, bytes) <= queue->capacity_bytes);
-}
-
 static inline bool try_admit(void *context) {
   admission *request = context;
   fy_queue *queue = request->queue;
   fy_lock(&queue->in.mutex);
   request->closed = atomic_load(&queue->closed);
-  bool fits = seems_to_fit(queue, request->bytes);
+  bool fits = fy_queue_seems_to_fit(queue, request->bytes);
   if (!fits) {
-    queue->in.gone_items = count_gone(queue);
+    queue->in.gone_items = fy_queue_count_gone(queue);
     queue->in.gone_bytes = atomic_load(&queue->out.gone_bytes);
-    fits = seems_to_fit(queue, request->bytes);
+    fits = fy_queue_seems_to_fit(queue, request->bytes);
   }
   if (fits && request->closed == NULL) {
-    queue->in.admitted_items++;
-    queue->in.admitted_bytes += request->bytes;
+    fy_queue_count_admitted(queue, request->bytes);
   }
   fy_unlock(&queue->in.mutex);
   return fits || request->closed != NULL;
@@ -126,17 +114,8 @@ ferry_error *fy_queue_admit_dropping(fy_queue *queue, size_t bytes, fy_wait *wai
 }
 
 void fy_queue_commit(fy_queue *queue, fy_queue_node *node, size_t bytes, bool pending) {
-  node->next = NULL;
-  node->bytes = bytes;
-  atomic_init(&node->pending, pending);
   fy_lock(&queue->in.mutex);
-  node->sequence = queue->in.committed++;
-  if (queue->in.last != NULL) {
-    queue->in.last->next = node;
-  } else {
-    atomic_store(&queue->in.first, node);
-  }
-  queue->in.last = node;
+  fy_queue_link(queue, node, bytes, pending);
   fy_unlock(&queue->in.mutex);
   fy_signal_notify(&queue->has_item);
 }
@@ -146,7 +125,7 @@ void fy_queue_withdraw(fy_queue *queue, size_t bytes) {
   queue->in.admitted_items--;
   queue->in.admitted_bytes -= bytes;
   fy_unlock(&queue->in.mutex);
-  announce_departure(queue);
+  fy_queue_announce_departure(queue);
 }
 
 void fy_queue_mark_ready(fy_queue *queue, fy_queue_node *node) {
@@ -159,7 +138,7 @@ bool fy_queue_is_drained(fy_queue *queue) {
     return false;
   }
   fy_lock(&queue->in.mutex);
-  bool drained = queue->in.admitted_items == count_gone(queue);
+  bool drained = queue->in.admitted_items == fy_queue_count_gone(queue);
   fy_unlock(&queue->in.mutex);
   return drained;
 }
@@ -217,9 +196,8 @@ ferry_error *fy_queue_take_run(fy_queue *queue, fy_queue_take *take, fy_wait *wa
 }
 
 void fy_queue_finish(fy_queue *queue, const fy_queue_take *take) {
-  atomic_fetch_add(&queue->out.gone_bytes, take->bytes);
-  atomic_fetch_add(&queue->out.read, take->count);
-  announce_departure(queue);
+  count_departures(queue, &queue->out.read, take->count, take->bytes);
+  fy_queue_announce_departure(queue);
 }
 
 void fy_queue_put_back(fy_queue *queue, const fy_queue_take *take) {

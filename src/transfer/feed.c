@@ -31,12 +31,12 @@ ferry_error *fy_feed_create(ferry_device *device, const fy_feed_kind *kind, cons
     return fy_out_of_memory();
   }
   memset(feed, 0, kind->struct_bytes);
-  ferry_error *error = fy_room_create(device, capacity_items, capacity_bytes, &feed->room);
+  fy_queue_init(&feed->queue, capacity_items, capacity_bytes, kind->discard);
+  ferry_error *error = fy_room_create(device, &feed->queue, &feed->room);
   if (error != NULL) {
     free(feed);
     return error;
   }
-  fy_queue_init(&feed->queue, capacity_items, capacity_bytes, kind->discard);
   feed->kind = kind;
   feed->device = device;
   atomic_init(&feed->references, 1);

@@ -16,10 +16,16 @@ static inline size_t fy_payload_alignment(size_t bytes) {
   return bytes >= 256 ? FY_CACHE_LINE : 16;
 }
 
-// Returns the offset of the leaf that follows `*end`, and moves that past it.
-static inline size_t fy_payload_place(size_t *end, const ferry_shape *leaf) {
+// Both return the offset of the leaf that follows `*end`, and move that past it.
+static inline size_t fy_payload_place_static(size_t *end, const ferry_shape *leaf) {
   size_t offset = fy_align_up(*end, fy_payload_alignment(leaf->packed_bytes));
-  *end = offset + leaf->packed_bytes + fy_stored_size_bytes(leaf);
+  *end = offset + leaf->packed_bytes;
+  return offset;
+}
+
+static inline size_t fy_payload_place(size_t *end, const ferry_shape *leaf) {
+  size_t offset = fy_payload_place_static(end, leaf);
+  *end += fy_stored_size_bytes(leaf);
   return offset;
 }
 

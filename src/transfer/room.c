@@ -3,11 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "transfer/payload.h"
 #include "transfer/pipeline.h"
 
 enum {
-  PAGE_BYTES = 128 << 10,
   MAX_SHARED_ITEM_BYTES = 16 << 10,
   SHAPES_PER_PAGE = 8,
   SLAB_BYTES = 1 << 20,
@@ -105,17 +103,17 @@ static void release_room(fy_room *room) {
   }
 }
 
-ferry_error *fy_room_create(ferry_device *device, size_t capacity_items, size_t capacity_bytes,
-                            fy_room **out_room) {
+ferry_error *fy_room_create(ferry_device *device, fy_queue *queue, fy_room **out_room) {
   fy_room *room = aligned_alloc(alignof(fy_room), sizeof *room);
   if (room == NULL) {
     return fy_out_of_memory();
   }
   *room = (fy_room){
       .device = device,
-      .capacity_items = capacity_items,
-      .capacity_bytes = capacity_bytes,
+      .capacity_items = queue->capacity_items,
+      .capacity_bytes = queue->capacity_bytes,
       .references = 1,
+      .mutex = &queue->in.mutex,
   };
   atomic_fetch_add(&device->holders, 1);
   ferry_error *error = create_pools(room);
@@ -148,13 +146,14 @@ static void release_page(fy_page *page, size_t holders) {
 
 // `page` may be null.
 static void replace_open_page(fy_room *room, fy_page *page) {
-  fy_lock(&room->mutex);
+  fy_lock(room->mutex);
   fy_page *previous = room->open_page;
   size_t items = room->open_page_items;
   room->open_page = page;
+  room->quick_shape = NULL;
   room->open_page_used = sizeof *page;
   room->open_page_items = 0;
-  fy_unlock(&room->mutex);
+  fy_unlock(room->mutex);
   if (previous != NULL) {
     release_page(previous, OPEN_PAGE_HOLDERS - items);
   }
@@ -195,31 +194,22 @@ static bool keep_shape(fy_page *page, const ferry_shape *shape) {
 // Null if the open page cannot take it.
 static fy_item *place_in_open_page(fy_room *room, const ferry_shape *shape, size_t header_bytes,
                                    size_t payload_bytes) {
-  fy_lock(&room->mutex);
+  fy_lock(room->mutex);
   fy_page *page = room->open_page;
-  size_t start = room->open_page_used;
-  size_t payload_at = fy_align_up(start + header_bytes, fy_payload_alignment(payload_bytes));
-  size_t end = fy_align_up(payload_at + payload_bytes, alignof(max_align_t));
-  bool fits = page != NULL && end <= PAGE_BYTES && keep_shape(page, shape);
-  if (fits) {
-    room->open_page_used = end;
-    room->open_page_items++;
+  fy_item *item = NULL;
+  if (page != NULL && keep_shape(page, shape)) {
+    item = fy_room_append(room, shape, header_bytes, payload_bytes);
+    // Items outside the room are counted one by one.
+    room->quick_shape = page->is_outside_room ? NULL : shape;
   }
-  fy_unlock(&room->mutex);
-  if (!fits) {
-    return NULL;
-  }
-  fy_item *item = (fy_item *)((char *)page + start);
-  item->shape = shape;
-  item->page = page;
-  item->payload = (char *)page + payload_at;
+  fy_unlock(room->mutex);
   return item;
 }
 
 static ferry_error *open_new_page(fy_room *room, const fy_stock *stock) {
   fy_stock own = fy_room_stock(room, stock->in_handler);
   ferry_block *block;
-  FY_TRY(fy_stock_acquire(room->device, &own, PAGE_BYTES, &block));
+  FY_TRY(fy_stock_acquire(room->device, &own, FY_PAGE_BYTES, &block));
   fy_page *page = ferry_block_data(block);
   init_page(page, room, block, true, own.missed_room);
   replace_open_page(room, page);
@@ -291,8 +281,8 @@ ferry_error *fy_room_reserve(fy_room *room, const fy_footprint *footprint) {
   size_t blocks = items;
   if (is_small(footprint->header_bytes, footprint->payload_bytes)) {
     size_t item_bytes = footprint->header_bytes + footprint->payload_bytes + FY_CACHE_LINE;
-    block_bytes = PAGE_BYTES;
-    blocks = items / ((PAGE_BYTES - sizeof(fy_page)) / item_bytes) + 2; // Both ends are partial.
+    block_bytes = FY_PAGE_BYTES;
+    blocks = items / ((FY_PAGE_BYTES - sizeof(fy_page)) / item_bytes) + 2; // Both ends are partial.
   }
   if (footprint->staging_bytes > 0) {
     size_t chunk_bytes = fy_chunk_bytes(room->device, footprint->staging_bytes);

@@ -8,7 +8,10 @@
 
 #include "queue/queue.h"
 #include "shape/shape.h"
+#include "transfer/payload.h"
 #include "transfer/stock.h"
+
+#define FY_PAGE_BYTES (128 * FY_KIB)
 
 typedef struct fy_page fy_page;
 
@@ -32,8 +35,10 @@ typedef struct fy_room {
   atomic_size_t pinned_blocks; // Held from the manager's pool.
   atomic_uint_fast64_t slow_items;
 
-  alignas(2 * FY_CACHE_LINE) fy_mutex mutex; // Guards the open page.
+  // The feed's producers' lock guards the open page, so that one lock can do for a whole item.
+  alignas(2 * FY_CACHE_LINE) fy_mutex *mutex;
   fy_page *open_page;
+  const ferry_shape *quick_shape; // One that the open page keeps already. Or null.
   size_t open_page_used;
   size_t open_page_items;
 
@@ -41,8 +46,8 @@ typedef struct fy_room {
   atomic_size_t kept_bytes;
 } fy_room;
 
-FERRY_CHECKED ferry_error *fy_room_create(ferry_device *device, size_t capacity_items,
-                                          size_t capacity_bytes, fy_room **out_room);
+FERRY_CHECKED ferry_error *fy_room_create(ferry_device *device, fy_queue *queue,
+                                          fy_room **out_room);
 
 // Drops the feed's reference.
 void fy_room_close(fy_room *room);
@@ -64,6 +69,31 @@ FERRY_CHECKED ferry_error *fy_room_reserve(fy_room *room, const fy_footprint *fo
 FERRY_CHECKED ferry_error *fy_room_place(fy_room *room, fy_stock *stock, const ferry_shape *shape,
                                          size_t header_bytes, size_t payload_bytes,
                                          fy_item **out_item);
+
+// Needs the mutex, and an open page that keeps the shape. Null if the item does not fit there.
+static inline fy_item *fy_room_append(fy_room *room, const ferry_shape *shape, size_t header_bytes,
+                                      size_t payload_bytes) {
+  size_t start = room->open_page_used;
+  size_t payload_at = fy_align_up(start + header_bytes, fy_payload_alignment(payload_bytes));
+  size_t end = fy_align_up(payload_at + payload_bytes, alignof(max_align_t));
+  if (end > FY_PAGE_BYTES) {
+    return NULL;
+  }
+  room->open_page_used = end;
+  room->open_page_items++;
+  fy_item *item = (fy_item *)((char *)room->open_page + start);
+  item->shape = shape;
+  item->page = room->open_page;
+  item->payload = (char *)room->open_page + payload_at;
+  return item;
+}
+
+// Needs the mutex. As fy_room_place, but null unless it is just like the item before.
+static inline fy_item *fy_room_place_quickly(fy_room *room, const ferry_shape *shape,
+                                             size_t header_bytes, size_t payload_bytes) {
+  return shape == room->quick_shape ? fy_room_append(room, shape, header_bytes, payload_bytes)
+                                    : NULL;
+}
 
 void fy_item_free(fy_item *item);
 fy_room *fy_item_room(const fy_item *item);

@@ -82,6 +82,50 @@ static void whole_trees_pass_in_order(void **state) {
   }
 }
 
+// With no stream, the host platform has a shorter way for these, from a shape's second item on.
+static void a_run_of_small_items_passes_and_is_still_checked(void **state) {
+  (void)state;
+  enum {
+    ITEMS = 700 // More than fit in one page of a feed's room.
+  };
+  ferry_shape *shape = rig_shape("(u8[3], f32[2,40], s16[])");
+  ferry_buffer *buffer = rig_buffer(shape);
+  const ferry_region *regions = ferry_buffer_leaves(buffer);
+  ferry_infeed *infeed = rig_infeed((ferry_infeed_options){.capacity_items = ITEMS});
+  ferry_outfeed *outfeed = rig_outfeed((ferry_outfeed_options){.capacity_items = ITEMS});
+  ferry_shape *other = rig_shape("(u8[3], f32[40,2], s16[])");
+  value *wrong = rig_blank(other, NULL, DENSE);
+  value *sent[ITEMS];
+  for (int i = 0; i < ITEMS; i++) {
+    assert_fails(put_value(infeed, shape, wrong), FERRY_INVALID_ARGUMENT, "f32[40,2]");
+    sent[i] = rig_value(shape, NULL, i % 7 == 0 ? STRIDED : DENSE);
+    assert_ok(put_value(infeed, shape, sent[i]));
+  }
+  assert_fails(ferry_infeed_put(infeed, shape, sent[1]->views, 3, 0, NULL), FERRY_DEADLINE_EXCEEDED,
+               "timed out");
+  for (uint64_t i = 0; i < ITEMS; i++) {
+    assert_fails(ferry_infeed_read(infeed, NULL, other, regions, 3, 0, NULL),
+                 FERRY_INVALID_ARGUMENT, "f32[40,2]");
+    assert_ok(ferry_infeed_read(infeed, NULL, shape, regions, 3, 0, NULL));
+    assert_ok(ferry_outfeed_write(outfeed, NULL, shape, regions, 3, i, 0, NULL));
+  }
+  for (int i = 0; i < ITEMS - 1; i++) {
+    assert_fails(ferry_outfeed_get(outfeed, wrong->views, 3, NULL, 0, NULL), FERRY_INVALID_ARGUMENT,
+                 "f32[40,2]");
+    value *received = rig_blank(shape, NULL, DENSE);
+    int64_t live[3];
+    assert_ok(ferry_outfeed_get(outfeed, received->views, 3, live, 0, NULL));
+    assert_true(value_matches(sent[i], received->views));
+    assert_memory_equal(live, sent[i]->dims, sizeof live);
+  }
+  ferry_message *last = take_one(outfeed);
+  assert_int_equal(ferry_message_tag(last), ITEMS - 1);
+  assert_int_equal(ferry_message_sequence(last), ITEMS - 1);
+  ferry_message_release(last);
+  assert_int_equal(infeed_stats(infeed).read, ITEMS);
+  assert_int_equal(outfeed_stats(outfeed).queued_bytes, 0);
+}
+
 static void a_reset_empties_the_feeds_and_leaves_them_open(void **state) {
   (void)state;
   ferry_shape *shape = rig_shape("f32[3]");
@@ -245,6 +289,7 @@ static void a_capturing_stream_is_refused_by_name(void **state) {
 DEFINE_GROUP(feeds, RIG_TEST(names_are_unique_while_open),
              RIG_TEST(the_default_pair_keeps_its_items_and_returns_after_a_close),
              RIG_TEST(whole_trees_pass_in_order),
+             RIG_TEST(a_run_of_small_items_passes_and_is_still_checked),
              RIG_TEST(a_reset_empties_the_feeds_and_leaves_them_open),
              RIG_TEST(a_closed_feed_drains_and_then_says_why),
              RIG_TEST(every_wait_times_out_and_is_counted), RIG_TEST(closing_ends_every_wait),

@@ -17,7 +17,8 @@ extern "C" {
 
 #define FERRY_MAX_RANK 64
 #define FERRY_MAX_TUPLE_DEPTH 256
-#define FERRY_MAX_LEAVES (1 << 20)
+#define FERRY_MAX_LEAVES (1 << 20) // An empty tuple counts as one here.
+#define FERRY_MAX_TUPLES (1 << 21) // In one tree. Only tuples of one child can pass it.
 #define FERRY_MAX_SHAPE_TEXT_BYTES (64 << 20)
 #define FERRY_MAX_DYNAMIC_BOUND INT32_MAX
 

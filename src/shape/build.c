@@ -20,6 +20,11 @@ ferry_error *fy_too_many_leaves(void) {
                   FERRY_MAX_LEAVES);
 }
 
+ferry_error *fy_too_many_tuples(void) {
+  return fy_error(FERRY_INVALID_ARGUMENT, "the number of tuples is above the limit of %d",
+                  FERRY_MAX_TUPLES);
+}
+
 static ferry_error *check_footprint(const ferry_shape *shape) {
   if (shape->footprint_bytes > INT64_MAX) {
     return fy_error(FERRY_INVALID_ARGUMENT, "the byte size of %s is above the limit of %" PRId64,
@@ -219,12 +224,16 @@ static void add_child(ferry_shape *tuple, const ferry_shape *child) {
 }
 
 // Counting empty tuples as leaves bounds the size of the tree. Otherwise pairing a shared subtree
-// with itself 256 times would make one that no walk could finish.
+// with itself 256 times would make one that no walk could finish. Chains of tuples could still make
+// it hundreds of times larger than its leaves, and each tuple needs an index table.
 static ferry_error *check_tuple(const ferry_shape *tuple) {
   if (tuple->depth > FERRY_MAX_TUPLE_DEPTH) {
     return fy_too_deep();
   }
-  return tuple->tip_count > FERRY_MAX_LEAVES ? fy_too_many_leaves() : check_footprint(tuple);
+  if (tuple->tip_count > FERRY_MAX_LEAVES) {
+    return fy_too_many_leaves();
+  }
+  return tuple->tuple_count > FERRY_MAX_TUPLES ? fy_too_many_tuples() : check_footprint(tuple);
 }
 
 ferry_error *fy_tuple_create(const ferry_shape *const *children, size_t count,

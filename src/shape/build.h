@@ -21,5 +21,6 @@ static inline int64_t fy_device_element_bits(const ferry_shape *leaf) {
 // The parser meets these limits before it has a node to make.
 FY_FAILURE ferry_error *fy_too_deep(void);
 FY_FAILURE ferry_error *fy_too_many_leaves(void);
+FY_FAILURE ferry_error *fy_too_many_tuples(void);
 
 #endif

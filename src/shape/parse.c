@@ -23,7 +23,9 @@ typedef struct leaf_parts {
 typedef struct parser {
   fy_scanner in;
   fy_shape_stack stack;
+  // Ahead of the tuples' own checks, so that no more than the limits is ever allocated.
   size_t tip_count;
+  size_t tuple_count;
   leaf_parts leaf; // Here, so that the frames of the recursion stay small.
 } parser;
 
@@ -160,7 +162,6 @@ static ferry_error *parse_parts(fy_scanner *in, leaf_parts *leaf) {
   return fy_scan_accept(in, '{') ? parse_layout(in, leaf) : NULL;
 }
 
-// Counts ahead of the tuples' own check, so that no more than the limit is ever allocated.
 static ferry_error *count_tip(parser *state, const char *start) {
   if (++state->tip_count > FERRY_MAX_LEAVES) {
     return fy_scan_error(&state->in, start, fy_too_many_leaves());
@@ -189,6 +190,9 @@ static ferry_error *parse_shape(parser *state, int32_t depth) {
   }
   if (depth == FERRY_MAX_TUPLE_DEPTH) {
     return fy_scan_error(in, start, fy_too_deep());
+  }
+  if (++state->tuple_count > FERRY_MAX_TUPLES) {
+    return fy_scan_error(in, start, fy_too_many_tuples());
   }
 
   size_t count = 0;
@@ -222,6 +226,7 @@ ferry_error *ferry_shape_parse(const char *text, size_t length, ferry_shape **ou
   parser state;
   state.in = fy_scan_start(text, length);
   state.tip_count = 0;
+  state.tuple_count = 0;
   fy_stack_init(&state.stack);
   return fy_stack_finish(&state.stack, parse_text(&state), out_shape);
 }

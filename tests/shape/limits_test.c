@@ -137,6 +137,34 @@ static void leaves_in_shared_subtrees(void **state) {
   }
 }
 
+// The root and its empty tuples are as many as one chain.
+static void tuples_in_text(void **state) {
+  (void)state;
+  const size_t limit = 1 << 21;
+  const size_t chain_depth = 128;
+  char *opening = join("", "(", "", chain_depth, "");
+  char *chain = join(opening, ")", "", chain_depth, "");
+  char *root = join("(", "()", ",", chain_depth - 1, ",");
+  malloc_cap(limit * NODE_BYTES);
+  assert_ok(try_list(root, chain, limit / chain_depth - 1, ")"));
+  malloc_cap(limit * NODE_BYTES);
+  assert_over_limit(try_list(root, chain, limit / chain_depth - 1, ",())"), "tuples", "2097152");
+  malloc_cap(limit * NODE_BYTES);
+  assert_over_limit(try_list("(", chain, 60 * FY_MIB / strlen(chain), ")"), "tuples", "2097152");
+  test_free(root);
+  test_free(chain);
+  test_free(opening);
+}
+
+static void tuples_in_shared_subtrees(void **state) {
+  (void)state;
+  malloc_cap(64 * NODE_BYTES);
+  ferry_shape *full = wrap(doubled_to_the_limit("()"), 1);
+  assert_int_equal(ferry_shape_tuple_count(full), 1 << 21);
+  assert_over_limit(try_tuple_of(full, 1), "tuples", "2097152");
+  ferry_shape_release(full);
+}
+
 static void walks_at_the_leaf_limit_are_linear(void **state) {
   (void)state;
   const size_t limit = 1 << 20;
@@ -210,6 +238,8 @@ int main(void) {
       cmocka_unit_test_teardown(leaves_in_text, malloc_check_empty),
       cmocka_unit_test_teardown(leaves_in_one_call, malloc_check_empty),
       cmocka_unit_test_teardown(leaves_in_shared_subtrees, malloc_check_empty),
+      cmocka_unit_test_teardown(tuples_in_text, malloc_check_empty),
+      cmocka_unit_test_teardown(tuples_in_shared_subtrees, malloc_check_empty),
       cmocka_unit_test_teardown(walks_at_the_leaf_limit_are_linear, malloc_check_empty),
       cmocka_unit_test_teardown(text_length, malloc_check_empty),
       cmocka_unit_test_teardown(dynamic_bound, malloc_check_empty),

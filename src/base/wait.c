@@ -162,6 +162,20 @@ void fy_wait_forever(fy_signal *signal, bool (*condition)(void *context), void *
   ferry_error_destroy(fy_wait_for(&wait, signal, condition, context));
 }
 
+static bool take_turn(void *context) {
+  fy_turn *turn = context;
+  return !atomic_exchange(&turn->is_taken, true);
+}
+
+void fy_turn_begin(fy_turn *turn) {
+  fy_wait_forever(&turn->ended, take_turn, turn);
+}
+
+void fy_turn_end(fy_turn *turn) {
+  atomic_store(&turn->is_taken, false);
+  fy_signal_notify(&turn->ended);
+}
+
 ferry_error *fy_timeout_check(int64_t timeout_ns) {
   if (timeout_ns < FERRY_FOREVER) {
     return fy_error(FERRY_INVALID_ARGUMENT,

@@ -62,6 +62,16 @@ fy_wait_for(fy_wait *wait, fy_signal *signal, bool (*condition)(void *context), 
 // The same with no timeout and no cancellation, so that it cannot fail.
 void fy_wait_forever(fy_signal *signal, bool (*condition)(void *context), void *context);
 
+// Lets one thread at a time do something that may block, such as growing a pool. Unlike a mutex it
+// is held across driver calls, so a handler never takes one on a GPU. Zeroed memory is a free turn.
+typedef struct fy_turn {
+  atomic_bool is_taken;
+  fy_signal ended;
+} fy_turn;
+
+void fy_turn_begin(fy_turn *turn);
+void fy_turn_end(fy_turn *turn);
+
 // Refuses a negative timeout other than FERRY_FOREVER.
 FERRY_CHECKED ferry_error *fy_timeout_check(int64_t timeout_ns);
 

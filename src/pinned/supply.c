@@ -8,20 +8,6 @@ enum {
   LONGEST_PAUSE = 1024,
 };
 
-static bool take_turn(void *context) {
-  fy_supply *supply = context;
-  return !atomic_exchange(&supply->is_taken, true);
-}
-
-void fy_supply_begin_turn(fy_supply *supply) {
-  fy_wait_forever(&supply->turn_ended, take_turn, supply);
-}
-
-void fy_supply_end_turn(fy_supply *supply) {
-  atomic_store(&supply->is_taken, false);
-  fy_signal_notify(&supply->turn_ended);
-}
-
 void fy_supply_forget_refusal(fy_supply *supply) {
   ferry_error_destroy(supply->refusal);
   supply->refusal = NULL;

@@ -10,20 +10,16 @@
 #include "pinned/heap.h"
 #include "pinned/pool.h"
 
-// Zeroed but for `options`, it is ready. The turn guards all that follows `turn_ended`.
+// Zeroed but for `options`, it is ready. The turn guards all that follows it.
 typedef struct fy_supply {
   const fy_pool_options *options;
-  atomic_bool is_taken;
-  fy_signal turn_ended;
+  fy_turn turn;
   size_t last_large_bytes; // The size of the latest slab above the usual size.
   ferry_error *refusal;    // The source's last error, until it recovers.
   size_t refused_bytes;    // The least that it has refused since it last recovered.
   unsigned pause;          // How many growths do not ask for that much after a refusal.
   unsigned pause_left;
 } fy_supply;
-
-void fy_supply_begin_turn(fy_supply *supply);
-void fy_supply_end_turn(fy_supply *supply);
 
 // A slab of `needed` to `room` bytes. If the caller `can_do_without`, a small one that the source
 // has refused lately fails with that error again, and the source is not asked.

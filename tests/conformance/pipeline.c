@@ -165,7 +165,34 @@ static void a_block_is_never_smaller_than_the_request(void **state) {
   assert_in_range(rig_pinned_stats().peak_reserved_bytes, 0, 256 * MIB);
 }
 
+// The suite's timeout caps the time: at this size, anything worse than linear would never finish.
+static void the_most_leaves_pass_through_transfers_and_feeds(void **state) {
+  (void)state;
+  ferry_shape *shape = rig_repeat("u8[<=3]", FERRY_MAX_LEAVES);
+  int64_t *live = rig_memory(FERRY_MAX_LEAVES * sizeof *live);
+  for (size_t i = 0; i < FERRY_MAX_LEAVES; i++) {
+    live[i] = (int64_t)(i % 4);
+  }
+  value *sent = rig_value(shape, live, DENSE);
+  ferry_buffer *buffer = rig_buffer_holding(shape, sent);
+  assert_holds(buffer, sent);
+  assert_in_range(rig_pinned_stats().peak_reserved_bytes, 0, MOST_STAGING_BYTES);
+
+  ferry_infeed *infeed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_items = 1});
+  ferry_outfeed *outfeed = rig_outfeed((ferry_outfeed_options){.capacity_items = 1});
+  assert_ok(ferry_outfeed_reserve(outfeed, shape));
+  sent = rig_value(shape, live, DENSE);
+  assert_ok(put_value(infeed, shape, sent));
+  assert_ok(read_into(infeed, buffer));
+  assert_ok(write_from(outfeed, buffer));
+  ferry_message *message = take_one(outfeed);
+  assert_true(value_matches(sent, ferry_message_leaves(message)));
+  ferry_message_release(message);
+  assert_in_range(rig_pinned_stats().peak_reserved_bytes, 0, FERRY_MAX_LEAVES * (size_t)256);
+}
+
 DEFINE_GROUP(large, RIG_TEST(a_gibibyte_is_pipelined),
              RIG_TEST(more_than_four_gibibytes_fit_the_same_staging),
              RIG_TEST(waste_is_at_most_an_eighth_up_to_a_gibibyte),
-             RIG_TEST(a_block_is_never_smaller_than_the_request));
+             RIG_TEST(a_block_is_never_smaller_than_the_request),
+             RIG_TEST(the_most_leaves_pass_through_transfers_and_feeds));

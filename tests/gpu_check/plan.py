@@ -48,6 +48,7 @@ class Setup:
     def pytest(self, name: str, *arguments: str | Path) -> Step:
         temporary = self.scratch / name.replace(" ", "-")
         options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={temporary}"]
+        options.append("--continue-on-collection-errors")
         return self.step(name, sys.executable, "-m", "pytest", *options, *arguments)
 
 

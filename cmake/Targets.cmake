@@ -35,3 +35,13 @@ function(ferry_add_module name)
   target_link_libraries(ferry_${name} PUBLIC ${module_USES} Threads::Threads ${CMAKE_DL_LIBS})
   target_sources(ferry_${name} INTERFACE $<TARGET_OBJECTS:ferry_${name}>)
 endfunction()
+
+# Gives a shared library its soname, and the exports that `script` lists. It is never unloaded,
+# because ferry's threads, its exit hooks and the handlers that XLA keeps all outlive dlclose.
+function(ferry_freeze_library library script)
+  set(script ${CMAKE_CURRENT_SOURCE_DIR}/${script})
+  set_target_properties(${library} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                        LINK_DEPENDS ${script})
+  target_link_options(${library} PRIVATE LINKER:--version-script=${script}
+                      LINKER:--no-undefined-version LINKER:-z,nodelete)
+endfunction()

@@ -9,11 +9,8 @@ add_library(ferry SHARED ${objects})
 add_library(ferry_static STATIC ${objects})
 add_library(ferry::ferry ALIAS ferry)
 add_library(ferry::ferry_static ALIAS ferry_static)
-set_target_properties(ferry PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+ferry_freeze_library(ferry ferry.map)
 set_target_properties(ferry_static PROPERTIES OUTPUT_NAME ferry)
-
-# ferry's threads and exit hooks outlive dlclose, so its code has to as well.
-target_link_options(ferry PRIVATE LINKER:-z,nodelete)
 
 foreach(library IN ITEMS ferry ferry_static)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

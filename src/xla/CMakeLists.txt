@@ -13,9 +13,7 @@ add_library(ferry_xla SHARED
 add_library(ferry::ferry_xla ALIAS ferry_xla)
 target_include_directories(ferry_xla PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ferry_xla PUBLIC ferry PRIVATE ferry_ffi_headers Threads::Threads)
-# XLA keeps the handlers' addresses for good, and threads free their caches as they exit.
-target_link_options(ferry_xla PRIVATE LINKER:-z,nodelete)
-set_target_properties(ferry_xla PROPERTIES VERSION ${PROJECT_VERSION}
-                      SOVERSION 0 INSTALL_RPATH $ORIGIN)
+ferry_freeze_library(ferry_xla ferry_xla.map)
+set_target_properties(ferry_xla PROPERTIES INSTALL_RPATH $ORIGIN)
 
 add_subdirectory(pjrt)

@@ -1,0 +1,42 @@
+"""The Python in the README and in docs/jax.md runs, given the names that it leaves to the reader."""
+
+import pathlib
+import re
+import textwrap
+
+ROOT = pathlib.Path(__file__).parents[3]
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readme(run_python):
+    (example,) = python_blocks("README.md")
+    assert run_python(example, imports=False).split() == ["0.0", "128.0", "384.0"]
+
+
+def test_the_guide_to_feeds(run_python):
+    script = """
+        params = 0.0
+        loader = (np.full((128, 784), n % 2) for n in range(1000))
+        update = lambda params, batch: (params + batch[0, 0], params)
+        {}
+        assert params == 500
+
+        hits, mask = fj.Outfeed(), jnp.arange(200) % 70 == 0
+        {}
+        assert hits.get().value.tolist() == [0, 70, 140]
+        assert value.data.shape == (100, 3) and value.data.sum() == 21
+        assert value.sizes.tolist() == [7, 3]
+
+        log = fj.Outfeed(name="log")
+        program, args = log.write, (5,)
+        {}
+        exported.call(6)
+        assert log.get().value == 6
+    """
+    blocks = python_blocks("docs/jax.md")
+    assert len(blocks) == script.count("{}")
+    losses = run_python(textwrap.dedent(script).format(*blocks)).split()
+    assert losses == [f"{n // 2}.0" for n in range(1000)]

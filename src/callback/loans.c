@@ -27,18 +27,34 @@ static size_t wanted_bytes(const fy_call_room *room, ferry_call_kind kind, size_
   return fy_min(fy_max(bytes, FY_MIN_CALL_ROOM_BYTES), room->limit_bytes);
 }
 
+static void announce_return(fy_call_room *room) {
+  atomic_fetch_sub(&room->handed_over_blocks, 1);
+  fy_signal_notify(&room->block_returned);
+}
+
 // The room is one slab for the most demanding site, rather than one for each.
+static ferry_error *replace_slabs(fy_call_room *room, size_t bytes) {
+  ferry_block *block;
+  FY_TRY(fy_pool_acquire(room->pool, bytes, FY_POOL_MAY_GROW, &block));
+  // A call that comes while the old slabs go waits for the new one, which takes no driver call.
+  atomic_fetch_add(&room->handed_over_blocks, 1);
+  fy_pool_trim(room->pool);
+  ferry_block_release(block);
+  announce_return(room);
+  atomic_store(&room->reserved_bytes, bytes);
+  return NULL;
+}
+
 static ferry_error *reserve_in(fy_call_room *room, ferry_call_kind kind, size_t call_bytes) {
   size_t bytes = wanted_bytes(room, kind, call_bytes);
   if (bytes <= atomic_load(&room->reserved_bytes)) {
     return NULL;
   }
-  ferry_block *block;
-  FY_TRY(fy_pool_acquire(room->pool, bytes, FY_POOL_MAY_GROW, &block));
-  fy_pool_trim(room->pool);
-  ferry_block_release(block);
-  atomic_store(&room->reserved_bytes, bytes);
-  return NULL;
+  fy_turn_begin(&room->resizing);
+  ferry_error *error =
+      bytes > atomic_load(&room->reserved_bytes) ? replace_slabs(room, bytes) : NULL;
+  fy_turn_end(&room->resizing);
+  return error;
 }
 
 static ferry_error *reserve(ferry_device *device, const fy_signature *signature,
@@ -119,8 +135,7 @@ void fy_loans_return(fy_loan *loans) {
   for (fy_loan *loan = loans, *next; loan != NULL; loan = next) {
     ferry_block_release(loan->block);
     if (loan->is_handed_over) {
-      atomic_fetch_sub(&loan->room->handed_over_blocks, 1);
-      fy_signal_notify(&loan->room->block_returned);
+      announce_return(loan->room);
     }
     next = loan->next;
     free(loan);

@@ -54,8 +54,10 @@ static void drain(fy_tenant *tenant) {
 }
 
 static void trim_room(fy_call_room *room) {
-  fy_pool_trim(room->pool);
+  fy_turn_begin(&room->resizing);
   atomic_store(&room->reserved_bytes, 0);
+  fy_pool_trim(room->pool);
+  fy_turn_end(&room->resizing);
 }
 
 static void trim(fy_tenant *tenant) {

@@ -268,8 +268,55 @@ static void a_stream_that_is_being_captured_is_refused(void **state) {
   assert_int_equal(calls, 0);
 }
 
+enum {
+  RESERVERS = 4
+};
+
+typedef struct reservers {
+  pthread_barrier_t start;
+  _Atomic size_t arrivals;
+  _Atomic size_t failures;
+  const ferry_shape *shapes[RESERVERS];
+} reservers;
+
+static void *reserve_for_next_shape(void *context) {
+  reservers *self = context;
+  ferry_call_site_options options = {sizeof options,
+                                     .operand_shape = self->shapes[self->arrivals++]};
+  pthread_barrier_wait(&self->start);
+  ferry_error *error = ferry_calls_reserve(rig.device, &options);
+  self->failures += error != NULL;
+  ferry_error_destroy(error);
+  return NULL;
+}
+
+static void racing_reservations_leave_room_for_the_largest(void **state) {
+  (void)state;
+  reservers race = {.shapes = {rig_shape("u8[600000]"), rig_shape("u8[700000]"),
+                               rig_shape("u8[800000]"), rig_shape("u8[2000000]")}};
+  ferry_call_site_options options = {sizeof options, .function = "f",
+                                     .operand_shape = race.shapes[RESERVERS - 1]};
+  size_t calls = 0;
+  add_callback("f", count_call, &calls);
+  program self = program_of(rig_buffer(options.operand_shape), NULL, options);
+  pthread_barrier_init(&race.start, NULL, RESERVERS);
+  for (int round = 0; round < 20; round++) {
+    assert_ok(ferry_manager_trim(rig.manager));
+    race.arrivals = 0;
+    run_threads(RESERVERS, reserve_for_next_shape, &race);
+    assert_int_equal(race.failures, 0);
+    uint64_t acquisitions = rig_pinned_stats().acquisitions;
+    assert_ok(run(&self));
+    if (rig.platform != FERRY_PLATFORM_HOST) { // There a call makes its own room.
+      assert_int_equal(rig_pinned_stats().acquisitions, acquisitions);
+    }
+  }
+  pthread_barrier_destroy(&race.start);
+}
+
 DEFINE_GROUP(callback_streams, CALL_TEST(all_leaves_share_one_batch_each_way_and_one_wait),
              CALL_TEST(results_go_up_with_no_second_wait), CALL_TEST(large_calls_reuse_their_room),
+             CALL_TEST(racing_reservations_leave_room_for_the_largest),
              CALL_TEST(a_call_with_no_room_asks_the_driver_for_none),
              CALL_TEST(a_call_larger_than_the_pool_still_works_unless_pinning_is_strict),
              CALL_TEST(deferred_calls_do_not_wait_and_outlive_their_site_and_name),

@@ -66,13 +66,18 @@ typedef struct device_room_wait {
   ferry_infeed *feed;
   size_t bytes;
   ferry_block *block;
+  const ferry_error *closed;
 } device_room_wait;
 
-static bool has_room_or_none_coming(void *context) {
+static bool is_settled(void *context) {
   device_room_wait *self = context;
   bool none_coming = atomic_load(&self->feed->reads_in_flight) == 0;
   self->block = fy_pool_try_acquire(self->feed->base.room->on_device, self->bytes);
-  return self->block != NULL || none_coming;
+  if (self->block != NULL || none_coming) {
+    return true;
+  }
+  self->closed = atomic_load(&self->feed->base.queue.closed);
+  return self->closed != NULL;
 }
 
 // A program's thread can run far ahead of its device, so the queue's bounds alone would not bound
@@ -83,7 +88,9 @@ static ferry_error *acquire_device_block(offer *self, size_t bytes, ferry_block 
   room.block = fy_pool_acquire_or_null(feed->base.room->on_device, bytes, FY_POOL_MAY_GROW);
   if (room.block == NULL) {
     self->stock.missed_room = true;
-    FY_TRY(fy_wait_for(&self->wait, &feed->read_finished, has_room_or_none_coming, &room));
+    fy_signal *signals[] = {&feed->read_finished, &feed->base.queue.has_space};
+    FY_TRY(fy_wait_any(&self->wait, signals, FY_COUNT_OF(signals), is_settled, &room));
+    FY_TRY(fy_error_share(room.closed));
   }
   *out_block = room.block;
   return room.block ? NULL : fy_device_allocate(feed->base.device, bytes, out_block);

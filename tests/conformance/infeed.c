@@ -1,4 +1,6 @@
 // Infeeds: bounds, prefetch, lending and mismatches.
+#include <sched.h>
+
 #include "conformance/rig.h"
 
 static ferry_error *try_put(ferry_infeed *feed, const ferry_shape *shape) {
@@ -108,6 +110,46 @@ static void prefetch_finishes_while_the_program_is_stalled(void **state) {
   assert_int_equal(uploaded.code, FERRY_OK);
 }
 
+typedef struct waiting_put {
+  ferry_infeed *feed;
+  const value *item;
+  ferry_error *error;
+} waiting_put;
+
+static void *put_and_wait(void *context) {
+  waiting_put *self = context;
+  self->error = put_value(self->feed, NULL, self->item);
+  return NULL;
+}
+
+// The queue is empty, but the item that the stalled program has read fills the room on the device.
+static void closing_wakes_a_put_that_waits_for_the_device(void **state) {
+  (void)state;
+  if (rig.platform == FERRY_PLATFORM_HOST) {
+    print_message("The host platform has no room on a device.\n");
+    skip();
+  }
+  ferry_shape *shape = rig_shape("u8[8388608]");
+  ferry_buffer *buffer = rig_buffer(shape);
+  waiting_put put = {
+      .feed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_bytes = 8 * MIB}),
+      .item = rig_value(shape, NULL, DENSE),
+  };
+  assert_ok(put_value(put.feed, NULL, put.item));
+  rig_stall();
+  assert_ok(read_into(put.feed, buffer));
+  pthread_t thread = start_thread(put_and_wait, &put);
+  while (infeed_stats(put.feed).queued_bytes == 0) {
+    sched_yield();
+  }
+  ferry_infeed_close(put.feed, NULL);
+  join_thread(thread);
+  assert_fails(put.error, FERRY_OUT_OF_RANGE, "closed");
+  assert_fails(read_into(put.feed, buffer), FERRY_OUT_OF_RANGE, "closed");
+  rig_resume();
+  assert_holds(buffer, put.item);
+}
+
 static void a_lender_is_told_once_or_never(void **state) {
   (void)state;
   ferry_shape *shape = rig_shape("f32[1000]");
@@ -174,6 +216,7 @@ DEFINE_GROUP(infeed, RIG_TEST(an_infeed_is_bounded_in_items_and_bytes),
              RIG_TEST(a_put_copies_the_value_before_it_returns),
              RIG_TEST(neither_end_waits_or_allocates_behind_a_stalled_program),
              RIG_TEST(prefetch_finishes_while_the_program_is_stalled),
+             RIG_TEST(closing_wakes_a_put_that_waits_for_the_device),
              RIG_TEST(a_lender_is_told_once_or_never),
              RIG_TEST(a_mismatched_read_names_both_shapes_and_keeps_the_item),
              RIG_TEST(a_put_is_checked_against_the_feeds_shape));

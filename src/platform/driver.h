@@ -49,7 +49,8 @@ struct fy_driver {
   ferry_error *(*pinned_allocate)(fy_context *context, size_t bytes, void **out_data);
   void (*pinned_free)(fy_context *context, void *data, size_t bytes);
 
-  // Whether the whole range lies in one pinned allocation or registration, whoever made it.
+  // Whether the whole range lies in one pinned allocation or registration, whoever made it, that
+  // `copy` can reach.
   bool (*is_pinned)(fy_context *context, const void *data, size_t bytes);
 
   // Queues independent copies, as one batch where the driver has that. After a failure some of them

@@ -57,13 +57,19 @@ static pinned_range pinned_range_at(fy_gpu_scope *scope, const void *address) {
   unsigned type = 0;
   unsigned is_managed = 0;
   pinned_range range = {0};
+  const void *device_address = address;
   fy_gpu_attribute attributes[] = {FY_GPU_ATTRIBUTE_MEMORY_TYPE, FY_GPU_ATTRIBUTE_IS_MANAGED,
-                                   FY_GPU_ATTRIBUTE_RANGE_START, FY_GPU_ATTRIBUTE_RANGE_SIZE};
-  void *results[] = {&type, &is_managed, &range.start, &range.bytes};
-  bool is_known = FY_GPU_CALL(scope, pointer_attributes, FY_COUNT_OF(attributes), attributes,
-                              results, (void *)address);
-  return is_known && type == scope->gpu->host_memory_type && !is_managed ? range
-                                                                         : (pinned_range){0};
+                                   FY_GPU_ATTRIBUTE_RANGE_START, FY_GPU_ATTRIBUTE_RANGE_SIZE,
+                                   FY_CUDA_ATTRIBUTE_DEVICE_ADDRESS};
+  void *results[] = {&type, &is_managed, &range.start, &range.bytes, &device_address};
+  // On some systems, such as WSL 2, the device sees registered memory at another address. A batch
+  // copy does not translate it, and faults the device, so such memory has to be staged.
+  bool copies_in_batches = scope->gpu->api.cuMemcpyBatchAsync.call != NULL;
+  unsigned count = FY_COUNT_OF(attributes) - (copies_in_batches ? 0 : 1);
+  bool is_usable =
+      FY_GPU_CALL(scope, pointer_attributes, count, attributes, results, (void *)address) &&
+      type == scope->gpu->host_memory_type && !is_managed && device_address == address;
+  return is_usable ? range : (pinned_range){0};
 }
 
 static bool lies_in_pinned_range(fy_gpu_scope *scope, uintptr_t first, size_t bytes) {

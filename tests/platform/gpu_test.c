@@ -1,6 +1,7 @@
 // How the GPU back ends treat the driver and the calling thread, as seen by a stand-in.
 #include "base/fixtures.h"
 #include "base/numbers.h"
+#include "platform/gpu.h"
 #include "platform/rig.h"
 #include "support/failing_malloc.h"
 
@@ -125,6 +126,29 @@ static void memory_that_others_pinned_is_pinned(void **state) {
     assert_false(driver->is_pinned(context, theirs, sizes[i] + 1));
     standin->release(theirs);
   }
+}
+
+static fy_gpu_status (*ask_the_driver)(unsigned, fy_gpu_attribute *, void **, fy_gpu_address);
+
+static fy_gpu_status give_another_device_address(unsigned count, fy_gpu_attribute *attributes,
+                                                 void **results, fy_gpu_address address) {
+  fy_gpu_status status = ask_the_driver(count, attributes, results, address);
+  for (unsigned i = 0; i < count; i++) {
+    if (attributes[i] == FY_CUDA_ATTRIBUTE_DEVICE_ADDRESS) {
+      *(uintptr_t *)results[i] += FY_MIB;
+    }
+  }
+  return status;
+}
+
+static void memory_that_a_batch_could_not_reach_is_staged(void **state) {
+  (void)state;
+  fy_gpu_api *api = &FY_CONTAINER_OF(driver, fy_gpu, driver)->api;
+  ask_the_driver = api->pointer_attributes.call;
+  api->pointer_attributes.call = give_another_device_address;
+  bool is_direct = driver->is_pinned(context, pinned_memory, BYTES);
+  api->pointer_attributes.call = ask_the_driver;
+  assert_int_equal(is_direct, !standin->personality().has_batch_copy);
 }
 
 static void a_capturing_stream_is_refused_and_unharmed(void **state) {
@@ -302,6 +326,7 @@ int main(void) {
       rig_test(a_copy_makes_no_needless_call),
       rig_test(only_an_event_that_sleeps_blocks),
       rig_test(memory_that_others_pinned_is_pinned),
+      rig_test(memory_that_a_batch_could_not_reach_is_staged),
       rig_test(a_capturing_stream_is_refused_and_unharmed),
       rig_test(a_global_capture_elsewhere_survives),
       rig_test(a_failure_names_the_call_and_passes),

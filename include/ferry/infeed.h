@@ -37,9 +37,6 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_find(ferry_device *device, con
 FERRY_API ferry_infeed *ferry_infeed_retain(ferry_infeed *feed);
 FERRY_API void ferry_infeed_release(ferry_infeed *feed);
 
-// The shape that the feed was made with, or null. Lives as long as the feed.
-FERRY_API const ferry_shape *ferry_infeed_shape(const ferry_infeed *feed);
-
 // Reserves room for a full queue of items of `shape`, which can wait for the whole device. A put
 // does the same as far as it needs to.
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_reserve(ferry_infeed *feed,

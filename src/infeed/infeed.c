@@ -88,10 +88,6 @@ void ferry_infeed_release(ferry_infeed *feed) {
   fy_feed_release((fy_feed *)feed);
 }
 
-const ferry_shape *ferry_infeed_shape(const ferry_infeed *feed) {
-  return feed->base.shape;
-}
-
 ferry_error *ferry_infeed_reserve(ferry_infeed *feed, const ferry_shape *shape) {
   FY_REQUIRE(feed);
   FY_REQUIRE(shape);

@@ -197,7 +197,6 @@ static void a_put_is_checked_against_the_feeds_shape(void **state) {
   ferry_shape *shape = rig_shape("f32[<=4]");
   ferry_shape *other = rig_shape("s32[4]");
   ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape});
-  assert_ptr_equal(ferry_infeed_shape(feed), shape);
   assert_fails(try_put(feed, other), FERRY_INVALID_ARGUMENT, "s32[4]", "f32[<=4]");
   assert_fails(put_value(feed, NULL, rig_value(shape, (const int64_t[]){5}, DENSE)),
                FERRY_INVALID_ARGUMENT, "f32[5]", "above its bound");

@@ -2,7 +2,9 @@
 //
 // A transfer checks all its arguments before it moves a byte. The leaves of a tree share one batch
 // of copies and one wait. Pageable or strided host memory passes through a bounded pipeline of
-// pinned chunks; a dense leaf of 16 KiB or more that is already pinned is copied directly.
+// pinned chunks; a dense leaf of 16 KiB or more that is already pinned is copied directly. Staging
+// comes from the pinned pool, so any transfer can wait for the whole device while that grows: see
+// ferry_pinned_reserve. After the driver fails a transfer, what its destination holds is invalid.
 #ifndef FERRY_BUFFER_H
 #define FERRY_BUFFER_H
 
@@ -55,7 +57,8 @@ ferry_buffer_wrap(ferry_device *device, const ferry_shape *shape, const ferry_re
 FERRY_API ferry_buffer *ferry_buffer_retain(ferry_buffer *buffer);
 FERRY_API void ferry_buffer_release(ferry_buffer *buffer);
 
-// The results live as long as the buffer. The tables are null if it has none.
+// The results live as long as the buffer. There are ferry_shape_leaf_count leaves and, unless they
+// are null because it has none, ferry_shape_tuple_count tables, parents first.
 FERRY_API ferry_device *ferry_buffer_device(const ferry_buffer *buffer);
 FERRY_API const ferry_shape *ferry_buffer_shape(const ferry_buffer *buffer);
 FERRY_API const ferry_region *ferry_buffer_leaves(const ferry_buffer *buffer);

@@ -75,7 +75,8 @@ typedef struct ferry_function_options {
 typedef struct ferry_function ferry_function;
 
 // Gives the name to this function, on every device, and takes it from any earlier one. Programs
-// look it up at each call, so keep it registered until they have ended.
+// look it up at each call, so keep it registered until they have ended. The name is copied;
+// `context` must last until `release` is called.
 FERRY_API FERRY_CHECKED ferry_error *ferry_function_register(const ferry_function_options *options,
                                                              ferry_function **out_function);
 
@@ -127,7 +128,8 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_calls_reserve(ferry_device *device,
                                                          const ferry_call_site_options *options);
 
 // Blocks until the deferred calls made on the device so far have returned. Then gives the first of
-// their failures that it has not given before; each failure goes to the log hook as well.
+// their failures that it has not given before; each failure goes to the log hook as well. It is
+// refused inside a deferred call or a completion.
 FERRY_API FERRY_CHECKED ferry_error *ferry_calls_wait(ferry_device *device, int64_t timeout_ns,
                                                       ferry_cancel *cancel);
 
@@ -135,6 +137,7 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_calls_wait(ferry_device *device, int6
 // no function or device alive.
 typedef struct ferry_call_site ferry_call_site;
 
+// Copies the name, the constants and the allocator, and retains the shapes.
 FERRY_API FERRY_CHECKED ferry_error *ferry_call_site_create(const ferry_call_site_options *options,
                                                             ferry_call_site **out_site);
 
@@ -143,7 +146,10 @@ FERRY_API void ferry_call_site_destroy(ferry_call_site *site);
 
 // Calls the function. A host callback waits for `stream` once, or not at all if it is deferred, and
 // only queues its results there. A kernel waits only to read the sizes of dynamic operands. With a
-// null stream the call blocks until it is all done. After a failure the results are invalid.
+// null stream the call blocks until it is all done. Any kind also waits while the program is too
+// far ahead of its earlier calls, and none of these waits has a timeout. It gives FERRY_NOT_FOUND
+// if no function has the name, or else the function's error. After a failure the results are
+// invalid.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_call_site_run(ferry_call_site *site, ferry_device *device, ferry_stream *stream,
                     const ferry_region *operands, size_t operand_count, const ferry_region *results,

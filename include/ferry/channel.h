@@ -5,6 +5,8 @@
 // The nth value on every channel belongs to the nth round. Operands may arrive in any order; the
 // thread that completes a round's operands calls the function, or leaves that to a thread that is
 // still in an earlier round. With no operands, the first receiver of each round calls it.
+//
+// An unknown ID gives FERRY_NOT_FOUND, and a wrong size FERRY_INVALID_ARGUMENT.
 #ifndef FERRY_CHANNEL_H
 #define FERRY_CHANNEL_H
 
@@ -25,11 +27,13 @@ typedef struct ferry_channels_options {
   uint64_t capacity_rounds; // How many may be begun and not yet fully received. Default: 64.
 } ferry_channels_options;
 
+// Copies what it needs from `options`. The function is looked up in each round.
 FERRY_API FERRY_CHECKED ferry_error *ferry_channels_create(ferry_device *device,
                                                            const ferry_channels_options *options,
                                                            ferry_channels **out_channels);
 
-// Closes them first. No other call may still be using them. Accepts null.
+// Closes them first. No other call may still be using them, such as a send that has run a
+// receiver's `done` and not yet returned. Accepts null.
 FERRY_API void ferry_channels_destroy(ferry_channels *channels);
 
 // Copies the next `bytes` of an operand whose whole size the sender takes to be `total_bytes`. It
@@ -59,7 +63,8 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_channels_receive(ferry_channels *chan
 
 // The same without the wait, for a runtime that asks for a result before it sends the operands.
 // `done` gets the receiver's context. Both functions run on this thread if the result is ready, and
-// otherwise on the one that calls the function or closes the channels.
+// otherwise on the one that calls the function or closes the channels. `receiver` is copied. If
+// this call fails, neither runs.
 FERRY_API FERRY_CHECKED ferry_error *ferry_channels_receive_async(ferry_channels *channels,
                                                                   int64_t id,
                                                                   const ferry_receiver *receiver,

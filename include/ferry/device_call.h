@@ -20,7 +20,9 @@ typedef enum ferry_scratch_kind {
 } ferry_scratch_kind;
 
 // For a kernel: uninitialised memory that lasts until the work that this call queues on its stream
-// has run, even if the kernel fails. Zero bytes give null.
+// has run, even if the kernel fails. Zero bytes give null. It waits while earlier calls hold the
+// room. Without room, pinned scratch falls back as the pool does, and device scratch on a GPU gives
+// FERRY_RESOURCE_EXHAUSTED.
 FERRY_API FERRY_CHECKED ferry_error *ferry_call_allocate_scratch(ferry_call *call,
                                                                  ferry_scratch_kind kind,
                                                                  size_t bytes, void **out_data);

@@ -23,7 +23,8 @@ typedef struct ferry_infeed_options {
   uint64_t padded;          // Nonzero: programs read dynamic leaves padded instead of compacted.
 } ferry_infeed_options;
 
-// `options` may be null. Reserves room, which can wait for the whole device.
+// `options` may be null. Reserves room, which can wait for the whole device. A name that is taken
+// gives FERRY_ALREADY_EXISTS.
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_create(ferry_device *device,
                                                          const ferry_infeed_options *options,
                                                          ferry_infeed **out_feed);
@@ -43,13 +44,16 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_reserve(ferry_infeed *feed,
                                                           const ferry_shape *shape);
 
 // The host end. Waits while the feed is full, copies the value, and starts its upload on a stream
-// of ferry's. `shape` is the device shape that the program will read; null means the feed's.
+// of ferry's. `shape` is the device shape that the program will read; null means the feed's. A
+// feed is also full while its room holds items that a program has read but not yet copied. After a
+// timeout or any other error nothing was put.
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_put(ferry_infeed *feed, const ferry_shape *shape,
                                                       const ferry_view *leaves, size_t count,
                                                       int64_t timeout_ns, ferry_cancel *cancel);
 
 // The same, but saves a copy where it can: the elements are lent until `done` is called, by a
 // thread of ferry's or the one that reads or drops the item. A refused item never calls it.
+// `done` may be null. It gets FERRY_CANCELLED if the item is dropped before any copy of it began.
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_lend(ferry_infeed *feed, const ferry_shape *shape,
                                                        const ferry_view *leaves, size_t count,
                                                        ferry_completion_fn *done, void *context,
@@ -64,7 +68,7 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_read(ferry_infeed *feed, ferry
                                                        int64_t timeout_ns, ferry_cancel *cancel);
 
 // Wakes every waiter and frees the name. With a `reason`, which is only borrowed, calls fail with
-// that where they would have given FERRY_OUT_OF_RANGE. Only the first close counts.
+// that where they would have given FERRY_OUT_OF_RANGE. Only the first close counts. Accepts null.
 FERRY_API void ferry_infeed_close(ferry_infeed *feed, const ferry_error *reason);
 
 // Set `struct_size` first. Does not block.

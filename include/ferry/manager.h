@@ -46,22 +46,24 @@ typedef struct ferry_manager_options {
 typedef struct ferry_manager ferry_manager;
 
 // The platform's shared manager, made on first use and kept until the process ends. The first call
-// loads the driver. FERRY_UNAVAILABLE says whether the driver or the device is missing.
+// loads the driver, which blocks. FERRY_UNAVAILABLE says whether the driver or the device is
+// missing.
 FERRY_API FERRY_CHECKED ferry_error *ferry_manager_get(ferry_platform platform,
                                                        ferry_manager **out_manager);
 
-// A manager of the caller's own. `options` may be null. Fails as ferry_manager_get does.
+// A manager of the caller's own. `options` may be null. Blocks and fails as ferry_manager_get does.
 FERRY_API FERRY_CHECKED ferry_error *ferry_manager_create(ferry_platform platform,
                                                           const ferry_manager_options *options,
                                                           ferry_manager **out_manager);
 
 // Waits for work in flight, then frees all driver memory, which can wait for the whole device. No
 // other thread may be using the manager. Refused, with the manager intact, while a buffer, block,
-// stream, named feed or message of it is held, inside a completion, and for a shared manager.
-// Accepts null.
+// stream, feed, message or set of channels of it is held, inside a completion, and for a shared
+// manager. Accepts null.
 FERRY_API FERRY_CHECKED ferry_error *ferry_manager_destroy(ferry_manager *manager);
 
-// Gives idle pinned and device memory back to the driver, which can wait for the whole device.
+// Gives idle pinned and device memory back to the driver, which can wait for the whole device. That
+// includes the room that ferry_calls_reserve made, but not the feeds'.
 FERRY_API FERRY_CHECKED ferry_error *ferry_manager_trim(ferry_manager *manager);
 
 FERRY_API ferry_platform ferry_manager_platform(const ferry_manager *manager);
@@ -73,7 +75,8 @@ FERRY_API const char *ferry_manager_driver_version(const ferry_manager *manager)
 // One device of one manager, which owns it.
 typedef struct ferry_device ferry_device;
 
-// Opens the device on first use, which may block. `ordinal` is the driver's number.
+// Opens the device on first use, which may block. The manager keeps it. `ordinal` is the driver's
+// number; one that it lacks gives FERRY_NOT_FOUND.
 FERRY_API FERRY_CHECKED ferry_error *ferry_manager_device(ferry_manager *manager, int32_t ordinal,
                                                           ferry_device **out_device);
 

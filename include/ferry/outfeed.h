@@ -33,13 +33,15 @@ typedef struct ferry_outfeed_options {
   uint64_t when_full;      // A ferry_when_full.
 } ferry_outfeed_options;
 
-// `options` may be null. Reserves a little room, which can wait for the whole device.
+// `options` may be null. Reserves a little room, which can wait for the whole device. A name that
+// is taken gives FERRY_ALREADY_EXISTS.
 FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_create(ferry_device *device,
                                                           const ferry_outfeed_options *options,
                                                           ferry_outfeed **out_feed);
 
 // A new reference to the open outfeed of that name, or FERRY_NOT_FOUND. A null name gives the
-// device's default outfeed, which is made on first use and again after it has been closed.
+// device's default outfeed, which is made on first use and again after it has been closed. Making
+// it can wait for the whole device, so find it from the host's side first.
 FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_find(ferry_device *device, const char *name,
                                                         ferry_outfeed **out_feed);
 
@@ -63,7 +65,7 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_write(ferry_outfeed *feed, fe
 
 // The host end. Waits for the oldest message, then takes up to `capacity`: that one, and those
 // ready behind it that have the same tag, shape and live sizes. A message whose stored sizes are
-// impossible is used up by the call that reports it, and the feed goes on.
+// impossible is used up by the call that reports it, and the feed goes on. Release each message.
 FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_take(ferry_outfeed *feed, size_t capacity,
                                                         int64_t timeout_ns, ferry_cancel *cancel,
                                                         ferry_message **out_messages,
@@ -77,7 +79,8 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_get(ferry_outfeed *feed,
                                                        ferry_cancel *cancel);
 
 // Waits until one of the feeds has a message ready and gives the first such index, or until all are
-// closed and drained. Takes nothing, so another reader may get there first.
+// closed and drained, which gives the error that a read would. Takes nothing, so another reader may
+// get there first.
 FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_select(ferry_outfeed *const *feeds, size_t count,
                                                           int64_t timeout_ns, ferry_cancel *cancel,
                                                           size_t *out_index);

@@ -41,12 +41,14 @@ typedef struct ferry_pinned_stats {
 FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_get_stats(ferry_manager *manager,
                                                             ferry_pinned_stats *out_stats);
 
+// The memory lives as long as the block, and all of its size may be used.
 FERRY_API void *ferry_block_data(const ferry_block *block);
 FERRY_API size_t ferry_block_size(const ferry_block *block);
 FERRY_API bool ferry_block_is_pinned(const ferry_block *block);
 
-// Safe while ferry is still copying to or from the block: it returns to the pool when that copy has
-// finished. Never calls the driver. Accepts null.
+// Safe while the block is lent to an asynchronous transfer or an infeed of the same manager: it
+// returns to the pool when that is done with it. Any other use must have ended. Never calls the
+// driver. Accepts null.
 FERRY_API void ferry_block_release(ferry_block *block);
 
 #ifdef __cplusplus

@@ -16,13 +16,15 @@ extern "C" {
 // host platform every stream comes from ferry_stream_create.
 typedef struct ferry_stream ferry_stream;
 
+// A stream that is not ordered against any other. The driver may block to make it.
 FERRY_API FERRY_CHECKED ferry_error *ferry_stream_create(ferry_device *device,
                                                          ferry_stream **out_stream);
 
 // Waits for the stream's work, then destroys it. Only for ferry's own streams. Accepts null.
 FERRY_API void ferry_stream_destroy(ferry_device *device, ferry_stream *stream);
 
-// Blocks until the work queued so far has run.
+// Blocks until the work queued so far has run. Completions, outfeed messages and deferred calls
+// follow a little later, and each has its own wait.
 FERRY_API FERRY_CHECKED ferry_error *ferry_stream_synchronize(ferry_device *device,
                                                               ferry_stream *stream);
 

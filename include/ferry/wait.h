@@ -12,12 +12,14 @@
 extern "C" {
 #endif
 
-// Timeouts are in nanoseconds. Zero polls; this waits for ever.
+// Timeouts are in nanoseconds. Zero polls; this waits for ever. A wait that runs out gives
+// FERRY_DEADLINE_EXCEEDED. A timeout does not cover a wait inside the driver.
 #define FERRY_FOREVER INT64_C(-1)
 
 // Ends the waits that it is passed to. Every waiting call accepts null for none.
 typedef struct ferry_cancel ferry_cancel;
 
+// It starts untriggered, and any number of waits may share it.
 FERRY_API FERRY_CHECKED ferry_error *ferry_cancel_create(ferry_cancel **out_cancel);
 
 // From now on a call that waits on `cancel`, or would have to, fails with FERRY_CANCELLED and

@@ -46,8 +46,8 @@ endif()
 
 set(sources
     arguments arrays buffer chores conversion core device dlpack_export dlpack_import dlpack_tensor
-    download dtypes errors feed infeed interrupts managers message module outfeed owner patience
-    pinned shape trees upload values xla)
+    download dtypes entry errors feed function host_call infeed interrupts kernel_call lease
+    managers message module outfeed owner patience pinned shape trees upload values xla)
 list(TRANSFORM sources REPLACE ".+" "ext/\\0.c")
 add_library(ferry_python MODULE ${sources})
 target_compile_definitions(ferry_python PRIVATE Py_LIMITED_API=0x030B0000)

@@ -4,6 +4,7 @@
 #include "dlpack_export.h"
 #include "download.h"
 #include "errors.h"
+#include "lease.h"
 #include "patience.h"
 #include "shape.h"
 
@@ -43,7 +44,7 @@ static void buffer_dealloc(fy_buffer_object *self) {
 }
 
 bool fy_buffer_wait(fy_buffer_object *self) {
-  return self->filling == NULL || fy_wait_for_event(self->filling);
+  return fy_lease_check(self->lease) && (self->filling == NULL || fy_wait_for_event(self->filling));
 }
 
 ferry_shape *fy_buffer_live_shape(fy_buffer_object *self) {
@@ -68,7 +69,9 @@ static void release_base(void *buffer) {
 // A tuple's own memory is its index table.
 static ferry_region own_region(const ferry_buffer *buffer) {
   bool is_tuple = ferry_shape_type(ferry_buffer_shape(buffer)) == FERRY_TYPE_TUPLE;
-  return *(is_tuple ? ferry_buffer_tables(buffer) : ferry_buffer_leaves(buffer));
+  ferry_region region = *(is_tuple ? ferry_buffer_tables(buffer) : ferry_buffer_leaves(buffer));
+  region.padded_sizes = NULL;
+  return region;
 }
 
 static fy_buffer_object *make_view(fy_buffer_object *self, const ferry_shape *shape) {
@@ -84,6 +87,7 @@ static fy_buffer_object *make_view(fy_buffer_object *self, const ferry_shape *sh
                                           release_base, ferry_buffer_retain(self->base));
   if (view != NULL) {
     view->base = self->base;
+    view->lease = self->lease;
     view->is_read_only = self->is_read_only;
   }
   return view;

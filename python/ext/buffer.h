@@ -9,8 +9,9 @@ typedef struct fy_buffer_object {
   ferry_buffer *buffer;
   ferry_buffer *base; // What a view keeps alive, borrowed; otherwise `buffer` itself.
   fy_device_object *device;
-  ferry_event *filling; // What must end before the memory holds the value, or null.
-  bool is_read_only;    // So its owner said, and DLPack must pass that on.
+  ferry_event *filling;         // What must end before the memory holds the value, or null.
+  const struct fy_lease *lease; // Where the memory is a program's, and otherwise null.
+  bool is_read_only;            // So its owner said, and DLPack must pass that on.
 } fy_buffer_object;
 
 // A transfer of this size goes to ferry's threads, so that the caller can answer Ctrl-C. A shorter
@@ -30,7 +31,7 @@ fy_buffer_object *fy_buffer_wrap(fy_device_object *device, const ferry_shape *sh
                                  ferry_region region, void (*release)(void *context),
                                  void *context);
 
-// Waits until the memory holds the value.
+// Waits until the memory holds the value, unless a program's stream is still to write it.
 bool fy_buffer_wait(fy_buffer_object *self);
 
 // Waits likewise, and gives a new reference to the shape at its live sizes.

@@ -147,10 +147,5 @@ bool fy_chores_init(void) {
   ferry_log_set_hook(leave_warning, NULL);
 
   static PyMethodDef hook = {"stop_asking", stop_asking, METH_NOARGS, NULL};
-  PyObject *atexit = PyImport_ImportModule("atexit");
-  PyObject *result =
-      atexit ? PyObject_CallMethod(atexit, "register", "(N)", PyCFunction_New(&hook, NULL)) : NULL;
-  Py_XDECREF(atexit);
-  Py_XDECREF(result);
-  return result != NULL;
+  return fy_run_at_exit(&hook);
 }

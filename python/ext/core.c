@@ -18,6 +18,15 @@ void fy_free_object(void *object) {
   Py_DECREF((PyObject *)type);
 }
 
+bool fy_run_at_exit(PyMethodDef *hook) {
+  PyObject *atexit = PyImport_ImportModule("atexit");
+  PyObject *result =
+      atexit ? PyObject_CallMethod(atexit, "register", "(N)", PyCFunction_New(hook, NULL)) : NULL;
+  Py_XDECREF(atexit);
+  Py_XDECREF(result);
+  return result != NULL;
+}
+
 PyObject *fy_tuple_of_ints(const int64_t *numbers, size_t count) {
   PyObject *tuple = PyTuple_New((Py_ssize_t)count);
   for (size_t i = 0; tuple != NULL && i < count; i++) {

@@ -46,6 +46,9 @@ PyTypeObject *fy_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *bas
 // The last step of every tp_dealloc.
 void fy_free_object(void *object);
 
+// Registers a function of no arguments with `atexit`. `hook` must be static.
+bool fy_run_at_exit(PyMethodDef *hook);
+
 PyObject *fy_tuple_of_ints(const int64_t *numbers, size_t count);
 
 // Makes a named tuple type and adds it to the module.

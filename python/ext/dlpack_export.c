@@ -7,6 +7,7 @@
 #include "download.h"
 #include "dtypes.h"
 #include "errors.h"
+#include "lease.h"
 #include "upload.h"
 
 // It holds the C buffer and no Python object, so the deleter needs neither GIL nor interpreter.
@@ -64,12 +65,14 @@ static DLTensor describe(const fy_buffer_object *buffer, const ferry_shape *live
       .shape = numbers,
       .strides = numbers + rank,
   };
+  bool is_padded = ferry_buffer_leaves(buffer->buffer)->padded_sizes != NULL;
+  const int64_t *room = ferry_shape_dims(is_padded ? ferry_buffer_shape(buffer->buffer) : live);
   int64_t stride = 1;
   for (int32_t i = 0; i < rank; i++) {
     int64_t axis = ferry_shape_minor_to_major(live)[i];
     tensor.shape[axis] = ferry_shape_dims(live)[axis];
     tensor.strides[axis] = stride;
-    if (__builtin_mul_overflow(stride, tensor.shape[axis] ? tensor.shape[axis] : 1, &stride)) {
+    if (__builtin_mul_overflow(stride, room[axis] ? room[axis] : 1, &stride)) {
       stride = 1; // Only an empty array can get here, and any strides will do for it.
     }
   }
@@ -140,8 +143,8 @@ static bool parse_pair(PyObject *pair, const char *name, int *out_first, int *ou
          fy_blame("%s", name);
 }
 
-static PyObject *export_buffer(fy_buffer_object *self, PyObject *max_version, PyObject *dl_device,
-                               PyObject *copy) {
+static PyObject *export_buffer(fy_buffer_object *self, PyObject *stream, PyObject *max_version,
+                               PyObject *dl_device, PyObject *copy) {
   DLDevice own = dlpack_device(self->device);
   int major = 0;
   int minor = 0;
@@ -158,7 +161,7 @@ static PyObject *export_buffer(fy_buffer_object *self, PyObject *max_version, Py
   }
   bool is_versioned = major >= FY_DLPACK_MAJOR;
   if (type == (int)own.device_type && id == own.device_id && !must_copy) {
-    return share(self, is_versioned, 0);
+    return fy_lease_make_ready(self->lease, stream) ? share(self, is_versioned, 0) : NULL;
   }
   if (copy != Py_None && !must_copy) {
     fy_refuse_sharing("%R cannot reach dl_device %R without a copy", self, dl_device);
@@ -167,7 +170,7 @@ static PyObject *export_buffer(fy_buffer_object *self, PyObject *max_version, Py
   return share_copy(self, (DLDevice){(DLDeviceType)type, id}, is_versioned);
 }
 
-// The value is complete before the capsule is made, so it is ready on whatever stream is named.
+// Only a program's memory needs `stream`: any other value is complete before the capsule is made.
 PyObject *fy_buffer_dlpack(fy_buffer_object *self, PyObject *args, PyObject *kwargs) {
   static char *names[] = {"stream", "max_version", "dl_device", "copy", NULL};
   PyObject *stream = Py_None;
@@ -178,5 +181,5 @@ PyObject *fy_buffer_dlpack(fy_buffer_object *self, PyObject *args, PyObject *kwa
                                    &dl_device, &copy)) {
     return NULL;
   }
-  return fy_blame_if_null(export_buffer(self, max_version, dl_device, copy), "__dlpack__");
+  return fy_blame_if_null(export_buffer(self, stream, max_version, dl_device, copy), "__dlpack__");
 }

@@ -6,6 +6,7 @@
 #include "arrays.h"
 #include "chores.h"
 #include "errors.h"
+#include "lease.h"
 #include "patience.h"
 #include "trees.h"
 
@@ -97,8 +98,8 @@ PyObject *fy_download(fy_buffer_object *buffer, PyObject *out) {
   const ferry_shape *shape = ferry_buffer_shape(buffer->buffer);
   fy_values values;
   fy_values_init(&values);
-  bool ok = fy_buffer_wait(buffer) && add_outputs(&values, shape, out) &&
-            fill(buffer->buffer, &values, out != Py_None);
+  bool ok = fy_buffer_wait(buffer) && fy_lease_make_ready(buffer->lease, Py_None) &&
+            add_outputs(&values, shape, out) && fill(buffer->buffer, &values, out != Py_None);
   PyObject *result = ok ? fy_tree_unflatten(shape, values.arrays) : NULL;
   fy_values_release(&values);
   return result;

@@ -8,6 +8,7 @@
 #include "dtypes.h"
 #include "errors.h"
 #include "feed.h"
+#include "function.h"
 #include "infeed.h"
 #include "message.h"
 #include "outfeed.h"
@@ -26,7 +27,7 @@ static bool fill(PyObject *module) {
   return _import_array() == 0 && fy_errors_init(module) && fy_dtypes_init() && fy_chores_init() &&
          fy_owner_init() && fy_shape_init(module) && fy_device_init(module) &&
          fy_pinned_init(module) && fy_buffer_init(module) && fy_dlpack_import_init(module) &&
-         add_feeds(module) &&
+         add_feeds(module) && fy_function_init(module) &&
          PyModule_AddStringConstant(module, "__version__", ferry_version()) == 0;
 }
 

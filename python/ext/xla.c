@@ -1,12 +1,11 @@
 #include "xla.h"
 
-#include "device.h"
 #include "errors.h"
 #include "ferry/xla.h"
 #include "interrupts.h"
 
-// Every Device that has been bound. A program may be using one at any time, so they are never
-// freed.
+// A list of every Device that has been bound. A program may be using one at any time, so they are
+// never freed.
 static PyObject *bound_devices;
 
 static PyObject *xla_handlers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -24,6 +23,23 @@ static PyObject *xla_handlers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(u
   return list;
 }
 
+static fy_device_object *find_bound(const ferry_device *device) {
+  for (Py_ssize_t i = 0; i < PyList_Size(bound_devices); i++) {
+    fy_device_object *bound = (fy_device_object *)PyList_GetItem(bound_devices, i);
+    if (bound->device == device) {
+      return bound;
+    }
+  }
+  return NULL;
+}
+
+fy_device_object *fy_xla_device(ferry_device *device) {
+  fy_device_object *bound = find_bound(device);
+  return bound ? (fy_device_object *)Py_NewRef((PyObject *)bound)
+               : fy_device_shared(ferry_manager_platform(ferry_device_manager(device)),
+                                  ferry_device_ordinal(device));
+}
+
 static PyObject *xla_bind_device(PyObject *Py_UNUSED(module), PyObject *args) {
   int ordinal;
   PyObject *object;
@@ -32,7 +48,8 @@ static PyObject *xla_bind_device(PyObject *Py_UNUSED(module), PyObject *args) {
     return NULL;
   }
   fy_device_object *device = fy_device_cast(object);
-  return fy_none_if(device != NULL && PySet_Add(bound_devices, object) == 0 &&
+  return fy_none_if(device != NULL &&
+                    (find_bound(device->device) || PyList_Append(bound_devices, object) == 0) &&
                     fy_check(ferry_xla_bind_device(device->platform, ordinal, device->device, id)));
 }
 
@@ -71,6 +88,6 @@ static PyMethodDef functions[] = {
 };
 
 bool fy_xla_init(PyObject *module) {
-  bound_devices = PySet_New(NULL);
+  bound_devices = PyList_New(0);
   return bound_devices != NULL && PyModule_AddFunctions(module, functions) == 0;
 }

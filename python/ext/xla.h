@@ -2,8 +2,11 @@
 #ifndef FY_EXT_XLA_H
 #define FY_EXT_XLA_H
 
-#include "core.h"
+#include "device.h"
 
 bool fy_xla_init(PyObject *module);
+
+// The Device for one that a program runs on: the one bound to it, else one of the shared manager.
+fy_device_object *fy_xla_device(ferry_device *device);
 
 #endif

@@ -318,6 +318,56 @@ class Outfeed(Feed):
     def __iter__(self) -> Self: ...
     def __next__(self) -> Message: ...
 
+LABEL_CONSTANT: Final[str]
+"""The string constant of a call that a Function's planner is given."""
+
+@final
+class CallContext:
+    """The first argument of a device call's function."""
+
+    @property
+    def device(self) -> Device:
+        """Where the program runs."""
+
+    @property
+    def stream(self) -> int | None:
+        """The program's CUDA or HIP stream. None on the CPU."""
+
+    def scratch(self, shape: Shape | str, *, pinned: bool = False) -> Buffer:
+        """An uninitialised Buffer that lasts until the call's work on its stream has run."""
+
+@final
+class Function:
+    """A function that programs can call by name, for as long as this object lives."""
+
+    def __new__(
+        cls, name: str, source: Any, *, address: int | None = None, kernel: bool = False
+    ) -> Self:
+        """With an `address` it is that C function, which `source` keeps valid.
+
+        Otherwise `source` is a planner, which takes a call's label, or "", and gives its plan.
+
+        A host callback's plan is `(function, unflatten, flatten, match)`. `unflatten` makes
+        `(args, kwargs)` of the leaves, or is None where they are the arguments. `flatten` gives the
+        leaves of what the function returned, or is None to ignore it. `match` is tried if those
+        leaves do not fit.
+
+        A kernel's plan is `run(context, outputs, inputs, constants)`, which gives each result's
+        live sizes, or None for a static one.
+        """
+
+def reserve_calls(
+    device: Device,
+    kind: Literal["host", "deferred", "device"],
+    operands: Shape | str,
+    results: Shape | str,
+    /,
+) -> None:
+    """Keep pinned room for calls with these shapes."""
+
+def wait_for_calls(device: Device, /) -> None:
+    """Wait for the device's deferred calls, and raise the first failure among them."""
+
 def xla_handlers() -> list[tuple[str, Literal["host", "cuda", "rocm"], CapsuleType]]:
     """Each custom call's target, platform and execute handler, to register with XLA's FFI."""
 

@@ -1,19 +1,36 @@
-"""Feeds for JAX programs: data in and results out, without stalling the device.
+"""Feeds, callbacks and device calls for JAX programs: data in and out, without stalling the device.
 
-Importing this registers ferry's custom calls and effect with JAX. It starts no back end, so it may
+Importing this registers ferry's custom calls and effects with JAX. It starts no back end, so it may
 come before `jax.distributed.initialize`.
 """
 
 from ferry.jax import _private  # noqa: F401, I001 (first, since it explains an unsupported JAX)
-from ferry.jax import _export, _lowering, _programs, _transforms
+from ferry._core import CallContext
+from ferry.jax import _call_uses, _export, _lifetimes, _lowering, _programs, _transforms
 from ferry.jax._bounded import Bounded
+from ferry.jax._callbacks import debug_callback, io_callback, pure_callback
+from ferry.jax._device_call import device_call
 from ferry.jax._export import export_checks
+from ferry.jax._functions import register
 from ferry.jax._infeed import Infeed
 from ferry.jax._outfeed import Outfeed
 
-__all__ = ["Bounded", "Infeed", "Outfeed", "export_checks"]
+__all__ = [
+    "Bounded",
+    "CallContext",
+    "Infeed",
+    "Outfeed",
+    "debug_callback",
+    "device_call",
+    "export_checks",
+    "io_callback",
+    "pure_callback",
+    "register",
+]
 
 _export.install()
+_lifetimes.install()
 _lowering.install()
 _programs.install()
+_call_uses.install()
 _transforms.install()

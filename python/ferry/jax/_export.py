@@ -8,8 +8,8 @@ from typing import Any
 import jax
 
 from ferry import _core
-from ferry.jax import _feed_calls
-from ferry.jax._effects import ORDERED
+from ferry.jax import _call_uses, _feed_calls
+from ferry.jax._effects import ORDERED, UNORDERED
 from ferry.jax._private import export, mlir
 
 _Rule = Callable[..., Any]
@@ -33,19 +33,26 @@ def install() -> None:
 
 
 def _lower_exported(rule: _Rule, ctx: Any, *args: Any, exported: Any) -> Any:
-    """Only now can this process learn which feeds the program uses, and for what shapes.
+    """Only now can this process learn which feeds and functions the program uses, and for what shapes.
 
     ferry's own lowering rules ran in the process that exported it.
     """
     results = rule(ctx, *args, exported=exported)
-    if ORDERED in exported.ordered_effects:
+    if b"ferry_" in exported.mlir_module_serialized:  # A pure call has no effect to go by.
         for call in _custom_calls(ctx.module_context.module.operation):
-            if (target := _target_of(call)) in _FEED_TARGETS:
-                attributes = call.attributes["mhlo.backend_config"]
-                _feed_calls.note_use(
-                    ctx, target, attributes["feed"].value, attributes["shape"].value
-                )
+            _note_use(ctx, call)
     return results
+
+
+def _note_use(ctx: Any, call: Any) -> None:
+    target = _target_of(call)
+    if target in _FEED_TARGETS:
+        attributes = call.attributes["mhlo.backend_config"]
+        _feed_calls.note_use(ctx, target, attributes["feed"].value, attributes["shape"].value)
+    elif target in (_call_uses.HOST_TARGET, _call_uses.DEVICE_TARGET):
+        attributes = call.attributes["mhlo.backend_config"]
+        is_ordered = any(str(result.type) == "!stablehlo.token" for result in call.results)
+        _call_uses.note(ctx, _call_uses.use_of_exported(target, attributes, is_ordered))
 
 
 def _wrap_main(wrap: _Rule, module: Any, avals: Sequence[Any], **options: Any) -> Any:
@@ -64,7 +71,7 @@ def _refusing_ferry(vjp: _Rule) -> _Rule:
 
     @functools.wraps(vjp)
     def checked(exported: Any) -> Any:
-        if ORDERED in exported.ordered_effects:
+        if ORDERED in exported.ordered_effects or UNORDERED in exported.unordered_effects:
             raise _core.InvalidArgument(
                 f"differentiating the exported {exported.fun_name} would repeat the ferry calls in "
                 "it: export jax.value_and_grad of the function instead"

@@ -106,7 +106,7 @@ def _lower_write(
 ) -> list[Any]:
     if _sharding.is_partitioned(ctx):
         bind = functools.partial(_write_p.bind, feed=feed, bounded=bounded, label=label)
-        return _sharding.call_once(ctx, lambda *whole: bind(*whole, status=True)[0], buffers)
+        return _sharding.call_once(ctx, lambda *whole: bind(*whole, status=True), buffers, ORDERED)
     shape = str(_items.shape_of_buffers(ctx.avals_in, bounded))
     note_use(ctx, WRITE_TARGET, feed, shape)
     if _lowering.is_for_export(ctx):

@@ -13,6 +13,7 @@ import numpy as np
 
 from ferry._core import InvalidArgument, Shape
 from ferry.jax._bounded import Bounded, is_bounded
+from ferry.jax._private import core
 
 # `jax.numpy` names these, but XLA's FFI lacks them or JAX lowers them as another type.
 _UNCARRIED = re.compile(r"b?complex32|float6_.*|float8_e5m3fnu|u?int1")
@@ -74,12 +75,13 @@ def flatten_value(value: Any) -> tuple[list[Any], tuple[bool, ...], Any]:
     leaves, structure = jax.tree_util.tree_flatten_with_path(value, is_leaf=is_bounded)
     buffers = []
     for path, leaf in leaves:
-        _check_leaf(leaf_name("value", path), leaf)
+        check_leaf(leaf_name("value", path), leaf)
         buffers += [leaf.data, leaf.sizes] if is_bounded(leaf) else [leaf]
     return buffers, tuple(is_bounded(leaf) for _, leaf in leaves), structure
 
 
-def _check_leaf(name: str, leaf: Any) -> None:
+def check_leaf(name: str, leaf: Any) -> None:
+    """Refuse what a custom call cannot take as an operand."""
     try:
         aval = jax.typeof(leaf.data if is_bounded(leaf) else leaf)
         sizes = jax.typeof(leaf.sizes) if is_bounded(leaf) else None
@@ -98,7 +100,11 @@ def shape_of_buffers(avals: Iterable[Any], bounded: Sequence[bool]) -> Shape:
     arrays = (leaf.data if is_bounded(leaf) else leaf for leaf in gather_leaves(avals, bounded))
     return Shape.tuple(
         [
-            Shape.array(aval.dtype, aval.shape, dynamic_axes=range(aval.ndim) if dynamic else ())
+            "token[]"
+            if aval is core.abstract_token
+            else Shape.array(
+                aval.dtype, aval.shape, dynamic_axes=range(aval.ndim) if dynamic else ()
+            )
             for aval, dynamic in zip(arrays, bounded, strict=True)
         ]
     )

@@ -1,4 +1,4 @@
-"""Tells an outfeed's reader the structure of a message, through the write's `label` attribute.
+"""Tells an outfeed's reader the structure of a message, and a named function that of its call.
 
 A label is a Python literal that another process can rebuild the structure from: None for a leaf,
 and `(module, class, node data, children)` for a node. A structure with no such literal, such as an
@@ -39,18 +39,23 @@ def check_portable(label: str) -> None:
     """Refuse to export a label that would mean nothing in another process."""
     if label.startswith(_LOCAL):
         raise InvalidArgument(
-            f"cannot export a write of {_structures[label]}, which another process could not "
-            "rebuild: write tuples, lists, dicts, or module-level classes with literal static data"
+            f"cannot export a write or call of {_structures[label]}, which another process could "
+            "not rebuild: use tuples, lists, dicts, or module-level classes with literal static data"
         )
+
+
+def structure_for(label: str) -> Any:
+    """The structure that a label stands for, or None if another front end wrote it."""
+    if label not in _structures and label.startswith(_PORTABLE):
+        return _rebuild(ast.literal_eval(label.removeprefix(_PORTABLE)))
+    return _structures.get(label)
 
 
 def builder_for(label: str) -> Callable[[Any], Any] | None:
     """How to build a message's value from its leaves, in the forms that the host end is fast at."""
-    structure = _structures.get(label)
+    structure = structure_for(label)
     if structure is None:
-        if not label.startswith(_PORTABLE):
-            return tuple  # Another front end wrote it.
-        structure = _rebuild(ast.literal_eval(label.removeprefix(_PORTABLE)))
+        return tuple
     plain = plain_container(structure)
     return None if structure == _LEAF else plain or structure.unflatten
 
@@ -96,5 +101,5 @@ def _find_class(module: str, name: str) -> Any:
         return functools.reduce(getattr, name.split("."), sys.modules[module])
     except (KeyError, AttributeError):
         raise InvalidArgument(
-            f"the message holds a {module}.{name}, which this process has not imported"
+            f"the program passes a {module}.{name}, which this process has not imported"
         ) from None

@@ -29,20 +29,37 @@ def register(primitive: Primitive, rule: Callable[..., Any]) -> None:
         mlir.register_lowering(primitive, rule, platform=platform.lower())
 
 
-def ordered_call(ctx: Any, target: str, operands: Sequence[Any], **attributes: Any) -> list[Any]:
-    """Call `target` with the types of `ctx`, after the device's earlier ordered calls.
+def call(
+    ctx: Any,
+    target: str,
+    buffers: Sequence[Any],
+    has_side_effect: bool,
+    aliases: Sequence[tuple[int, int]] = (),
+    **attributes: Any,
+) -> list[Any]:
+    """Call `target` with the types of `ctx`. An alias pairs an operand's index with a result's."""
+    rule = jax.ffi.ffi_lowering(
+        target, has_side_effect=has_side_effect, operand_output_aliases=dict(aliases)
+    )
+    return list(rule(ctx, *buffers, version=np.int64(_CONTRACT_VERSION), **attributes))
+
+
+def ordered_call(
+    ctx: Any,
+    target: str,
+    buffers: Sequence[Any],
+    aliases: Sequence[tuple[int, int]] = (),
+    **attributes: Any,
+) -> list[Any]:
+    """The same, after the device's earlier ordered calls.
 
     `has_side_effect` alone would keep the call but let XLA move it; the token holds it in place.
     """
     token = core.abstract_token
     call_ctx = ctx.replace(avals_in=[token, *ctx.avals_in], avals_out=[token, *ctx.avals_out])
-    token_out, *results = jax.ffi.ffi_lowering(target, has_side_effect=True)(
-        call_ctx,
-        ctx.tokens_in.get(ORDERED),
-        *operands,
-        version=np.int64(_CONTRACT_VERSION),
-        **attributes,
-    )
+    buffers = [ctx.tokens_in.get(ORDERED), *buffers]
+    aliases = [(operand + 1, result + 1) for operand, result in aliases]
+    token_out, *results = call(call_ctx, target, buffers, True, aliases, **attributes)
     ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({ORDERED: token_out})))
     return results
 

@@ -1,4 +1,4 @@
-"""The names by which programs find feeds.
+"""The names by which programs find feeds and functions.
 
 Automatic names count up from the start of the process. The same script therefore compiles the same
 programs and hits the persistent cache, and since no number is used twice, a program that outlives
@@ -18,7 +18,7 @@ _numbers = itertools.count()
 def choose(name: str | None) -> str:
     """A user's name, checked, or else a new automatic one."""
     if name is None:
-        return f"{_AUTOMATIC}{next(_numbers)}"
+        return automatic(str(next(_numbers)))
     if not isinstance(name, str) or not name or not name.isprintable():
         raise InvalidArgument(f"a name must be a printable string that is not empty, not {name!r}")
     if is_automatic(name):
@@ -26,6 +26,11 @@ def choose(name: str | None) -> str:
     if len(name.encode()) > _MAX_BYTES:
         raise InvalidArgument(f"a name of {len(name.encode())} bytes is over {_MAX_BYTES} bytes")
     return name
+
+
+def automatic(text: str) -> str:
+    """A name that no user can choose."""
+    return _AUTOMATIC + text
 
 
 def is_automatic(name: str) -> bool:

@@ -5,6 +5,7 @@ fails here, on import, with the versions that work.
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 _OLDEST = (0, 9)
@@ -32,17 +33,31 @@ if tuple(map(int, re.findall(r"\d+", jax.__version__)[:2])) < _OLDEST:
 
 def _import_all() -> tuple[Any, ...]:
     """Untyped on purpose: the signatures behind these names differ between versions."""
-    from jax._src import ad_checkpoint, config, core, dispatch, effects, sharding_impls
+    from jax._src import (
+        ad_checkpoint,
+        compilation_cache,
+        compiler,
+        config,
+        core,
+        debugging,
+        dispatch,
+        effects,
+        sharding_impls,
+    )
     from jax._src.export import _export
     from jax._src.interpreters import batching, mlir, partial_eval, pxla
     from jax._src.lax.control_flow import loops
 
     # Looked up now, so that a missing one stops the import before anything has been wrapped.
     for owner, names in (
-        (batching, "batch_jaxpr fancy_primitive_batchers"),
+        (batching, "batch_jaxpr fancy_primitive_batchers primitive_batchers"),
+        (compilation_cache, "is_persistent_cache_enabled"),
+        (compiler, "_cache_read compile_or_get_cached"),
         (config, "_check_vma"),
+        (core, "weakref_cache_key_types"),
+        (debugging, "debug_callback_p"),
         (_export, "_wrap_main_func call_exported_p"),
-        (dispatch, "apply_primitive runtime_tokens"),
+        (dispatch, "apply_primitive prim_requires_devices_during_lowering runtime_tokens"),
         (dispatch.runtime_tokens, "current_tokens output_runtime_tokens"),
         (effects, "partial_eval_kept_effects shardable_ordered_effects"),
         (loops, "_scan_known_hoisting"),
@@ -56,24 +71,30 @@ def _import_all() -> tuple[Any, ...]:
             getattr(owner, name)
     return (
         (ad_checkpoint, batching, config, core, dispatch, effects, loops, mlir, partial_eval),
-        (_export, pxla, sharding_impls.SPMDAxisContext),
+        (compilation_cache, compiler, debugging, _export, pxla, sharding_impls.SPMDAxisContext),
     )
 
 
 try:
     (
         (ad_checkpoint, batching, config, core, dispatch, effects, loops, mlir, partial_eval),
-        (export, pxla, SPMDAxisContext),
+        (compilation_cache, compiler, debugging, export, pxla, SPMDAxisContext),
     ) = _import_all()
 except (ImportError, AttributeError) as error:
     raise _unsupported(error) from error
 
 
-def per_device_aval(dims: tuple[int, ...], dtype: Any) -> Any:
-    """The type of an array that may differ on each device of an enclosing `shard_map`."""
+def per_device_aval(dims: tuple[int, ...], dtype: Any, like: Sequence[Any] | None = None) -> Any:
+    """The type of an array that may differ on each device of an enclosing `shard_map`.
+
+    With `like`, it differs only along the axes that one of those types does.
+    """
     mesh = jax.sharding.get_abstract_mesh()
     axes = frozenset(mesh.manual_axes if config._check_vma.value else ())
     aval = core.ShapedArray(dims, dtype, sharding=jax.NamedSharding(mesh, jax.P()))
-    if hasattr(core, "ManualAxisType"):
+    is_new = hasattr(core, "ManualAxisType")
+    if like is not None:
+        axes &= {axis for x in like for axis in (x.manual_axis_type.varying if is_new else x.vma)}
+    if is_new:
         return aval.update(manual_axis_type=core.ManualAxisType(varying=axes))
     return aval.update(vma=axes)

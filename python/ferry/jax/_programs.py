@@ -5,9 +5,13 @@ fails poisons its tokens, and with them every later program. JAX has no hook at 
 wraps the call that launches programs with effects. Before a launch it waits for the thread's last
 ferry program on the same devices, as JAX would, and then starts from a fresh token. That also lets
 one thread keep several devices busy, and tells a feed which programs its `with` block waits for.
+
+Programs with only unordered calls wait for nothing. JAX forgets each when the next is launched, so
+they are kept here, until `jax.effects_barrier` or exit, or until they are so old that they are over.
 """
 
 import atexit
+import collections
 import functools
 import logging
 import threading
@@ -22,20 +26,30 @@ from ferry.jax._private import dispatch, pxla
 
 _log = logging.getLogger("ferry")
 
+_MAX_IN_FLIGHT = 32  # On one device: XLA makes a further launch wait.
+
 
 class Resource:
     """Something of ferry's that a compiled program uses. Equal ones are attached once."""
 
     def prepare(self, devices: Sequence[jax.Device]) -> None:
-        """Get ready for a run on these local devices. Called before every run."""
+        """Get ready for a run on these local devices: for each one, if the program has effects."""
         raise NotImplementedError
+
+    def orders_all_devices(self) -> bool:
+        """Whether one thread's programs with such resources follow each other on any devices."""
+        return False
+
+
+def _resources_of(program: Any) -> list[Resource]:
+    return [item for item in program.keepalive if isinstance(item, Resource)]
 
 
 class Run:
     """One launch of a program."""
 
     def __init__(self, program: Any) -> None:
-        self.resources = [item for item in program.keepalive if isinstance(item, Resource)]
+        self.resources = _resources_of(program)
         self.thread = threading.current_thread()
         self.devices = program._local_devices
         self._effects = program.ordered_effects
@@ -45,17 +59,18 @@ class Run:
         # A failure reaches the caller through the program's results, if it has any.
         self._log_level = logging.INFO if program.out_handler.handlers else logging.WARNING
 
-    def launch(self, call: Callable[[], Any]) -> Any:
+    def launch(self, call: Callable[[], Any], keep: Callable[["Run"], None]) -> Any:
         """Start the program by `call`, and keep the tokens that tell when it has ended."""
         tokens = dispatch.runtime_tokens
         earlier = _pick(tokens.output_runtime_tokens, self.devices)
         try:
-            _runs.add(self)
+            keep(self)
             for resource in self.resources:
                 resource.prepare(self.devices)
-            # `signal.signal` undoes this, and notebooks call it for each cell.
-            _core.xla_watch_interrupts()
-            tokens.current_tokens.pop(ORDERED, None)
+            if ORDERED in self._effects:
+                # `signal.signal` undoes this, and notebooks call it for each cell.
+                _core.xla_watch_interrupts()
+                tokens.current_tokens.pop(ORDERED, None)
             return call()
         finally:
             latest = _pick(tokens.output_runtime_tokens, self.devices)
@@ -67,12 +82,15 @@ class Run:
     def must_precede(self, program: Any) -> bool:
         """Whether JAX would hand one of this run's tokens to `program`, or ferry's order ask it."""
         shared = set(self._effects).intersection(program.ordered_effects)
-        if shared == {ORDERED}:
-            return not set(self.devices).isdisjoint(program._local_devices)
-        return bool(shared)
+        if shared != {ORDERED}:
+            return bool(shared)
+        return not set(self.devices).isdisjoint(program._local_devices) or all(
+            any(resource.orders_all_devices() for resource in resources)
+            for resources in (self.resources, _resources_of(program))
+        )
 
     def has_ended(self) -> bool:
-        """Whether `wait` would return at once."""
+        """Whether `wait` would return at once, which only an ordered program can tell."""
         return self._launched.is_set() and all(
             token._buf.is_ready() for token in self._order_tokens.values()
         )
@@ -114,9 +132,18 @@ def _remove(tokens: dict[Any, Any], failed: dict[Any, Any]) -> None:
             del tokens[key]
 
 
-# Any thread adds and removes runs. Each use is one operation of the set, so it needs no lock.
+class _Own(threading.local):
+    """The current thread's runs."""
+
+    latest_ordered: Run
+
+    def __init__(self) -> None:
+        self.unordered: collections.deque[Run] = collections.deque()
+
+
+# Any thread adds and removes ordered runs. Each use is one operation of the set, so needs no lock.
 _runs: set[Run] = set()
-_latest = threading.local()
+_own = _Own()
 
 
 def install() -> None:
@@ -126,13 +153,16 @@ def install() -> None:
 
     @functools.wraps(launch)
     def follow(program: Any, *args: Any) -> Any:
-        if not program.ordered_effects:
+        if program.ordered_effects:
+            _finish_predecessors(program)
+        if ORDERED in program.ordered_effects:
+            _own.latest_ordered = run = Run(program)
+            return run.launch(lambda: launch(program, *args), _runs.add)
+        if not program.keepalive or not _resources_of(program):
             return launch(program, *args)
-        _finish_predecessors(program)
-        if ORDERED not in program.ordered_effects:
-            return launch(program, *args)
-        _latest.run = run = Run(program)
-        return run.launch(lambda: launch(program, *args))
+        if program.ordered_effects or program.has_unordered_effects:
+            return Run(program).launch(lambda: launch(program, *args), _keep_unordered)
+        return _launch_pure(program, lambda: launch(program, *args))
 
     # From its second call on, a program that was compiled ahead of time would take a short cut
     # that passes no tokens. JAX rules that out for every kind of effect but the ordered ones.
@@ -147,6 +177,23 @@ def install() -> None:
     atexit.register(_end_all)
 
 
+def _keep_unordered(run: Run) -> None:
+    while len(_own.unordered) > _MAX_IN_FLIGHT * run.devices[0].client.local_device_count():
+        _own.unordered.popleft().finish()
+    _own.unordered.append(run)
+
+
+def _launch_pure(program: Any, call: Callable[[], Any]) -> Any:
+    """JAX keeps tokens for its first run alone, so neither a barrier nor exit should rely on them."""
+    for resource in _resources_of(program):
+        resource.prepare(program._local_devices)
+    earlier = dict(dispatch.runtime_tokens.output_runtime_tokens)
+    try:
+        return call()
+    finally:
+        dispatch.runtime_tokens.output_runtime_tokens = earlier
+
+
 def _finish_predecessors(program: Any) -> None:
     thread = threading.current_thread()
     for run in _runs.copy():
@@ -156,7 +203,7 @@ def _finish_predecessors(program: Any) -> None:
 
 def _end_all() -> None:
     _core.xla_shutdown()
-    for run in _runs.copy():
+    for run in (*_runs.copy(), *_own.unordered):
         run.finish(report=False)
 
 
@@ -174,9 +221,23 @@ def wait_for(wanted: Callable[[Resource], bool]) -> None:
             run.finish()
 
 
+def is_any_running(wanted: Callable[[Resource], bool]) -> bool:
+    """Whether an ordered program, from any thread, is using a wanted resource."""
+    return any(any(map(wanted, run.resources)) and not run.has_ended() for run in _runs.copy())
+
+
+def finish_own(wanted: Callable[[Resource], bool], *, report: bool = True) -> None:
+    """Wait for this thread's unordered programs, and those ordered ones that use such a resource."""
+    while _own.unordered:
+        _own.unordered.popleft().finish(report=report)
+    for run in _runs.copy():
+        if run.thread is threading.current_thread() and any(map(wanted, run.resources)):
+            run.finish(report=report)
+
+
 def run_eagerly(primitive: Any, *args: Any, **params: Any) -> Any:
     """Run one ordered call as a program of its own, and raise its failure here."""
     results = dispatch.apply_primitive(primitive, *args, **params)
-    if failure := _latest.run.finish(report=False):
+    if failure := _own.latest_ordered.finish(report=False):
         raise failure
     return results

@@ -1,7 +1,7 @@
 """Makes a call on one device of a sharded `jit`, outside `shard_map`.
 
 XLA's partitioner refuses a custom call with side effects. So while the program is lowered, the call
-moves into a `shard_map` that gives every device the whole value, and runs on the first of them.
+moves into a `shard_map` that gives every device the whole value, and runs on one of them.
 That device reports a failure as a status, which all then raise together. If it failed alone, the
 others would wait for it at their next collective until XLA aborted the process.
 """
@@ -19,17 +19,23 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from ferry.jax import _lowering
 from ferry.jax._effects import ORDERED
-from ferry.jax._private import SPMDAxisContext, mlir
+from ferry.jax._private import SPMDAxisContext, core, mlir
 
 RAISE_TARGET = "ferry_raise"
 STATUS = jax.ShapeDtypeStruct((512,), jnp.uint8)  # type: ignore[no-untyped-call]
 
 _raise_p = Primitive(RAISE_TARGET)
 _raise_p.multiple_results = True
-_raise_p.def_effectful_abstract_eval(lambda statuses: ([], {ORDERED}))  # type: ignore[no-untyped-call]
-_lowering.register(
-    _raise_p, lambda ctx, statuses: _lowering.ordered_call(ctx, RAISE_TARGET, [statuses])
-)
+_raise_p.def_effectful_abstract_eval(lambda _, effect: ([], {effect}))  # type: ignore[no-untyped-call]
+
+
+def _lower_raise(ctx: Any, statuses: Any, *, effect: Any) -> list[Any]:
+    if effect == ORDERED:
+        return _lowering.ordered_call(ctx, RAISE_TARGET, [statuses])
+    return _lowering.call(ctx, RAISE_TARGET, [statuses], has_side_effect=True)
+
+
+_lowering.register(_raise_p, _lower_raise)
 
 
 def device_count(ctx: Any) -> int:
@@ -48,42 +54,69 @@ def is_partitioned(ctx: Any) -> bool:
     return math.prod(size for name, size in axes.mesh.shape.items() if name not in manual) > 1
 
 
-def call_once(ctx: Any, call: Callable[..., Any], operands: Sequence[Any]) -> list[Any]:
-    """Lower `call`, which takes the whole operands and returns a `STATUS`, for a single device."""
+def call_once(
+    ctx: Any, call: Callable[..., list[Any]], operands: Sequence[Any], effect: Any, index: int = 0
+) -> list[Any]:
+    """Lower `call` for the device at `index` alone, and give its results to every device.
+
+    It takes the whole operands, and returns the results that `ctx` describes and then a `STATUS`.
+    """
     mesh = _mesh_of(ctx)
     axes = tuple(name for name in mesh.axis_names if name not in mesh.manual_axes)
 
-    def on_each_device(is_first: Any, *values: Any) -> None:
-        status = lax.cond(
-            is_first[0],
-            call,
-            lambda *_: jnp.zeros(STATUS.shape, STATUS.dtype),
-            *values,
+    def zeros(types: Sequence[Any]) -> list[Any]:
+        return [jnp.zeros(aval.shape, aval.dtype) for aval in types]
+
+    def on_each_device(is_chosen: Any, *values: Any) -> list[Any]:
+        *results, status = lax.cond(
+            is_chosen[0], call, lambda *_: zeros([*ctx.avals_out, STATUS]), *values
         )
-        _raise_p.bind(lax.all_gather(status, axes))  # type: ignore[no-untyped-call]
+        statuses = lax.all_gather(status, axes)  # type: ignore[no-untyped-call]
+        shared = [_add_bits(result, axes) for result in results]
+
+        def fail() -> list[Any]:
+            _raise_p.bind(statuses, effect=effect)
+            return zeros(shared)
+
+        # The results come out of the branch, so that nothing can use them ahead of the failure.
+        return list(lax.cond(statuses[:, 0].any(), fail, lambda: shared) if shared else fail())
 
     def on_all(*values: Any) -> list[Any]:
         each, whole = PartitionSpec(axes), PartitionSpec()  # type: ignore[no-untyped-call]
         # An operand, because JAX 0.9 cannot lower `axis_index` in a nested `shard_map`.
-        is_first = np.arange(math.prod(mesh.shape[name] for name in axes)) == 0
+        is_chosen = np.arange(math.prod(mesh.shape[name] for name in axes)) == index
         if explicit := tuple(name for name in axes if name in mesh.explicit_axes):
-            is_first = jax.sharding.reshard(is_first, NamedSharding(mesh, PartitionSpec(explicit)))
+            is_chosen = jax.sharding.reshard(
+                is_chosen, NamedSharding(mesh, PartitionSpec(explicit))
+            )
             values = jax.sharding.reshard(values, NamedSharding(mesh, whole))
-        jax.shard_map(
+        return jax.shard_map(
             on_each_device,
             mesh=mesh,
             axis_names=frozenset(axes),
             in_specs=(each, *[whole] * len(values)),
             out_specs=whole,
             check_vma=False,
-        )(is_first, *values)
-        return []
+        )(is_chosen, *values)
 
     return list(mlir.lower_fun(on_all)(ctx, *operands))
 
 
+def _add_bits(value: Any, axes: tuple[str, ...]) -> Any:
+    """The one device's value, where the others have zeros. A sum of floats would lose -0.0."""
+    dtype = value.dtype
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        return lax.complex(_add_bits(value.real, axes), _add_bits(value.imag, axes))
+    if jnp.issubdtype(dtype, jnp.floating):
+        bits = lax.bitcast_convert_type(value, f"uint{jnp.finfo(dtype).bits}")
+        return lax.bitcast_convert_type(_add_bits(bits, axes), dtype)
+    wide = value.astype(np.int32) if dtype.itemsize < 4 and dtype != np.uint8 else value
+    return lax.psum(wide, axes).astype(dtype)
+
+
 def _mesh_of(ctx: Any) -> Any:
     """The mesh that the program already uses, or else a line of its devices."""
-    meshes = [jax.sharding.get_abstract_mesh(), *(aval.sharding.mesh for aval in ctx.avals_in)]
+    arrays = [aval for aval in ctx.avals_in if aval is not core.abstract_token]
+    meshes = [jax.sharding.get_abstract_mesh(), *(aval.sharding.mesh for aval in arrays)]
     count = device_count(ctx)
     return next((m for m in meshes if m.size == count), None) or AbstractMesh((count,), ("ferry",))

@@ -1,6 +1,8 @@
 """The JAX tests run on four CPU devices."""
 
+import ctypes
 import os
+import pathlib
 import subprocess
 import sys
 import textwrap
@@ -57,6 +59,34 @@ def drain():
 @pytest.fixture
 def mesh():
     return jax.sharding.Mesh(jax.devices(), ("x",))
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one for each program that XLA compiles."""
+    seen = []
+
+    def note(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
+@pytest.fixture(scope="session")
+def compile_c(tmp_path_factory):
+    """Builds C source against ferry's headers, and loads it."""
+
+    def build(source):
+        library = tmp_path_factory.mktemp("c") / "functions.so"
+        include = pathlib.Path(__file__).parents[3] / "include"
+        command = ["cc", "-shared", "-fPIC", f"-I{include}", "-o", library, "-x", "c", "-"]
+        subprocess.run(command, input=source, text=True, check=True)
+        return ctypes.CDLL(library)
+
+    return build
 
 
 @pytest.fixture

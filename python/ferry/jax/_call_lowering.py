@@ -1,0 +1,104 @@
+"""Emits the custom call for a callback or a device call, on the devices that should make it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ferry import _core
+from ferry._core import InvalidArgument
+from ferry.jax import _call_uses, _functions, _items, _lifetimes, _lowering, _plans, _sharding
+from ferry.jax._call_site import CallSite
+from ferry.jax._effects import ORDERED, UNORDERED
+from ferry.jax._private import SPMDAxisContext, mlir
+
+
+def lower(bind: Callable[..., list[Any]], ctx: Any, *buffers: Any, site: CallSite) -> list[Any]:
+    """The lowering rule. `bind` makes the call again, for a program that has several devices."""
+    index = 0 if site.sharding is None else _index_of_device(ctx, site)
+    if not _sharding.is_partitioned(ctx):
+        return _emit(ctx, buffers, site)
+    if site.partitioned:
+        return _call_for_each_shard(ctx, buffers, site)
+    alone = dataclasses.replace(site, sharding=None, status=True)
+    effect = ORDERED if site.effect == ORDERED else UNORDERED
+    return _sharding.call_once(ctx, lambda *whole: bind(*whole, site=alone), buffers, effect, index)
+
+
+def _index_of_device(ctx: Any, site: CallSite) -> int:
+    axes = ctx.module_context.axis_context
+    if isinstance(axes, SPMDAxisContext):
+        raise InvalidArgument(
+            f"{site.api} cannot take sharding= inside shard_map, where every device makes the "
+            "call: put it in a lax.cond on lax.axis_index"
+        )
+    (device,) = site.sharding.device_set
+    if device not in axes.device_assignment:
+        raise InvalidArgument(
+            f"the sharding of {site.api} names {device!r}, which is not among the program's "
+            f"devices, {list(axes.device_assignment)}"
+        )
+    return int(axes.device_assignment.index(device))
+
+
+def _emit(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
+    function = site.function
+    if isinstance(function, _functions.Anonymous):
+        name, installed = function.installed
+    else:
+        name, installed = function.name, None
+    # Nothing depends on such a call, and JAX promises it only by the next `effects_barrier`.
+    is_deferred = site.api == "debug_callback" and site.effect == UNORDERED and not site.status
+    use = _call_uses.Use(
+        kind="device" if site.is_kernel else "deferred" if is_deferred else "host",
+        function=name,
+        label=function.label or "",
+        operands=str(_items.shape_of_buffers(ctx.avals_in, site.bounded)),
+        results=str(site.results),
+        is_ordered=site.effect == ORDERED,
+    )
+    _call_uses.note(ctx, use)
+    if installed is not None:
+        _lifetimes.keep_while_running(ctx, installed)
+
+    constants = {constant.name: constant.value() for constant in site.constants}
+    if use.label:
+        constants[_core.LABEL_CONSTANT] = use.label
+    # Each call checks its attributes against a cache, so those with the default are left out.
+    optional = {"constants": constants, "deferred": is_deferred, "status": site.status}
+    attributes = {key: value for key, value in optional.items() if value}
+    attributes |= {"function": name, "operands": use.operands, "results": use.results}
+    target = _call_uses.DEVICE_TARGET if site.is_kernel else _call_uses.HOST_TARGET
+    if use.is_ordered:
+        return _lowering.ordered_call(ctx, target, buffers, site.aliases, **attributes)
+    has_side_effect = site.effect is not None or site.status
+    return _lowering.call(ctx, target, buffers, has_side_effect, site.aliases, **attributes)
+
+
+def _call_for_each_shard(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
+    """XLA chooses the shards after lowering, and hands them to JAX's own callback alone."""
+    python = _functions.python_function(site.function)
+    if (
+        python is None
+        or any(site.bounded)
+        or site.effect == ORDERED
+        or _lowering.is_for_export(ctx)
+    ):
+        raise InvalidArgument(
+            "debug_callback(partitioned=True) in a sharded jit cannot be ordered or exported, or "
+            "take a C function or a Bounded: make the call inside jax.shard_map"
+        )
+    fn, unflatten, _, _ = _plans.for_host(*python)
+
+    def on_shard(*shards: Any) -> None:
+        leaves = [np.array(shard) for shard in shards]
+        args, kwargs = unflatten(leaves) if unflatten else (leaves, {})
+        fn(*args, **kwargs)
+
+    def call(*values: Any) -> list[Any]:
+        jax.debug.callback(on_shard, *values, partitioned=True)
+        return []
+
+    return list(mlir.lower_fun(call)(ctx, *buffers))

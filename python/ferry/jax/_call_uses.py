@@ -1,0 +1,120 @@
+"""What the host does around the programs that call functions: before a run, and to wait for it."""
+
+import atexit
+import dataclasses
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax
+
+from ferry import _core
+from ferry._core import InvalidArgument
+from ferry.jax import _devices, _functions, _labels, _lowering, _names, _programs
+from ferry.jax._private import dispatch
+
+HOST_TARGET = "ferry_host_callback"
+DEVICE_TARGET = "ferry_device_call"
+
+_deferring_devices: set[_core.Device] = set()
+
+
+@dataclasses.dataclass(frozen=True)
+class Use(_programs.Resource):
+    """A program's calls to one function with one signature."""
+
+    kind: Literal["host", "deferred", "device"]
+    function: str
+    label: str
+    operands: str
+    results: str
+    is_ordered: bool
+
+    def prepare(self, devices: Sequence[jax.Device]) -> None:
+        """Make the function callable, and reserve the room that a GPU's call cannot make."""
+        _functions.prepare(self.function, is_kernel=self.kind == "device")
+        for device in map(_devices.bound, devices):
+            _core.reserve_calls(device, self.kind, self.operands, self.results)
+            if self.kind == "deferred":
+                _deferring_devices.add(device)
+
+    def orders_all_devices(self) -> bool:
+        """As in JAX, one thread's ordered callbacks follow each other wherever they run."""
+        return self.is_ordered
+
+    def check_portable(self) -> None:
+        """Refuse to save a program for a process where the name could mean another function."""
+        if _names.is_automatic(self.function):
+            raise InvalidArgument(
+                f"cannot export a program that calls the unnamed function {self.function!r}: "
+                "name it, as in fn = ferry.jax.register('name', fn)"
+            )
+        _labels.check_portable(self.label)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.check_portable()  # `jax.experimental.serialize_executable` pickles this.
+        return Use, dataclasses.astuple(self)
+
+
+def note(ctx: Any, use: Use) -> None:
+    """Have the program that is being lowered get ready for `use` before it runs."""
+    if _lowering.is_for_export(ctx):
+        use.check_portable()
+    else:
+        _programs.attach(ctx, use)
+
+
+def use_of_exported(target: str, attributes: Any, is_ordered: bool) -> Use:
+    """The use that a custom call with these MLIR attributes makes."""
+    is_deferred = "deferred" in attributes
+    constants = attributes["constants"] if "constants" in attributes else {}  # noqa: SIM401
+    return Use(
+        kind="device" if target == DEVICE_TARGET else "deferred" if is_deferred else "host",
+        function=attributes["function"].value,
+        label=constants[_core.LABEL_CONSTANT].value if _core.LABEL_CONSTANT in constants else "",
+        operands=attributes["operands"].value,
+        results=attributes["results"].value,
+        is_ordered=is_ordered,
+    )
+
+
+def install() -> None:
+    """Make `jax.effects_barrier` cover deferred calls, and exit wait for calls as it does in JAX.
+
+    Hooks run in reverse, so this must come after the one that fails ferry's programs at exit.
+    """
+    tokens = type(dispatch.runtime_tokens)
+    wait_for_programs = tokens.block_until_ready
+
+    @functools.wraps(wait_for_programs)
+    def wait_for_calls_too(self: Any) -> None:
+        try:
+            wait_for_programs(self)
+        except jax.errors.JaxRuntimeError:  # JAX would raise it again at every later barrier.
+            _programs.finish_own(lambda _: True, report=False)
+            raise
+        _programs.finish_own(_is_call)
+        _wait_for_deferred_calls()
+
+    tokens.block_until_ready = wait_for_calls_too
+    atexit.register(_finish_calls)
+
+
+def _is_call(used: _programs.Resource) -> bool:
+    return isinstance(used, Use)
+
+
+def _wait_for_deferred_calls() -> None:
+    for device in _deferring_devices.copy():
+        _core.wait_for_calls(device)
+
+
+def _finish_calls() -> None:
+    """Not after Ctrl-C, and not while a feed's program runs, which could hold up the others."""
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        return
+    if _programs.is_any_running(lambda used: not _is_call(used)):
+        return
+    _programs.finish_own(_is_call)
+    _wait_for_deferred_calls()

@@ -1,0 +1,123 @@
+"""Host callbacks, with the signatures of JAX's own."""
+
+from collections.abc import Callable
+from typing import Any, overload
+
+import jax
+
+from ferry._core import InvalidArgument, Shape
+from ferry.jax import _call_site, _calls, _functions
+from ferry.jax._bounded import is_bounded
+from ferry.jax._call_site import Api, CallSite
+from ferry.jax._effects import ORDERED, UNORDERED
+from ferry.jax._plans import Static
+
+
+def pure_callback(
+    callback: Callable[..., Any],
+    result_shape_dtypes: Any,
+    *args: Any,
+    sharding: jax.sharding.Sharding | None = None,
+    vmap_method: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Call a function with no side effects from a program, as `jax.pure_callback` does.
+
+    It gets NumPy arrays of its own, and must not call JAX. It may be a C function pointer.
+    """
+    _calls.check_vmap_method("pure_callback", vmap_method)
+    options = {"sharding": sharding, "vmap_method": vmap_method}
+    return _call("pure_callback", callback, result_shape_dtypes, args, kwargs, **options)
+
+
+def io_callback(
+    callback: Callable[..., Any],
+    result_shape_dtypes: Any,
+    *args: Any,
+    sharding: jax.sharding.Sharding | None = None,
+    ordered: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Call a function with side effects from a program, as `jax.experimental.io_callback` does.
+
+    It gets NumPy arrays of its own, and must not call JAX. It may be a C function pointer. Ordered
+    calls share one order with the reads and writes of feeds.
+    """
+    effect = ORDERED if ordered else UNORDERED
+    options = {"sharding": sharding, "vmap_method": "sequential", "effect": effect}
+    return _call("io_callback", callback, result_shape_dtypes, args, kwargs, **options)
+
+
+@overload
+def debug_callback(
+    callback: Callable[..., Any],
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    **kwargs: Any,
+) -> None: ...
+@overload
+def debug_callback(*, ordered: bool = False, partitioned: bool = False) -> Callable[..., None]: ...
+def debug_callback(
+    callback: Callable[..., Any] | None = None,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    **kwargs: Any,
+) -> Callable[..., None] | None:
+    """Show a function a program's values under any transformation, as `jax.debug.callback` does.
+
+    Arguments that are no arrays reach it unchanged. A GPU does not wait for an unordered call, but
+    `jax.effects_barrier` does. With only options, this returns a function that makes the call.
+    """
+
+    def call(callback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        args, kwargs = jax.tree.map(_debug_argument, (args, kwargs), is_leaf=is_bounded)
+        buffers, bounded, arguments = _call_site.flatten_arguments("debug_callback", args, kwargs)
+        structure = jax.tree_util.treedef_tuple([arguments])
+        site = CallSite(
+            "debug_callback",
+            _functions.refer_to("debug_callback", callback, structure),
+            bounded,
+            Shape.tuple([]),
+            effect=ORDERED if ordered else UNORDERED,
+            partitioned=bool(partitioned),
+        )
+        _calls.bind(*buffers, site=site)
+
+    if callback is None and not args and not kwargs:
+        return call
+    call(callback, *args, **kwargs)  # type: ignore[arg-type]
+    return None
+
+
+def _debug_argument(leaf: Any) -> Any:
+    if isinstance(leaf, jax.Ref):
+        return leaf[...]
+    return leaf if is_bounded(leaf) or _call_site.type_of(leaf) is not None else Static(leaf)
+
+
+def _call(
+    api: Api,
+    fn: Callable[..., Any],
+    spec: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    **options: Any,
+) -> Any:
+    _check_sharding(api, options["sharding"])
+    buffers, bounded, arguments = _call_site.flatten_arguments(api, args, kwargs)
+    shape, results = _call_site.shape_of_results(api, spec)
+    function = _functions.refer_to(api, fn, jax.tree_util.treedef_tuple([arguments, results]))
+    site = CallSite(api, function, bounded, shape, **options)
+    return _call_site.unflatten_results(shape, results, _calls.bind(*buffers, site=site))
+
+
+def _check_sharding(api: Api, sharding: Any) -> None:
+    if sharding is None:
+        return
+    if not isinstance(sharding, jax.sharding.Sharding) or sharding.num_devices != 1:
+        raise InvalidArgument(
+            f"the sharding of {api} says which one device makes the call, so it must be a "
+            f"SingleDeviceSharding, not {sharding!r}: for a call on each device use jax.shard_map"
+        )

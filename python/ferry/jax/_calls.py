@@ -1,0 +1,149 @@
+"""The primitives behind callbacks and device calls, and their rules."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad
+
+from ferry._core import InvalidArgument
+from ferry.jax import _call_lowering, _effects, _items, _lowering, _programs, _sharding
+from ferry.jax._call_site import CallSite
+from ferry.jax._effects import ORDERED
+from ferry.jax._functions import Anonymous
+from ferry.jax._private import batching, core, debugging, dispatch, partial_eval, per_device_aval
+
+_VMAP_METHODS = (
+    "sequential",
+    "sequential_unrolled",
+    "expand_dims",
+    "broadcast_all",
+    "legacy_vectorized",
+)
+
+
+def check_vmap_method(api: str, method: object) -> None:
+    """Refuse a misspelt method at once, not only under `vmap`."""
+    if method is not None and method not in _VMAP_METHODS:
+        raise InvalidArgument(
+            f"the vmap_method of {api} must be one of {', '.join(_VMAP_METHODS)}, not {method!r}"
+        )
+
+
+def bind(*buffers: Any, site: CallSite) -> list[Any]:
+    """Make the call, and give the buffers of its results."""
+    return list(_primitive_for(site).bind(*buffers, site=site))
+
+
+def _primitive_for(site: CallSite) -> Any:
+    if site.api == "debug_callback":
+        return _debug_p
+    return _call_p if site.sharding is None else _placed_call_p
+
+
+def _run_eagerly(*buffers: Any, site: CallSite) -> Any:
+    """The call is over, and has raised any failure, when this returns."""
+    if isinstance(site.function, Anonymous):
+        with site.function.borrow_name() as function:
+            return _run_eagerly(*buffers, site=dataclasses.replace(site, function=function))
+    if site.effect is None:
+        results = dispatch.apply_primitive(_primitive_for(site), *buffers, site=site)
+        return jax.block_until_ready(results)  # type: ignore[no-untyped-call]
+    site = dataclasses.replace(site, effect=ORDERED, partitioned=False)
+    return _programs.run_eagerly(_primitive_for(site), *buffers, site=site)
+
+
+def _result_types(*operands: Any, site: CallSite) -> tuple[list[Any], set[Any]]:
+    types = list(_items.buffer_types(site.results))
+    if site.status:
+        types.append((_sharding.STATUS.shape, _sharding.STATUS.dtype))
+    if site.is_kernel:
+        arrays = [aval for aval in operands if aval is not core.abstract_token]
+        avals = [per_device_aval(dims, dtype, arrays) for dims, dtype in types]
+    else:  # JAX's callbacks say that their results are the same on every device of a `shard_map`.
+        avals = [core.ShapedArray(dims, dtype) for dims, dtype in types]
+    return avals, {site.effect} - {None}
+
+
+def _refuse_derivative(*_: Any, site: CallSite) -> None:
+    raise InvalidArgument(
+        f"{site.api} does not support JVP or transposition: give it a derivative with "
+        "jax.custom_jvp or jax.custom_vjp, or apply lax.stop_gradient to its arguments"
+    )
+
+
+def _vmap(buffers: Sequence[Any], dims: Sequence[int | None], *, site: CallSite) -> Any:
+    _check_vmap(site)
+    pairs = list(zip(buffers, dims, strict=True))
+    size = next(buffer.shape[dim] for buffer, dim in pairs if dim is not None)
+    mapped = [None if dim is None else jnp.moveaxis(buffer, dim, 0) for buffer, dim in pairs]
+
+    def call_with(parts: Sequence[Any], site: CallSite = site) -> list[Any]:
+        pairs = zip(buffers, parts, strict=True)
+        return bind(*(buffer if part is None else part for buffer, part in pairs), site=site)
+
+    if site.api == "debug_callback":
+        for lane in range(size):
+            call_with([None if part is None else part[lane] for part in mapped])
+        return [], []
+    if site.vmap_method in ("sequential", "sequential_unrolled"):
+        unroll = site.vmap_method == "sequential_unrolled"
+        _, results = lax.scan(lambda _, lane: (None, call_with(lane)), None, mapped, unroll=unroll)
+        return results, [0] * len(results)
+    if site.vmap_method != "legacy_vectorized":
+        length = size if site.vmap_method == "broadcast_all" else 1
+        # An operand that a result is to overwrite needs the result's shape.
+        aliased = dict(site.aliases)
+        for index, (buffer, dim) in enumerate(pairs):
+            if dim is None:
+                mapped[index] = lax.broadcast(buffer, (size if index in aliased else length,))
+    results = call_with(mapped, site.batched(size))
+    return results, [0] * len(results)
+
+
+def _check_vmap(site: CallSite) -> None:
+    if any(site.bounded) or any(leaf.dynamic_axes for leaf in site.results.leaves):
+        raise InvalidArgument(
+            f"cannot vmap {site.api} with a Bounded, since each lane has its own sizes: "
+            "use lax.map, or pass the padded data and the sizes as plain arrays"
+        )
+    if site.api == "io_callback" and site.effect == ORDERED:
+        raise InvalidArgument(
+            "cannot vmap an ordered io_callback, since lanes have no order: use lax.map"
+        )
+    if site.api != "debug_callback" and site.vmap_method is None:
+        raise InvalidArgument(
+            f"vmap of {site.api} needs a vmap_method, one of {', '.join(_VMAP_METHODS)}"
+        )
+
+
+def _define(name: str) -> Any:
+    primitive: Any = Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_impl(_run_eagerly)
+    primitive.def_effectful_abstract_eval(_result_types)
+    ad.primitive_jvps[primitive] = ad.primitive_transposes[primitive] = _refuse_derivative
+    batching.primitive_batchers[primitive] = _vmap
+    _lowering.register(primitive, functools.partial(_call_lowering.lower, bind))
+    return primitive
+
+
+_call_p = _define("ferry_call")
+
+# JAX tells a lowering which devices the program has only if a primitive asks, and such a program
+# can no longer be lowered for an abstract mesh. So only the calls that name a device do ask.
+_placed_call_p = _define("ferry_placed_call")
+dispatch.prim_requires_devices_during_lowering.add(_placed_call_p)
+
+# Like JAX's own it shows what a transformation does, so it may be repeated, and never objects.
+_debug_p = _define("ferry_debug_call")
+_effects.REPEATABLE.add(_debug_p)
+ad.primitive_jvps[_debug_p] = lambda primals, _, site: (bind(*primals, site=site), [])
+ad.primitive_transposes[_debug_p] = lambda _, *buffers, site: [None] * len(buffers)
+_remat_rules = partial_eval.partial_eval_jaxpr_custom_rules
+_remat_rules[_debug_p] = _remat_rules[debugging.debug_callback_p]

@@ -1,0 +1,85 @@
+"""How the flat leaves of a call become a Python function's arguments, and its results leaves.
+
+A call's structure is that of `((args, kwargs), results)`, without the results if they are ignored.
+The extension asks for a plan once for each structure, and then follows it at every call.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from ferry._core import Buffer, CallContext, InvalidArgument
+from ferry.jax._bounded import is_bounded, live_part
+
+
+@dataclasses.dataclass(frozen=True)
+class _Identity:
+    """Lets JAX compare structures that hold an object with any notion of equality, or none."""
+
+    number: int
+    value: Any = dataclasses.field(compare=False)
+
+
+@jax.tree_util.register_pytree_node_class
+class Static:
+    """An argument that is no array. It is part of the structure, and unflattens to its value."""
+
+    def __init__(self, value: Any) -> None:
+        self._data = value if type(value) in (str, bytes) else _Identity(id(value), value)
+
+    def tree_flatten(self) -> tuple[tuple[()], Any]:
+        """No children, for `jax.tree_util`."""
+        return (), self._data
+
+    @staticmethod
+    def tree_unflatten(data: Any, _: tuple[()]) -> Any:
+        """The value itself."""
+        return data.value if isinstance(data, _Identity) else data
+
+
+def for_host(fn: Callable[..., Any], structure: Any) -> tuple[Any, Any, Any, Any]:
+    """The plan of a host callback."""
+    arguments, *results = structure.children()
+    is_flat = arguments == jax.tree.structure(((0,) * arguments.num_leaves, {}))
+    unflatten = None if is_flat else arguments.unflatten
+    if not results:
+        return fn, unflatten, None, None
+    return fn, unflatten, jax.tree_util.tree_leaves, functools.partial(_match, *results)
+
+
+def _match(results: Any, returned: Any) -> list[Any]:
+    try:
+        leaves = results.flatten_up_to(returned)
+    except ValueError:
+        leaves, found = jax.tree.flatten(returned, is_leaf=is_bounded)
+        if len(leaves) != results.num_leaves:
+            raise InvalidArgument(f"expected results like {results}, got {found}") from None
+    return [live_part(leaf) if is_bounded(leaf) else leaf for leaf in leaves]
+
+
+def for_kernel(fn: Callable[..., Any], structure: Any) -> Callable[..., list[Any]]:
+    """The plan of a device call."""
+    arguments, results = structure.children()
+
+    def run(
+        context: CallContext,
+        outputs: Sequence[Buffer],
+        inputs: Sequence[Buffer | None],
+        constants: dict[str, Any],
+    ) -> list[Any]:
+        args, _ = arguments.unflatten(inputs)
+        sizes = fn(context, results.unflatten(outputs), *args, **constants)
+        if sizes is None:
+            return [None] * len(outputs)
+        try:
+            return list(results.flatten_up_to(sizes))
+        except ValueError:
+            raise InvalidArgument(
+                f"the function must return nothing, or live sizes in the structure {results}, "
+                f"but returned {jax.tree.structure(sizes)}"
+            ) from None
+
+    return run

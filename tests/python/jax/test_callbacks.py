@@ -1,0 +1,392 @@
+"""What ferry's host callbacks promise beyond behaving like JAX's."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+from jax import lax
+from jax.sharding import NamedSharding, SingleDeviceSharding
+from jax.sharding import PartitionSpec as P
+
+import ferry
+import ferry.jax as fj
+
+X = np.arange(1, 9, dtype=np.float32)
+DTYPES = [
+    *(np.bool_, np.int8, np.uint16, np.int32, np.float16, np.float32, np.complex64),
+    *(ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn),
+    *(ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2),
+]
+
+
+def identity(value):
+    return value
+
+
+def fails(program, *args, match):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=match) as caught:
+        jax.block_until_ready(program(*args))
+    return str(caught.value)
+
+
+def sharded(value, mesh):
+    return jax.device_put(value, NamedSharding(mesh, P("x")))
+
+
+@pytest.fixture(autouse=True)
+def next_program_works():
+    yield
+    for ordered in (False, True):
+        program = jax.jit(functools.partial(fj.io_callback, np.negative, X, ordered=ordered))
+        assert program(X).tolist() == (-X).tolist()
+    with contextlib.suppress(jax.errors.JaxRuntimeError):  # From the other devices, and only once.
+        jax.effects_barrier()
+    jax.effects_barrier()
+
+
+def test_a_function_gets_numpy_arrays_of_its_own():
+    kept = []
+
+    def keep(x):
+        kept.append(x)
+        x += 100
+
+    def step(x, _):
+        fj.io_callback(keep, None, x, ordered=True)
+        return x + 1, None
+
+    final, _ = jax.jit(lambda x: lax.scan(step, x, length=3))(X)
+    assert final.tolist() == (X + 3).tolist()
+    assert [type(x) for x in kept] == [np.ndarray] * 3
+    assert [x.tolist() for x in kept] == [(X + 100 + i).tolist() for i in range(3)]
+
+
+def test_every_type_goes_there_and_back():
+    values = [np.array([1, 0, 1, 1, 0, 0, 1], np.int8).astype(dtype) for dtype in DTYPES]
+    values += [np.zeros((2, 0), np.float32), np.int8(3).astype(ml_dtypes.int4)]
+    seen = []
+
+    def reverse(values):
+        seen.extend(values)
+        return [np.flip(value) for value in values]
+
+    results = jax.jit(lambda values: fj.pure_callback(reverse, values, values))(values)
+    for value, given, result in zip(values, seen, results, strict=True):
+        np.testing.assert_array_equal(given, value, strict=True)
+        np.testing.assert_array_equal(result, np.flip(value), strict=True)
+
+
+def test_64_bit_types_with_x64():
+    with jax.enable_x64(True):
+        result = fj.pure_callback(lambda n: n + 1, np.int64(0), np.int64(1 << 40))
+    assert result.item() == (1 << 40) + 1
+
+
+GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
+ARRAY_LIKES = {
+    "transposed": np.ascontiguousarray(GRID.T).T,
+    "reversed": GRID[::-1, ::-1],
+    "sliced": np.arange(48, dtype=np.float32).reshape(6, 8)[::2, 1::2],
+    "broadcast": np.broadcast_to(np.float32(7), (3, 4)),
+    "big-endian": GRID.astype(">f4"),
+    "unaligned": np.frombuffer(b"\0" + GRID.tobytes(), np.float32, offset=1).reshape(3, 4),
+    "integers": GRID.astype(np.int64),
+    "list": GRID.tolist(),
+    "rows": list(GRID),
+}
+
+
+@pytest.mark.parametrize("name", ARRAY_LIKES)
+def test_any_array_like_is_a_result(name):
+    value = ARRAY_LIKES[name]
+    assert fj.pure_callback(lambda: value, GRID).tolist() == np.asarray(value).tolist()
+    result = fj.pure_callback(lambda: {"a": value, "b": [5]}, {"a": GRID, "b": np.int8([0])})
+    assert (result["a"].tolist(), result["b"].tolist()) == (np.asarray(value).tolist(), [5])
+
+
+@pytest.mark.parametrize("size", [0, 1, 3])
+def test_bounded_operands_and_results(size):
+    seen = []
+
+    def evens(rows):
+        seen.append(rows)
+        return rows[:, ::2], [7] * len(rows)
+
+    spec = ferry.Shape("(f32[<=3,<=4], s32[<=3])")
+    program = jax.jit(lambda n: fj.pure_callback(evens, spec, fj.Bounded(GRID, (n, 3))))
+    rows, sevens = program(size)
+    np.testing.assert_array_equal(seen[0], GRID[:size, :3], strict=True)
+    expected = np.zeros_like(GRID)
+    expected[:size, :2] = GRID[:size, :3:2]
+    assert (rows.data.tolist(), rows.sizes.tolist()) == (expected.tolist(), [size, 2])
+    assert sevens.data.tolist() == [7] * size + [0] * (3 - size)
+
+
+def test_a_function_may_return_a_bounded():
+    result = fj.pure_callback(lambda: fj.Bounded(X, 2), fj.Bounded(X, 8))
+    assert (result.data.tolist(), result.sizes.tolist()) == ([1, 2, 0, 0, 0, 0, 0, 0], [2])
+
+
+def test_sizes_out_of_bounds_fail_the_program():
+    fails(lambda: fj.pure_callback(np.sum, X[0], fj.Bounded(X, 9)), match="sum.*9")
+    spec = ferry.Shape("f32[<=7]")
+    fails(lambda: fj.pure_callback(identity, spec, X), match=r"identity.*f32\[<=7\].*\(8,\)")
+
+
+def test_what_has_no_meaning_yet_is_refused():
+    def total(x):
+        return fj.pure_callback(np.sum, x[0], fj.Bounded(x, 1), vmap_method="sequential")
+
+    with pytest.raises(ferry.InvalidArgument, match="Bounded.*lax.map"):
+        jax.vmap(total)(GRID)
+    with pytest.raises(ferry.InvalidArgument, match=r"args\[0\] is a typed PRNG key.*key_data"):
+        fj.debug_callback(print, jax.random.key(0))
+
+
+@pytest.mark.parametrize("wrap", [identity, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_an_exception_fails_the_program_with_its_traceback(wrap, ordered):
+    def look_up(x):
+        return {}["no such \0 key \udc80"]
+
+    program = wrap(lambda x: fj.io_callback(look_up, x, x, ordered=ordered))
+    message = fails(program, X, match="look_up.*KeyError: 'no such")
+    assert 'Traceback (most recent call last):\n  File "' + __file__ in message
+    assert "return {}[" in message
+
+
+def test_an_exception_with_any_text_is_reported():
+    def complain():
+        raise SystemExit("a\0b \udc80 é")
+
+    fails(fj.pure_callback, complain, X, match=r"SystemExit: a\\0b \\udc80 é")
+
+
+@pytest.mark.parametrize(
+    ("spec", "returned", "cause"),
+    [
+        (X, X[:3], r"result 0: expected f32\[8\].*\(3,\)"),
+        ((X, np.int32(0)), (X, 1.5), "result 1: expected int32, got float64"),
+        (np.int8(0), 300, "300, which does not fit"),
+        (X, X * 1j, "expected float32, got complex64"),
+        (X[0], "text", "not a type of number"),
+        ((X, X), X, r"expected results like PyTreeDef\(\(\*, \*\)\), got PyTreeDef\(\*\)"),
+        (X, None, r"expected f32\[8\].*None"),
+        (None, X, "expected results like PyTreeDef.None."),
+    ],
+    ids=range(8),
+)
+def test_a_wrong_result_fails_the_program(spec, returned, cause):
+    def wrong():
+        return returned
+
+    fails(fj.io_callback, wrong, spec, match="wrong.*" + cause)
+
+
+def test_effects_barrier_raises_the_failure_of_a_program_with_no_results():
+    def program():
+        jax.jit(lambda: fj.debug_callback(lambda: 1 / 0))()
+        jax.effects_barrier()
+
+    fails(program, match="ZeroDivisionError")
+
+
+def test_ordered_calls_share_the_order_of_feeds(numbers, outfeed):
+    seen = []
+
+    def look():
+        seen.append((numbers.stats().read, outfeed.stats().written))
+
+    def step(*_):
+        fj.io_callback(look, None, ordered=True)
+        value = numbers.read()
+        fj.debug_callback(look, ordered=True)
+        outfeed.write(value)
+
+    jax.jit(lambda: lax.fori_loop(0, 3, step, None))()
+    jax.effects_barrier()
+    assert seen == [(0, 0), (1, 0), (1, 1), (2, 1), (2, 2), (3, 2)]
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_io_callback_runs_once_a_step_under_grad_and_checkpoint(ordered):
+    draws = iter([2.0, 3.0, 5.0])
+
+    @jax.checkpoint
+    def step(x, _):
+        return x * fj.io_callback(lambda: next(draws), X[0], ordered=ordered), None
+
+    assert jax.jit(jax.grad(lambda x: lax.scan(step, x, length=3)[0]))(1.0) == 30
+
+
+def test_one_program_on_several_threads():
+    program = jax.jit(lambda x: lax.fori_loop(0, 300, lambda _, x: fj.pure_callback(add, x, x), x))
+    results = {}
+
+    def add(x):
+        return x + 1
+
+    def run(device):
+        results[device.id] = program(jax.device_put(X * device.id, device)).tolist()
+
+    threads = [threading.Thread(target=run, args=(device,)) for device in jax.devices()]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == {device.id: (X * device.id + 300).tolist() for device in jax.devices()}
+
+
+def test_xlas_threads_keep_their_python_state(mesh):
+    local, calls = threading.local(), {}
+
+    def count(x):
+        local.calls = getattr(local, "calls", 0) + 1
+        calls.setdefault(threading.get_ident(), []).append(local.calls)
+        return x
+
+    def loop(x):
+        return lax.fori_loop(0, 50, lambda _, x: fj.pure_callback(count, x, x), x)
+
+    on_each = jax.shard_map(loop, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False)
+    jax.jit(on_each)(X).block_until_ready()
+    assert set(calls) - {threading.get_ident()}
+    assert all(counts == list(range(1, len(counts) + 1)) for counts in calls.values())
+
+
+def test_a_sharded_jit_shares_every_bit_of_the_results(mesh):
+    values = [np.array([-0.0, -1, 1, 0], np.float32).astype(dtype) for dtype in DTYPES[3:11]]
+    values += [np.array([True, False]), np.uint32([0x7FC12345]).view(np.float32)]
+
+    def program(x):
+        return fj.pure_callback(lambda _: (values, [5]), (values, ferry.Shape("s32[<=2]")), x)
+
+    results, bounded = jax.jit(program)(sharded(X, mesh))
+    for value, result in zip(values, results, strict=True):
+        assert [np.asarray(shard.data).tobytes() for shard in result.addressable_shards] == [
+            value.tobytes()
+        ] * 4
+    assert (bounded.data.tolist(), bounded.sizes.tolist()) == ([5, 0], [1])
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_failure_ahead_of_a_collective_reaches_the_caller(mesh, ordered):
+    later = []
+
+    def program(x):
+        y = fj.io_callback(lambda x: 1 / 0, x, x, ordered=ordered)
+        fj.io_callback(later.append, None, y)
+        return (x * y).sum()
+
+    message = fails(jax.jit(program), sharded(X, mesh), match="ZeroDivisionError")
+    assert "Traceback" in message
+    assert not later
+
+
+@pytest.mark.parametrize("index", [0, 3])
+def test_sharding_chooses_the_device_that_calls(index):
+    backwards = jax.sharding.Mesh(jax.devices()[::-1], ("x",))
+    where = SingleDeviceSharding(jax.devices()[index])
+    program = jax.jit(lambda x: fj.pure_callback(lambda x: 1 / 0, x, x, sharding=where))
+    fails(program, sharded(X, backwards), match=f"ferry_host_callback on device {index}")
+
+
+C_SOURCE = """
+#include <stdint.h>
+
+int PyGILState_Check(void);
+
+int32_t keep_above(void *const *operands, void *const *results, int64_t *dims) {
+  const float *values = operands[0], limit = *(const float *)operands[1];
+  if (limit < 0) return 3;
+  int64_t kept = 0;
+  for (int64_t i = 0; i < dims[0]; i++) {
+    if (values[i] > limit) ((float *)results[0])[kept++] = values[i];
+  }
+  dims[1] = kept;
+  return 0;
+}
+
+int32_t has_gil(void *const *operands, void *const *results, int64_t *dims) {
+  *(int32_t *)results[0] = PyGILState_Check();
+  return 0;
+}
+
+uintptr_t addresses[4];
+int32_t note_addresses(void *const *operands, void *const *results, int64_t *dims) {
+  static int calls;
+  addresses[calls++ % 4] = (uintptr_t)operands[0];
+  addresses[calls++ % 4] = (uintptr_t)results[0];
+  return 0;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def library(compile_c):
+    return compile_c(C_SOURCE)
+
+
+def test_a_c_function_with_a_bounded_result(library):
+    spec = ferry.Shape("f32[<=8]")
+    program = jax.jit(lambda limit: fj.pure_callback(library.keep_above, spec, X, limit))
+    result = program(5.5)
+    assert (result.data.tolist(), result.sizes.tolist()) == ([6, 7, 8, 0, 0, 0, 0, 0], [3])
+    # JAX's fast dispatch has its own exception for a failure on the caller's thread.
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="INVALID_ARG.*keep_above"):
+        jax.block_until_ready(program(-1.0))
+
+
+def test_a_c_function_runs_without_the_gil(library):
+    assert fj.pure_callback(library.has_gil, np.int32(0)) == 0
+    assert fj.pure_callback(lambda: ctypes.pythonapi.PyGILState_Check(), np.int32(0)) == 1
+
+
+def test_chained_c_callbacks_copy_nothing(library):
+    def twice(x):
+        return fj.pure_callback(library.note_addresses, x, fj.pure_callback(named, x, x))
+
+    named = fj.register("note addresses", library.note_addresses)
+    x = jnp.zeros(144 << 20, np.uint8)
+    y = jax.jit(twice)(x).block_until_ready()
+    first_in, first_out, second_in, second_out = (ctypes.c_size_t * 4).in_dll(library, "addresses")
+    assert (first_in, first_out) == (x.unsafe_buffer_pointer(), second_in)
+    assert second_out == y.unsafe_buffer_pointer()
+
+
+PLAIN = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.POINTER(ctypes.c_void_p)] * 2, ctypes.c_void_p)
+
+
+def test_a_ctypes_function_lives_as_long_as_its_program():
+    def seven(operands, results, dims):
+        ctypes.c_int32.from_address(results[0]).value = 7
+        return 0
+
+    program = jax.jit(lambda: fj.pure_callback(PLAIN(seven), np.int32(0)))
+    assert [program(), program()] == [7, 7]
+
+
+def test_a_numba_function():
+    numba = pytest.importorskip("numba")
+    floats = numba.types.CPointer(numba.types.CPointer(numba.float32))
+
+    @numba.cfunc(numba.int32(floats, floats, numba.types.CPointer(numba.int64)))
+    def double(operands, results, dims):
+        for i in range(dims[0]):
+            results[0][i] = 2 * operands[0][i]
+        return 0
+
+    assert jax.jit(lambda x: fj.pure_callback(double, x, x))(X).tolist() == (2 * X).tolist()
+
+
+def test_c_functions_that_would_crash_are_refused():
+    with pytest.raises(ferry.InvalidArgument, match="null"):
+        fj.pure_callback(PLAIN(), X)
+    with pytest.raises(ferry.InvalidArgument, match=r"c_double.*must be int32_t \(void \*\*"):
+        fj.pure_callback(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(abs), X[0], X[0])

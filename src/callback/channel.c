@@ -75,7 +75,9 @@ ferry_error *ferry_channels_create(ferry_device *device, const ferry_channels_op
   FY_TRY(fy_fork_check());
   ferry_channels_options known;
   FY_TRY(fy_sized_read("ferry_channels_options", &known, sizeof known, options));
-  FY_REQUIRE(known.site);
+  if (known.site == NULL) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "ferry_channels_options.site is null");
+  }
   if (known.capacity_rounds > MAX_CAPACITY_ROUNDS) {
     return fy_error(FERRY_INVALID_ARGUMENT, "capacity_rounds is %" PRIu64 "; the limit is %d",
                     known.capacity_rounds, MAX_CAPACITY_ROUNDS);

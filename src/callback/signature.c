@@ -115,13 +115,7 @@ static ferry_error *fill(fy_signature *signature, const ferry_call_site_options 
   signature->staging_bytes = fy_saturating_add(staging_bytes(signature, signature->operand_shape),
                                                staging_bytes(signature, signature->result_shape));
 
-  ferry_allocator *allocator = &signature->allocator;
-  FY_TRY(
-      fy_sized_read("ferry_allocator", allocator, sizeof *allocator, options->scratch_allocator));
-  if (options->scratch_allocator != NULL && (!allocator->allocate || !allocator->deallocate)) {
-    return fy_error(FERRY_INVALID_ARGUMENT, "the scratch allocator lacks one of its functions");
-  }
-  return NULL;
+  return fy_allocator_read(options->scratch_allocator, &signature->allocator);
 }
 
 ferry_error *fy_signature_create(const ferry_call_site_options *options,

@@ -100,11 +100,7 @@ ferry_error *ferry_buffer_allocate(ferry_device *device, const ferry_shape *shap
   FY_TRY(fy_fork_check());
   FY_TRY(fy_check_shape(shape));
   ferry_allocator known;
-  FY_TRY(fy_sized_read("ferry_allocator", &known, sizeof known, allocator));
-  if (allocator != NULL) {
-    FY_REQUIRE(known.allocate);
-    FY_REQUIRE(known.deallocate);
-  }
+  FY_TRY(fy_allocator_read(allocator, &known));
 
   ferry_buffer *buffer = create_buffer(device, shape, true);
   if (buffer == NULL) {

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/sized.h"
 
 static ferry_error *check_sizes_can_be_stored(const ferry_shape *leaf) {
   for (int32_t axis = 0; axis < leaf->rank; axis++) {
@@ -189,6 +190,15 @@ ferry_error *fy_check_room(const ferry_shape *shape, const ferry_view *views, co
                         describe_views(&value, 1).text, describe_views(&views[i], 1).text);
       }
     }
+  }
+  return NULL;
+}
+
+ferry_error *fy_allocator_read(const ferry_allocator *given, ferry_allocator *out_known) {
+  FY_TRY(fy_sized_read("ferry_allocator", out_known, sizeof *out_known, given));
+  if (given != NULL && (out_known->allocate == NULL || out_known->deallocate == NULL)) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "ferry_allocator.%s is null",
+                    out_known->allocate ? "deallocate" : "allocate");
   }
   return NULL;
 }

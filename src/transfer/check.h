@@ -2,7 +2,12 @@
 #ifndef FY_TRANSFER_CHECK_H
 #define FY_TRANSFER_CHECK_H
 
+#include "ferry/buffer.h"
 #include "transfer/leaf.h"
+
+// Copies a caller's allocator, which must have both functions. Null gives a zeroed one.
+FERRY_CHECKED ferry_error *fy_allocator_read(const ferry_allocator *given,
+                                             ferry_allocator *out_known);
 
 // Refuses a shape whose bytes no transfer can lay out. Afterwards fy_leaves_of works on it.
 FERRY_CHECKED ferry_error *fy_check_shape(const ferry_shape *shape);

@@ -35,7 +35,7 @@ struct ferry_device {
   fy_context *context;
   fy_pool *memory;
   char label[24];             // Such as "cuda:0".
-  atomic_size_t holders;      // Buffers, streams and feeds' rooms.
+  atomic_size_t holders;      // Buffers, streams, channels and feeds' rooms.
   _Atomic(fy_tenant *) calls; // Null until the first call needs it.
 
   fy_mutex mutex; // Guards the lists below. No other lock is taken under it.

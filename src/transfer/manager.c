@@ -179,8 +179,8 @@ static ferry_error *check_nothing_is_held(ferry_manager *manager) {
     size_t holders = atomic_load(&device->holders) - idle.feeds;
     if (holders > 0) {
       return fy_error(FERRY_FAILED_PRECONDITION,
-                      "cannot destroy the manager: %zu buffers, streams or feeds of %s, or their "
-                      "messages, are still held",
+                      "cannot destroy the manager: %zu buffers, streams, sets of channels or feeds "
+                      "of %s, or their messages, are still held",
                       holders, device->label);
     }
     fy_tenant *calls = atomic_load(&device->calls);

@@ -36,6 +36,14 @@ static void options_are_checked(void **state) {
   assert_invalid(ferry_manager_create(rig.platform, &order, &manager), "subbyte_order is 2");
   ferry_outfeed_options policy = {.struct_size = sizeof policy, .when_full = 3};
   assert_invalid(ferry_outfeed_create(rig.device, &policy, &feed), "when_full is 3");
+  ferry_allocator allocator = {.struct_size = sizeof allocator};
+  ferry_buffer *buffer = NULL;
+  assert_invalid(ferry_buffer_allocate(rig.device, rig_shape("u8[]"), &allocator, &buffer),
+                 "ferry_allocator.allocate is null");
+  ferry_channels_options no_site = {.struct_size = sizeof no_site};
+  ferry_channels *channels = NULL;
+  assert_invalid(ferry_channels_create(rig.device, &no_site, &channels),
+                 "ferry_channels_options.site is null");
   feed = rig_outfeed((ferry_outfeed_options){0});
   assert_invalid(ferry_outfeed_get(feed, NULL, 0, NULL, -2, NULL), "timeout is -2");
 }

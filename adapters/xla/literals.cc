@@ -58,6 +58,7 @@ absl::StatusOr<LiteralViews> LiteralViews::Of(const xla::LiteralBase &literal, L
     TF_RETURN_IF_ERROR(CheckIsUnpacked(node));
     TF_RETURN_IF_ERROR(xla::ShapeUtil::ByteStrides(node, absl::MakeSpan(strides, rank)));
     for (int32_t axis = 0; axis < rank; axis++) {
+      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDelete): dim_count includes this axis.
       dims[axis] = is_source ? literal.GetDynamicSize(axis, index) : node.dimensions(axis);
       if (dims[axis] < 0 || dims[axis] > node.dimensions(axis)) {
         return absl::InvalidArgumentError(absl::StrCat("the literal's ", node.ToString(),

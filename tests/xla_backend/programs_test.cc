@@ -59,12 +59,13 @@ void Layouts(void **) {
   assert_same_text(Contents(row_major), expected);
 }
 
+// The compiler adds E(n) to the parameters, and LocalClient refuses an argument without it.
 void SubbyteParameters(void **) {
   Program program(R"(
-    a = s4[7]{0:E(4)} parameter(0)
-    pair = (u4[3,3]{0,1:E(4)}, u2[5]{0:E(2)}) parameter(1)
-    b = u4[3,3]{0,1:E(4)} get-tuple-element(pair), index=0
-    c = u2[5]{0:E(2)} get-tuple-element(pair), index=1
+    a = s4[7] parameter(0)
+    pair = (u4[3,3]{0,1}, u2[5]) parameter(1)
+    b = u4[3,3]{0,1} get-tuple-element(pair), index=0
+    c = u2[5] get-tuple-element(pair), index=1
     wide_a = s8[7] convert(a)
     wide_b = s8[3,3] convert(b)
     wide_c = s8[5] convert(c)

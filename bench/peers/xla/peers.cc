@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tensorflow/core/public/version.h"
+#include "xla/hlo/parser/hlo_parser.h"
 #include "xla/layout_util.h"
 #include "xla/pjrt/transpose.h"
 #include "xla/service/transfer_manager.h"
@@ -20,11 +21,6 @@
 #include "xla/util.h"
 
 namespace se = stream_executor;
-
-namespace xla {
-// Its header brings in all of HLO, which would double the time to compile this file.
-absl::StatusOr<Shape> ParseShape(absl::string_view text);
-} // namespace xla
 
 struct xla_peer_transpose {
   std::unique_ptr<xla::TransposePlan> plan;
@@ -45,13 +41,14 @@ struct xla_peer_transfer {
 
 namespace {
 
+thread_local std::string last_message;
+
 const char *MessageOf(const absl::Status &status) {
   if (status.ok()) {
     return nullptr;
   }
-  thread_local std::string message;
-  message = status.ToString();
-  return message.c_str();
+  last_message = status.ToString();
+  return last_message.c_str();
 }
 
 const char *CreateTranspose(size_t element_bytes, size_t rank, const int64_t *dims,

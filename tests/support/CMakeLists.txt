@@ -1,5 +1,7 @@
 add_library(failing_malloc STATIC failing_malloc.c)
 target_include_directories(failing_malloc PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+# Under a sanitizer the linker also wraps the references of shared libraries.
+set_target_properties(failing_malloc PROPERTIES C_VISIBILITY_PRESET default)
 foreach(function IN ITEMS malloc calloc realloc aligned_alloc posix_memalign vasprintf free mmap
                           munmap pthread_create)
   target_link_options(failing_malloc INTERFACE LINKER:--wrap=${function})

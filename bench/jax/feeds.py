@@ -49,7 +49,7 @@ INFEED_TARGETS = {
 }
 
 CHECKED_STEPS = 5
-BATCH_ITEMS = 1024
+BATCH_ITEMS, BATCH_BYTES = 1024, 256 << 10
 DISTINCT_INPUTS = 2
 
 # A call can block until its program ends, so programs start on a thread of their own.
@@ -105,8 +105,9 @@ class Outward:
             receive(get().value)
 
     def _get_batch(self, steps: int) -> None:
+        most = min(BATCH_ITEMS, BATCH_BYTES // self.case.bytes)
         while steps > 0:
-            batch = self.feed.get_batch(BATCH_ITEMS)
+            batch = self.feed.get_batch(most)
             self.receive(batch.value)
             steps -= len(batch.sequence)
 

@@ -68,7 +68,7 @@ def _emit(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
         constants[_core.LABEL_CONSTANT] = use.label
     # Each call checks its attributes against a cache, so those with the default are left out.
     optional = {"constants": constants, "deferred": is_deferred, "status": site.status}
-    attributes = {key: value for key, value in optional.items() if value}
+    attributes: dict[str, Any] = {key: value for key, value in optional.items() if value}
     attributes |= {"function": name, "operands": use.operands, "results": use.results}
     target = _call_uses.DEVICE_TARGET if site.is_kernel else _call_uses.HOST_TARGET
     if use.is_ordered:

@@ -14,7 +14,7 @@ from ferry.jax._call_site import CallSite, Constant
 from ferry.jax._effects import UNORDERED
 
 # The types that XLA's FFI has attributes of.
-_ARRAY_TYPES = {np.dtype(code) for code in "i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()}
+_ARRAY_TYPES = {*map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))}
 _SCALAR_TYPES = _ARRAY_TYPES | {np.dtype(bool)}
 
 

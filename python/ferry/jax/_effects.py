@@ -45,7 +45,7 @@ for _table in (
 
 
 def uses_ferry(*parts: Any) -> bool:
-    """Whether any of these jaxprs or equations, at any depth, has a call to be made exactly once."""
+    """Whether these jaxprs or equations have, at any depth, a call to be made exactly once."""
     return any(map(_uses_ferry, parts))
 
 

@@ -33,7 +33,7 @@ def install() -> None:
 
 
 def _lower_exported(rule: _Rule, ctx: Any, *args: Any, exported: Any) -> Any:
-    """Only now can this process learn which feeds and functions the program uses, and for what shapes.
+    """Only now can this process learn the program's feeds and functions, and their shapes.
 
     ferry's own lowering rules ran in the process that exported it.
     """

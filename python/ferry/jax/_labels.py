@@ -40,7 +40,8 @@ def check_portable(label: str) -> None:
     if label.startswith(_LOCAL):
         raise InvalidArgument(
             f"cannot export a write or call of {_structures[label]}, which another process could "
-            "not rebuild: use tuples, lists, dicts, or module-level classes with literal static data"
+            "not rebuild: use tuples, lists, dicts, or module-level classes with literal "
+            "static data"
         )
 
 

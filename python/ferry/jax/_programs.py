@@ -7,7 +7,7 @@ ferry program on the same devices, as JAX would, and then starts from a fresh to
 one thread keep several devices busy, and tells a feed which programs its `with` block waits for.
 
 Programs with only unordered calls wait for nothing. JAX forgets each when the next is launched, so
-they are kept here, until `jax.effects_barrier` or exit, or until they are so old that they are over.
+they are kept here until `jax.effects_barrier` or exit, or until so many follow that they are over.
 """
 
 import atexit
@@ -184,7 +184,7 @@ def _keep_unordered(run: Run) -> None:
 
 
 def _launch_pure(program: Any, call: Callable[[], Any]) -> Any:
-    """JAX keeps tokens for its first run alone, so neither a barrier nor exit should rely on them."""
+    """JAX keeps tokens for its first run alone, which would hold up exit or fail a barrier."""
     for resource in _resources_of(program):
         resource.prepare(program._local_devices)
     earlier = dict(dispatch.runtime_tokens.output_runtime_tokens)
@@ -227,7 +227,7 @@ def is_any_running(wanted: Callable[[Resource], bool]) -> bool:
 
 
 def finish_own(wanted: Callable[[Resource], bool], *, report: bool = True) -> None:
-    """Wait for this thread's unordered programs, and those ordered ones that use such a resource."""
+    """Wait for this thread's unordered programs, and its ordered ones that use such a resource."""
     while _own.unordered:
         _own.unordered.popleft().finish(report=report)
     for run in _runs.copy():

@@ -73,7 +73,8 @@ def compare(program, *, in_order=True):
     for side in (Side(JAX), Side(fj)):
         result = jax.block_until_ready(program(side))
         jax.effects_barrier()
-        outcomes.append((plain(result), side.calls if in_order else sorted(side.calls)))
+        calls = side.calls if in_order else sorted(side.calls, key=repr)
+        outcomes.append((plain(result), calls))
     assert outcomes[1] == outcomes[0]
     return outcomes[0][1]
 
@@ -373,9 +374,11 @@ def test_a_sharded_jit_calls_once_with_the_whole_value(axis_type, ordered):
     x = jax.device_put(X.reshape(2, 4), NamedSharding(mesh, P("x", "y")))
 
     def program(side):
+        is_ordered = ordered and side.module is fj  # JAX 0.9 cannot partition its ordered call.
+
         def step(x):
             side.debug(x + 1)
-            return x + side.sin(x) * side.io(np.sum, SCALAR, x, ordered=ordered)
+            return x + side.sin(x) * side.io(np.sum, SCALAR, x, ordered=is_ordered)
 
         return jax.jit(lambda x: step(step(x)))(x)
 

@@ -94,7 +94,8 @@ ferry_buffer_download_async(ferry_buffer *buffer, ferry_stream *stream, const fe
                             void *context, ferry_event **out_event);
 
 // Reads and checks the stored sizes of every dynamic leaf, blocking for one wait. `count` is
-// ferry_shape_dim_count.
+// ferry_shape_dim_count. Many small leaves of one allocation are fetched whole, which is quicker
+// than a copy for each, with a wait for each chunk of the pipeline: some 16,000 leaves.
 FERRY_API FERRY_CHECKED ferry_error *ferry_buffer_read_sizes(ferry_buffer *buffer,
                                                              ferry_stream *stream,
                                                              int64_t *out_dims, size_t count);

@@ -184,7 +184,7 @@ def _install(
 def _pointer_of(fn: Any) -> Any:
     """The ctypes function pointer that `fn` is or, like a `numba.cfunc`, has. Otherwise None."""
     for candidate in (fn, getattr(fn, "ctypes", None)):
-        if isinstance(candidate, ctypes._CFuncPtr):
+        if isinstance(candidate, ctypes._CFuncPtr):  # type: ignore[attr-defined]
             return candidate
     return None
 

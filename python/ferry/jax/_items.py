@@ -51,12 +51,12 @@ def _spec_shapes(path: Any, spec: Any) -> Any:
 
 
 def _array_shape(name: str, dtype: Any, dims: Sequence[Any], dynamic: Sequence[int]) -> Shape:
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):  # type: ignore[attr-defined]
         raise InvalidArgument(
             f"{name} is a typed PRNG key, which ferry does not carry: "
             "send jax.random.key_data(key), and rebuild it with jax.random.wrap_key_data"
         )
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.extended) or dtype == jax.dtypes.float0:
+    if jax.dtypes.issubdtype(dtype, jax.dtypes.extended) or dtype == jax.dtypes.float0:  # type: ignore[attr-defined]
         raise InvalidArgument(f"{name} has the type {dtype}, which has no bytes: leave it out")
     if _UNCARRIED.fullmatch(np.dtype(dtype).name):
         raise InvalidArgument(

@@ -89,7 +89,7 @@ def _rebuild(description: Any) -> Any:
     if description is None:
         return _LEAF
     module, name, data, children = description
-    return _LEAF.from_node_data_and_children(
+    return _LEAF.from_node_data_and_children(  # type: ignore[attr-defined]
         jax.tree_util.default_registry, (_find_class(module, name), data), map(_rebuild, children)
     )
 

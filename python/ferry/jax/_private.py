@@ -91,7 +91,7 @@ def per_device_aval(dims: tuple[int, ...], dtype: Any, like: Sequence[Any] | Non
     """
     mesh = jax.sharding.get_abstract_mesh()
     axes = frozenset(mesh.manual_axes if config._check_vma.value else ())
-    aval = core.ShapedArray(dims, dtype, sharding=jax.NamedSharding(mesh, jax.P()))
+    aval = core.ShapedArray(dims, dtype, sharding=jax.NamedSharding(mesh, jax.P()))  # type: ignore[no-untyped-call]
     is_new = hasattr(core, "ManualAxisType")
     if like is not None:
         axes &= {axis for x in like for axis in (x.manual_axis_type.varying if is_new else x.vma)}

@@ -67,29 +67,34 @@ def call_once(
     def zeros(types: Sequence[Any]) -> list[Any]:
         return [jnp.zeros(aval.shape, aval.dtype) for aval in types]
 
+    def call_with_tokens(*values: Any) -> list[Any]:  # `shard_map` cannot pass a token on.
+        return call(*(lax.create_token() if value is None else value for value in values))  # type: ignore[no-untyped-call]
+
     def on_each_device(is_chosen: Any, *values: Any) -> list[Any]:
         *results, status = lax.cond(
-            is_chosen[0], call, lambda *_: zeros([*ctx.avals_out, STATUS]), *values
+            is_chosen[0], call_with_tokens, lambda *_: zeros([*ctx.avals_out, STATUS]), *values
         )
-        statuses = lax.all_gather(status, axes)  # type: ignore[no-untyped-call]
+        statuses = lax.all_gather(status, axes)
         shared = [_add_bits(result, axes) for result in results]
 
         def fail() -> list[Any]:
-            _raise_p.bind(statuses, effect=effect)
+            _raise_p.bind(statuses, effect=effect)  # type: ignore[no-untyped-call]
             return zeros(shared)
 
         # The results come out of the branch, so that nothing can use them ahead of the failure.
         return list(lax.cond(statuses[:, 0].any(), fail, lambda: shared) if shared else fail())
 
     def on_all(*values: Any) -> list[Any]:
+        values = tuple(None if jax.typeof(x) is core.abstract_token else x for x in values)
         each, whole = PartitionSpec(axes), PartitionSpec()  # type: ignore[no-untyped-call]
         # An operand, because JAX 0.9 cannot lower `axis_index` in a nested `shard_map`.
         is_chosen = np.arange(math.prod(mesh.shape[name] for name in axes)) == index
         if explicit := tuple(name for name in axes if name in mesh.explicit_axes):
-            is_chosen = jax.sharding.reshard(
-                is_chosen, NamedSharding(mesh, PartitionSpec(explicit))
+            is_chosen = jax.sharding.reshard(  # type: ignore[no-untyped-call]
+                is_chosen,
+                NamedSharding(mesh, PartitionSpec(explicit)),  # type: ignore[no-untyped-call]
             )
-            values = jax.sharding.reshard(values, NamedSharding(mesh, whole))
+            values = jax.sharding.reshard(values, NamedSharding(mesh, whole))  # type: ignore[no-untyped-call]
         return jax.shard_map(
             on_each_device,
             mesh=mesh,
@@ -108,10 +113,10 @@ def _add_bits(value: Any, axes: tuple[str, ...]) -> Any:
     if jnp.issubdtype(dtype, jnp.complexfloating):
         return lax.complex(_add_bits(value.real, axes), _add_bits(value.imag, axes))
     if jnp.issubdtype(dtype, jnp.floating):
-        bits = lax.bitcast_convert_type(value, f"uint{jnp.finfo(dtype).bits}")
+        bits = lax.bitcast_convert_type(value, f"uint{jnp.finfo(dtype).bits}")  # type: ignore[no-untyped-call]
         return lax.bitcast_convert_type(_add_bits(bits, axes), dtype)
     wide = value.astype(np.int32) if dtype.itemsize < 4 and dtype != np.uint8 else value
-    return lax.psum(wide, axes).astype(dtype)
+    return lax.psum(wide, axes).astype(dtype)  # type: ignore[no-untyped-call]
 
 
 def _mesh_of(ctx: Any) -> Any:

@@ -197,6 +197,32 @@ def test_effects_barrier_raises_the_failure_of_a_program_with_no_results():
     fails(program, match="ZeroDivisionError")
 
 
+def test_a_failure_that_no_result_carries_is_not_lost_to_the_next_program(caplog):
+    invert = fj.register("invert", lambda x: 1 / x[0].item())
+    # Costly enough for XLA to run it after the call has returned, where it can.
+    program = jax.jit(lambda x: fj.debug_callback(invert, jnp.floor(x + 0.5)))
+    reports = []
+    try:
+        program(np.zeros(4096))
+    except jax.errors.JaxRuntimeError as error:
+        reports.append(str(error))
+    program(np.ones(4096))
+    jax.effects_barrier()
+    (report,) = reports + caplog.messages
+    assert "ZeroDivisionError" in report
+
+
+def test_a_failure_on_one_device_of_a_shard_map_reaches_the_caller(mesh):
+    def check(x):
+        assert 5 not in x
+        return x
+
+    local = jax.shard_map(
+        lambda x: fj.pure_callback(check, x, x), mesh=mesh, in_specs=P("x"), out_specs=P("x")
+    )
+    fails(jax.jit(local), X, match="on device 2.*check.*AssertionError")
+
+
 def test_ordered_calls_share_the_order_of_feeds(numbers, outfeed):
     seen = []
 

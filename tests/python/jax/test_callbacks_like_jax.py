@@ -385,6 +385,23 @@ def test_a_sharded_jit_calls_once_with_the_whole_value(axis_type, ordered):
     assert len(compare(program, in_order=False)) == 6
 
 
+def test_a_token_in_a_sharded_jit(mesh):
+    x = jax.device_put(X, NamedSharding(mesh, P("x")))
+    assert len(compare(lambda side: jax.jit(lambda x: side.debug(lax.create_token(), x))(x))) == 1
+
+
+def test_pmap_and_disable_jit():
+    def program(side):
+        def both(x):
+            return side.io(np.cos, x, side.sin(x))
+
+        with jax.disable_jit():
+            eager = jax.jit(both)(X)
+        return eager, jax.pmap(both)(X.reshape(4, 2))
+
+    assert len(compare(program, in_order=False)) == 10
+
+
 def test_sharded_arguments_outside_jit(mesh):
     x = jax.device_put(X, NamedSharding(mesh, P("x")))
     assert len(compare(lambda side: (side.sin(x), side.io(np.cos, x, x), side.debug(x)))) == 3

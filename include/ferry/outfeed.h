@@ -21,6 +21,8 @@ typedef struct ferry_message ferry_message;
 
 typedef enum ferry_when_full {
   FERRY_WHEN_FULL_BLOCK = 0,
+  // A message is dropped only once a newer one has reached the host, so those that a stream has yet
+  // to copy may be in the feed beyond its capacity.
   FERRY_WHEN_FULL_DROP_OLDEST = 1,
   FERRY_WHEN_FULL_ERROR = 2, // FERRY_RESOURCE_EXHAUSTED
 } ferry_when_full;

@@ -8,6 +8,7 @@
 struct ferry_outfeed {
   fy_feed base;
   ferry_when_full when_full;
+  atomic_uint_fast64_t last_arrival; // Its sequence number, if the feed drops its oldest.
 };
 
 // Whether a value is copied on the device first, so that the program's stream need not wait for the

@@ -20,13 +20,22 @@ typedef struct writing {
   fy_fence *fence;
 } writing;
 
+// A program can be queued far ahead of its device. If messages that are still on their way could
+// push out the rest, none would ever be ready to read, so only one that has arrived does that.
+static ferry_error *admit_ahead_of_stream(ferry_outfeed *feed, size_t bytes) {
+  FY_TRY(fy_queue_admit_beyond_capacity(&feed->base.queue, bytes));
+  fy_queue_shed(&feed->base.queue, atomic_load(&feed->last_arrival));
+  return NULL;
+}
+
 static ferry_error *admit(writing *self, size_t bytes) {
   fy_queue *queue = &self->feed->base.queue;
   if (self->feed->when_full == FERRY_WHEN_FULL_BLOCK) {
     return fy_queue_admit(queue, bytes, &self->wait);
   }
   if (self->feed->when_full == FERRY_WHEN_FULL_DROP_OLDEST) {
-    return fy_queue_admit_dropping(queue, bytes, &self->wait);
+    return self->stream ? admit_ahead_of_stream(self->feed, bytes)
+                        : fy_queue_admit_dropping(queue, bytes, &self->wait);
   }
   ferry_error *error = fy_queue_admit(queue, bytes, &(fy_wait){.timeout_ns = 0});
   if (error == fy_timed_out()) {
@@ -110,6 +119,10 @@ static void finish_in_background(void *context, ferry_error *error) {
   const fy_trace_hooks *trace = fy_trace_begin("ferry outfeed download");
   complete_download(message, error);
   fy_trace_end(trace);
+  if (feed->when_full == FERRY_WHEN_FULL_DROP_OLDEST) {
+    atomic_store(&feed->last_arrival, message->base.node.sequence);
+    fy_queue_shed(&feed->base.queue, message->base.node.sequence);
+  }
   fy_queue_mark_ready(&feed->base.queue, &message->base.node);
   fy_message_drop(message);
   fy_feed_let_go(&feed->base);

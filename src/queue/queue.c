@@ -37,6 +37,11 @@ static void count_departures(fy_queue *queue, atomic_uint_fast64_t *counter, siz
   fy_unlock(&queue->out.mutex);
 }
 
+static void announce_drop(fy_queue *queue) {
+  fy_signal_notify(&queue->has_space);
+  fy_signal_notify(&queue->has_item); // A pending item may have hidden a ready one.
+}
+
 static bool drop_oldest(fy_queue *queue) {
   fy_lock(&queue->out.mutex);
   fy_queue_node *node = oldest(queue);
@@ -50,8 +55,7 @@ static bool drop_oldest(fy_queue *queue) {
   size_t bytes = node->bytes;
   queue->discard(node);
   count_departures(queue, &queue->out.dropped, 1, bytes);
-  fy_signal_notify(&queue->has_space);
-  fy_signal_notify(&queue->has_item); // A pending item may have hidden a ready one.
+  announce_drop(queue);
   return true;
 }
 
@@ -111,6 +115,43 @@ ferry_error *fy_queue_admit_dropping(fy_queue *queue, size_t bytes, fy_wait *wai
   fy_signal *signals[] = {&queue->has_space, &queue->has_item};
   FY_TRY(fy_wait_any(wait, signals, FY_COUNT_OF(signals), try_admit_dropping, &request));
   return fy_error_share(request.closed);
+}
+
+ferry_error *fy_queue_admit_beyond_capacity(fy_queue *queue, size_t bytes) {
+  fy_lock(&queue->in.mutex);
+  ferry_error *closed = atomic_load(&queue->closed);
+  if (closed == NULL) {
+    fy_queue_count_admitted(queue, bytes);
+  }
+  fy_unlock(&queue->in.mutex);
+  return fy_error_share(closed);
+}
+
+// Needs the `out` lock.
+static bool is_above_capacity(fy_queue *queue) {
+  fy_lock(&queue->in.mutex);
+  uint64_t items = queue->in.admitted_items - fy_queue_count_gone(queue);
+  uint64_t bytes = queue->in.admitted_bytes - atomic_load(&queue->out.gone_bytes);
+  fy_unlock(&queue->in.mutex);
+  return items > queue->capacity_items || bytes > queue->capacity_bytes;
+}
+
+// An item is counted out under the same lock, so that two threads do not each drop one for it.
+void fy_queue_shed(fy_queue *queue, uint64_t sequence) {
+  for (;;) {
+    fy_lock(&queue->out.mutex);
+    fy_queue_node *node = oldest(queue);
+    if (node == NULL || node->sequence >= sequence || !is_above_capacity(queue)) {
+      fy_unlock(&queue->out.mutex);
+      return;
+    }
+    queue->out.first = node->next;
+    fy_queue_count_out(&queue->out.gone_bytes, node->bytes);
+    fy_queue_count_out(&queue->out.dropped, 1);
+    fy_unlock(&queue->out.mutex);
+    queue->discard(node);
+    announce_drop(queue);
+  }
 }
 
 void fy_queue_commit(fy_queue *queue, fy_queue_node *node, size_t bytes, bool pending) {

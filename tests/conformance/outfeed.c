@@ -1,4 +1,6 @@
 // Outfeeds: snapshots, full queues, batches and borrowed messages.
+#include <sched.h>
+
 #include "conformance/rig.h"
 
 static ferry_error *write_now(ferry_outfeed *feed, ferry_buffer *buffer, uint64_t tag) {
@@ -104,6 +106,19 @@ static void the_defaults_hold_ten_thousand_small_messages(void **state) {
   assert_int_equal(outfeed_stats(feed).slow_items, 0);
 }
 
+static void assert_next_is(ferry_outfeed *feed, uint64_t sequence) {
+  ferry_message *message = take_one(feed);
+  assert_int_equal(ferry_message_sequence(message), sequence);
+  ferry_message_release(message);
+}
+
+// A message is dropped once a newer one has arrived.
+static void await_drops(ferry_outfeed *feed, uint64_t count) {
+  while (outfeed_stats(feed).dropped < count) {
+    sched_yield();
+  }
+}
+
 static void dropping_the_oldest_never_slows_the_program(void **state) {
   (void)state;
   ferry_buffer *buffer = filled_buffer("f32[4]", NULL);
@@ -112,13 +127,40 @@ static void dropping_the_oldest_never_slows_the_program(void **state) {
   for (int i = 0; i < 10000; i++) {
     assert_ok(write_from(feed, buffer));
   }
+  await_drops(feed, 9992);
   ferry_feed_stats stats = outfeed_stats(feed);
   assert_int_equal(stats.dropped, 9992);
   assert_int_equal(stats.program_waits, 0);
   for (uint64_t sequence = 9992; sequence < 10000; sequence++) {
-    ferry_message *message = take_one(feed);
-    assert_int_equal(ferry_message_sequence(message), sequence);
-    ferry_message_release(message);
+    assert_next_is(feed, sequence);
+  }
+}
+
+// A compiled loop queues many steps before its device has run one.
+static void a_program_far_ahead_of_its_device_leaves_the_newest_arrival(void **state) {
+  (void)state;
+  ferry_buffer *buffer = filled_buffer("f32[4]", NULL);
+  const ferry_outfeed_options bounds[] = {{.capacity_items = 2}, {.capacity_bytes = 32}};
+  for (size_t i = 0; i < COUNT_OF(bounds); i++) {
+    ferry_outfeed_options options = bounds[i];
+    options.when_full = FERRY_WHEN_FULL_DROP_OLDEST;
+    ferry_outfeed *feed = rig_outfeed(options);
+    for (int step = 0; step < 3; step++) {
+      assert_ok(write_from(feed, buffer));
+    }
+    await_drops(feed, 1);
+    rig_stall();
+    for (int step = 3; step < 20; step++) {
+      assert_ok(write_from(feed, buffer));
+    }
+    await_drops(feed, 2);
+    assert_int_equal(outfeed_stats(feed).dropped, 2);
+    assert_next_is(feed, 2);
+    rig_resume();
+    await_drops(feed, 17);
+    assert_next_is(feed, 18);
+    assert_next_is(feed, 19);
+    assert_int_equal(outfeed_stats(feed).program_waits, 0);
   }
 }
 
@@ -232,6 +274,7 @@ DEFINE_GROUP(outfeed, RIG_TEST(a_write_needs_no_reader_wait_or_allocation),
              RIG_TEST(a_write_with_no_room_takes_the_counted_slow_path),
              RIG_TEST(the_defaults_hold_ten_thousand_small_messages),
              RIG_TEST(dropping_the_oldest_never_slows_the_program),
+             RIG_TEST(a_program_far_ahead_of_its_device_leaves_the_newest_arrival),
              RIG_TEST(a_full_feed_can_be_set_to_fail),
              RIG_TEST(a_batch_ends_at_another_tag_shape_or_size),
              RIG_TEST(a_mismatched_get_names_both_shapes_and_keeps_the_message),

@@ -128,7 +128,8 @@ class Infeed(Feed, _core.Infeed):
 
     def _expect(self, devices: Sequence[jax.Device], shape: str) -> None:
         # A guess of one device may be wrong, and must not count as a reader.
-        (self if len(devices) > 1 else super())._serve(devices, shape)
+        serve = self._serve if len(devices) > 1 else super()._serve
+        serve(devices, shape)
 
 
 def _flatten(structure: Any, value: Any) -> list[Any]:

@@ -397,7 +397,7 @@ def test_pmap_and_disable_jit():
 
         with jax.disable_jit():
             eager = jax.jit(both)(X)
-        return eager, jax.pmap(both)(X.reshape(4, 2))
+        return eager, jax.pmap(both)(X.reshape(len(jax.devices()), 2))
 
     assert len(compare(program, in_order=False)) == 10
 

@@ -17,6 +17,8 @@
 typedef struct body {
   fy_loan *loan; // Of `memory`.
   PyObject *memory;
+  const char *label; // Both are borrowed from its LATEST item, or null.
+  PyObject *plan;
 } body;
 
 // The items of that list. Most functions have one label, so the latest is all that it keeps.
@@ -40,27 +42,30 @@ static const char *label_of(const ferry_call *call) {
   return "";
 }
 
-static PyObject *plan_for(PyObject *memory, const char *label) {
-  PyObject *latest = PyList_GetItem(memory, LATEST);
-  if (latest != Py_None && strcmp(PyBytes_AsString(PyTuple_GetItem(latest, 0)), label) == 0) {
-    return Py_NewRef(PyTuple_GetItem(latest, 1));
+static PyObject *plan_for(body *self, const char *label) {
+  if (self->plan != NULL && strcmp(self->label, label) == 0) {
+    return Py_NewRef(self->plan);
   }
-  PyObject *plan = PyObject_CallFunction(PyList_GetItem(memory, PLANNER), "s", label);
-  latest = plan ? Py_BuildValue("(yO)", label, plan) : NULL;
-  if (latest == NULL || PyList_SetItem(memory, LATEST, latest) < 0) {
-    Py_CLEAR(plan);
+  PyObject *plan = PyObject_CallFunction(PyList_GetItem(self->memory, PLANNER), "s", label);
+  PyObject *latest = plan ? Py_BuildValue("(yO)", label, plan) : NULL;
+  if (latest == NULL) {
+    Py_XDECREF(plan);
+    return NULL;
   }
+  self->label = PyBytes_AsString(PyTuple_GetItem(latest, 0));
+  self->plan = plan;
+  PyList_SetItem(self->memory, LATEST, latest); // Last, since dropping the old one can run code.
   return plan;
 }
 
-static ferry_error *call_python(const body *self, ferry_call *call,
+static ferry_error *call_python(body *self, ferry_call *call,
                                 ferry_error *(*run)(PyObject *plan, ferry_call *call)) {
   PyGILState_STATE state;
   ferry_error *error = fy_enter_python(&state);
   if (error != NULL) {
     return error;
   }
-  PyObject *plan = plan_for(self->memory, label_of(call));
+  PyObject *plan = plan_for(self, label_of(call));
   error = plan ? run(plan, call) : fy_error_of_exception(FERRY_INVALID_ARGUMENT);
   Py_XDECREF(plan);
   fy_leave_python(state);
@@ -93,7 +98,7 @@ static bool use_planner(ferry_function_options *options, PyObject *planner, bool
     PyErr_NoMemory();
     return false;
   }
-  *self = (body){loan, memory};
+  *self = (body){.loan = loan, .memory = memory};
   options->callback = is_kernel ? NULL : call_on_host;
   options->kernel = is_kernel ? call_on_device : NULL;
   options->context = self;

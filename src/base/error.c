@@ -1,3 +1,4 @@
+#define FY_DEFINING_ERRORS
 #include "base/error.h"
 
 #include <stdarg.h>

@@ -46,4 +46,17 @@ ferry_error *fy_error_first(ferry_error *first, ferry_error *second);
 // Sends a warning to the log hook. Call it with no lock held.
 FY_PRINTF(1) void fy_warn(const char *format, ...);
 
+// Clang's analyzer ignores returns_nonnull, and would follow a failed call as if it had succeeded.
+#if defined(__clang_analyzer__) && !defined(FY_DEFINING_ERRORS)
+static inline ferry_error *fy_not_null(ferry_error *error) {
+  if (error == NULL) {
+    __builtin_unreachable();
+  }
+  return error;
+}
+#define fy_error(...) fy_not_null(fy_error(__VA_ARGS__))
+#define fy_error_wrap(...) fy_not_null(fy_error_wrap(__VA_ARGS__))
+#define fy_out_of_memory() fy_not_null(fy_out_of_memory())
+#endif
+
 #endif

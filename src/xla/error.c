@@ -1,4 +1,5 @@
 // The parts of base/error.h that libferry_xla uses, made from libferry's public calls.
+#define FY_DEFINING_ERRORS
 #include "base/error.h"
 
 #include <stdarg.h>

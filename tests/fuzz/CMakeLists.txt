@@ -1,7 +1,4 @@
-# To fuzz, with new inputs going to a scratch folder:
-#   CC=clang cmake --preset asan -B build/fuzz -DFERRY_FUZZ=ON
-#   cmake --build build/fuzz --target fuzz_shape_parser && mkdir -p build/fuzz/corpus
-#   build/fuzz/bin/fuzz_shape_parser build/fuzz/corpus tests/data/fuzz/shape_parser
+# scripts/fuzz builds these with libFuzzer and runs them.
 option(FERRY_FUZZ "Link the fuzz targets to libFuzzer, which needs Clang" OFF)
 
 if(FERRY_FUZZ AND NOT CMAKE_C_COMPILER_ID MATCHES "Clang")

@@ -98,8 +98,11 @@ static long version_given_for(const char *name, long asked) {
   char line[1024];
   while (fgets(line, sizeof line, header) != NULL) {
     const char *match = strstr(line, prefix);
+    if (match == NULL) {
+      continue;
+    }
     char *end = NULL;
-    long version = match != NULL ? strtol(match + length, &end, 10) : 0;
+    long version = strtol(match + length, &end, 10);
     if (version > newest && version <= asked && *end == ')') {
       newest = version;
     }
@@ -109,9 +112,11 @@ static long version_given_for(const char *name, long asked) {
 }
 
 // These paste and quote a name at once, before cuda.h can rename it.
+// NOLINTBEGIN(bugprone-macro-parentheses): `parameters` is a list, and has its own.
 #define CHECK(text, type, version, parameters)                                                     \
   assert_same_type(CUresult(*) parameters, type);                                                  \
   assert_int_equal(version_given_for(text, asked), version);
+// NOLINTEND(bugprone-macro-parentheses)
 #define CHECK_OWN(name, version, parameters)                                                       \
   CHECK(#name, PFN_##name##_v##version, version, parameters)
 #define CHECK_SHARED(member, name, version, hip_name, parameters)                                  \

@@ -1,3 +1,6 @@
+# The vendors' results are enumerations, which Clang takes as unsigned, and the engine's are int.
+add_compile_options(-Wno-sign-conversion)
+
 # Link this for standin_open(). It needs no vendor header.
 add_library(ferry_standin STATIC open.c)
 target_include_directories(ferry_standin PUBLIC ${PROJECT_SOURCE_DIR}/tests)

@@ -1,4 +1,4 @@
-"""The Python in the README and in docs/jax.md runs, given the names that it leaves to the reader."""
+"""The Python in the README and docs/jax.md runs, given the names that it leaves to the reader."""
 
 import pathlib
 import re

@@ -64,7 +64,7 @@ static bool is_mapped(memory_kind kind, size_t bytes) {
 
 static char *storage_new(memory_kind kind, size_t bytes) {
   if (!is_mapped(kind, bytes)) {
-    return malloc(bytes);
+    return malloc(bytes > 0 ? bytes : 1);
   }
   void *data =
       mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -26,12 +26,14 @@ void wait_note_fault(int error) {
 
 static void report_deadlock(const stream *target) {
   char chain[320] = "";
-  for (const stream *next = target; next != NULL; next = schedule_prerequisite(target)) {
+  const stream *next = target;
+  do {
     target = next;
     size_t used = strlen(chain);
     (void)snprintf(chain + used, sizeof chain - used, "stream %p, which waits for ",
                    stream_handle(target));
-  }
+    next = schedule_prerequisite(target);
+  } while (next != NULL);
   const char *cause = target->head->kind == STALL ? "a stalled kernel" : "a host function";
   (void)fprintf(stderr, "stand-in driver: deadlock: %s waits for %s%s\n", self.call, chain, cause);
   misuse(OK, STANDIN_DEADLOCK, "waits for %s%s, and nothing moves", chain, cause);

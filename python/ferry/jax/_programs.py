@@ -15,6 +15,7 @@ import collections
 import functools
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from ferry.jax._private import dispatch, pxla
 
 _log = logging.getLogger("ferry")
 
+_GRACE_SECONDS = 0.5
 _MAX_IN_FLIGHT = 32  # On one device: XLA makes a further launch wait.
 
 
@@ -202,9 +204,14 @@ def _finish_predecessors(program: Any) -> None:
 
 
 def _end_all() -> None:
+    waking = {run.thread for run in _runs.copy() if not run.has_ended()}
     _core.xla_shutdown()
     for run in (*_runs.copy(), *_own.unordered):
         run.finish(report=False)
+    # A daemon thread that wakes inside JAX once Python is finalizing aborts the process.
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for thread in waking - {threading.current_thread()}:
+        thread.join(deadline - time.monotonic())
 
 
 def attach(ctx: Any, resource: Resource) -> None:

@@ -189,6 +189,26 @@ EXITS_IN_A_MESS = """
 """
 
 
+def test_exit_lets_a_daemon_thread_out_of_jax_before_python_finalizes(run_python):
+    script = """
+        import atexit
+        atexit.register(lambda: print(thread.is_alive()))  # This runs after the hooks of ferry.
+        import threading, time, jax, numpy as np, ferry.jax as fj
+        starved, started = fj.Infeed(np.float32(0), timeout=None), fj.Outfeed()
+
+        def launch():
+            try:
+                jax.jit(lambda: started.write(0) or starved.read())().block_until_ready()
+            except jax.errors.JaxRuntimeError:
+                time.sleep(0.05)  # As if the system were slow to run it.
+
+        thread = threading.Thread(target=launch, daemon=True)
+        thread.start()
+        started.get()
+    """
+    assert run_python(script, imports=False) == "False"
+
+
 @DISPATCH_MODES
 def test_exit_is_clean_with_feeds_open_and_programs_waiting(start_python, asynchronous):
     child = start_python(

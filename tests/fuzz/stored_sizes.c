@@ -78,7 +78,7 @@ static void read_every_way(const subject *self, ferry_buffer *buffer, ferry_stre
   check_outcome(self, ferry_buffer_download(buffer, stream, self->views, self->count, live), live);
 
   ferry_outfeed *feed = NULL;
-  fuzz_check(ferry_outfeed_find(ferry_buffer_device(buffer), NULL, &feed) == NULL);
+  fuzz_check(ferry_outfeed_create(ferry_buffer_device(buffer), NULL, &feed) == NULL);
   for (int i = 0; i < 2; i++) {
     fuzz_check(ferry_outfeed_write(feed, stream, self->shape, self->regions, self->count, 0, 0,
                                    NULL) == NULL);
@@ -93,14 +93,13 @@ static void read_every_way(const subject *self, ferry_buffer *buffer, ferry_stre
 }
 
 static void try_shape(const ferry_shape *shape, const uint8_t *input, const uint8_t *end) {
-  static ferry_device *device;
-  static ferry_stream *stream;
-  if (device == NULL) {
-    ferry_manager *manager = NULL;
-    fuzz_check(ferry_manager_get(FERRY_PLATFORM_HOST, &manager) == NULL);
-    fuzz_check(ferry_manager_device(manager, 0, &device) == NULL);
-    fuzz_check(ferry_stream_create(device, &stream) == NULL);
-  }
+  // A manager for each input, so that whatever is left afterwards is a leak.
+  ferry_manager *manager = NULL;
+  ferry_device *device = NULL;
+  ferry_stream *stream = NULL;
+  fuzz_check(ferry_manager_create(FERRY_PLATFORM_HOST, NULL, &manager) == NULL);
+  fuzz_check(ferry_manager_device(manager, 0, &device) == NULL);
+  fuzz_check(ferry_stream_create(device, &stream) == NULL);
   subject self = {.shape = shape, .count = ferry_shape_leaf_count(shape), .is_possible = true};
   int64_t *sizes = self.sizes;
   for (size_t i = 0; i < self.count; i++) {
@@ -114,6 +113,8 @@ static void try_shape(const ferry_shape *shape, const uint8_t *input, const uint
     read_every_way(&self, buffer, stream);
   }
   ferry_buffer_release(buffer);
+  ferry_stream_destroy(device, stream);
+  fuzz_check(ferry_manager_destroy(manager) == NULL);
   for (size_t i = 0; i < self.count; i++) {
     free(self.regions[i].data);
     free(self.views[i].data);

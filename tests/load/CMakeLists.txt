@@ -26,4 +26,8 @@ ferry_add_test(load_unload_test NO_CTEST SOURCES unload_test.c LIBRARIES ${CMAKE
 target_include_directories(load_unload_test PRIVATE ${PROJECT_SOURCE_DIR}/include)
 add_dependencies(load_unload_test ferry)
 add_test(NAME load_unload_test COMMAND load_unload_test $<TARGET_FILE:ferry> 1)
-ferry_add_standin_test(load_unload_test PERSONALITIES cuda-13.0 ARGUMENTS $<TARGET_FILE:ferry> 2)
+# LeakSanitizer guesses where a loaded library's thread-local memory is, and crashes when wrong.
+set(no_guessing ASAN_OPTIONS=intercept_tls_get_addr=0)
+set_tests_properties(load_unload_test PROPERTIES ENVIRONMENT ${no_guessing})
+ferry_add_standin_test(load_unload_test PERSONALITIES cuda-13.0 ARGUMENTS $<TARGET_FILE:ferry> 2
+                       ENVIRONMENT ${no_guessing})

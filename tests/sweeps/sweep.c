@@ -1,5 +1,6 @@
 #include "sweeps/sweep.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -190,6 +191,10 @@ static void tear_down(void) {
   ferry_buffer_release(the.results);
   ferry_buffer_release(the.buffer);
   ferry_buffer_release(the.storage);
+  // Lent memory stays lent until its completion, which a failed run has not waited for.
+  while (the.pinned != NULL && the.completed < the.accepted) {
+    sched_yield();
+  }
   ferry_block_release(the.pinned);
   assert_ok(ferry_manager_destroy(the.manager));
   ferry_shape_release(the.shape);

@@ -26,12 +26,30 @@ static fy_upload plan_value(const fy_tree *tree, ferry_stream *stream, const fer
   return upload;
 }
 
+// A caller that blocks anyway can wait for a host stream and then do the work itself, which saves
+// the staging copy and the trips to other threads. Leaves the stream that the work must still use.
+static ferry_error *catch_up_on_host(ferry_device *device, ferry_stream **stream) {
+  if (*stream != NULL && device->driver->memory_is_host) {
+    FY_TRY(ferry_stream_synchronize(device, *stream));
+    *stream = NULL;
+  }
+  return NULL;
+}
+
+static ferry_error *download_now(fy_download *download) {
+  FY_TRY(catch_up_on_host(download->tree->device, &download->stream));
+  return fy_download_run(download);
+}
+
 ferry_error *ferry_buffer_upload(ferry_buffer *buffer, ferry_stream *stream,
                                  const ferry_view *leaves, size_t count) {
   FY_REQUIRE(buffer);
   FY_TRY(fy_fork_check());
   const fy_trace_hooks *trace = fy_trace_begin("ferry upload");
   ferry_error *error = fy_check_source(buffer->tree.shape, leaves, count);
+  if (error == NULL) {
+    error = catch_up_on_host(buffer->tree.device, &stream);
+  }
   if (error == NULL) {
     fy_upload upload = plan_value(&buffer->tree, stream, leaves);
     error = fy_upload_run(&upload);
@@ -47,7 +65,7 @@ ferry_error *ferry_buffer_download(ferry_buffer *buffer, ferry_stream *stream,
   ferry_error *error = fy_check_destination(buffer->tree.shape, leaves, count);
   if (error == NULL) {
     fy_download download = {&buffer->tree, stream, .wants_elements = true, leaves, out_dims};
-    error = fy_download_run(&download);
+    error = download_now(&download);
   }
   return conclude(trace, "downloading from", buffer, error);
 }
@@ -131,7 +149,7 @@ ferry_error *ferry_buffer_read_sizes(ferry_buffer *buffer, ferry_stream *stream,
   ferry_error *error = check_dim_count(tree->shape, out_dims, count);
   if (error == NULL && count > 0) {
     fy_download download = {.tree = tree, .stream = stream, .out_dims = out_dims};
-    error = tree->shape->dynamic_leaf_count > 0 ? fy_download_run(&download)
+    error = tree->shape->dynamic_leaf_count > 0 ? download_now(&download)
                                                 : fy_tree_load_sizes(tree, out_dims);
   }
   return conclude(trace, "reading sizes from", buffer, error);

@@ -119,8 +119,12 @@ static void strict_pinning_fails_at_the_cap(void **state) {
   ferry_shape *shape = rig_shape("f32[100]");
   value *sent = rig_value(shape, NULL, DENSE);
   ferry_buffer *buffer = rig_buffer(shape);
-  assert_fails(ferry_buffer_upload(buffer, rig.stream, sent->views, 1), FERRY_RESOURCE_EXHAUSTED,
-               "pinned memory", "limit");
+  assert_fails(ferry_buffer_upload_async(buffer, rig.stream, sent->views, 1, NULL, NULL, NULL),
+               FERRY_RESOURCE_EXHAUSTED, "pinned memory", "limit");
+  if (rig.platform != FERRY_PLATFORM_HOST) { // There a blocking transfer needs no staging.
+    assert_fails(ferry_buffer_upload(buffer, rig.stream, sent->views, 1), FERRY_RESOURCE_EXHAUSTED,
+                 "pinned memory", "limit");
+  }
   ferry_block_release(all);
   assert_ok(ferry_buffer_upload(buffer, rig.stream, sent->views, 1));
   assert_holds(buffer, sent);

@@ -43,7 +43,7 @@ static ferry_error *read_run(fy_call *call) {
   if (error != NULL) {
     return unanswered(api, error, "run ID");
   }
-  call->run = fy_run_enter(run.run_id, ordinal.device_ordinal);
+  fy_run_enter(&call->run, run.run_id, ordinal.device_ordinal);
   return NULL;
 }
 

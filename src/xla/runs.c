@@ -6,8 +6,7 @@
 #include "ferry/xla.h"
 
 enum {
-  REMEMBERED_FAILURES = 64,
-  FILTER_BUCKETS = 4096,
+  REMEMBERED_FAILURES = 64
 };
 
 typedef struct failure {
@@ -20,24 +19,17 @@ typedef struct failure {
 
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2 && ATOMIC_BOOL_LOCK_FREE == 2,
                "signal handlers may touch only lock-free atomics");
-static atomic_uint interrupt_count;
-static atomic_bool is_shut_down;
+fy_run_alarms fy_alarms;
 
 static fy_mutex mutex;
 static failure failures[REMEMBERED_FAILURES];
-static _Atomic uint64_t failure_count;
-static atomic_uchar filter[FILTER_BUCKETS]; // How many remembered run IDs fall in each bucket.
 
 void ferry_xla_interrupt(void) {
-  atomic_fetch_add(&interrupt_count, 1);
+  atomic_fetch_add(&fy_alarms.interrupts, 1);
 }
 
 void ferry_xla_shutdown(void) {
-  atomic_store(&is_shut_down, true);
-}
-
-static atomic_uchar *bucket(int64_t run_id) {
-  return &filter[(uint64_t)run_id % FILTER_BUCKETS];
+  atomic_store(&fy_alarms.is_shut_down, true);
 }
 
 static failure *find(int64_t run_id) {
@@ -51,7 +43,7 @@ static failure *find(int64_t run_id) {
 
 static void clear(failure *record) {
   if (record != NULL && record->run_id != 0) {
-    atomic_fetch_sub(bucket(record->run_id), 1);
+    atomic_fetch_sub(fy_run_bucket(record->run_id), 1);
     ferry_error_destroy(record->cause);
     free(record->stopped);
     *record = (failure){0};
@@ -85,19 +77,12 @@ static ferry_error *interrupted(void) {
   return ferry_error_create(FERRY_CANCELLED, "the program was interrupted");
 }
 
-fy_run fy_run_enter(int64_t id, int32_t xla_ordinal) {
-  return (fy_run){id, xla_ordinal, atomic_load(&interrupt_count), atomic_load(&failure_count)};
-}
-
-ferry_error *fy_run_check(const fy_run *run) {
-  if (atomic_load(&is_shut_down)) {
+ferry_error *fy_run_investigate(const fy_run *run) {
+  if (atomic_load(&fy_alarms.is_shut_down)) {
     return ferry_error_create(FERRY_CANCELLED, "the process is shutting down");
   }
-  if (atomic_load(&interrupt_count) != run->interrupts) {
+  if (fy_run_was_interrupted(run)) {
     return interrupted();
-  }
-  if (atomic_load(bucket(run->id)) == 0) {
-    return NULL;
   }
   ferry_error *error = NULL;
   fy_lock(&mutex);
@@ -118,21 +103,18 @@ static failure *record_failure(const fy_run *run, const ferry_error *error) {
     return record;
   }
   clear(record);
-  uint64_t serial = atomic_fetch_add(&failure_count, 1) + 1;
+  uint64_t serial = atomic_fetch_add(&fy_alarms.failures, 1) + 1;
   record = &failures[serial % REMEMBERED_FAILURES];
   clear(record);
   record->run_id = run->id;
   record->serial = serial;
   record->cause =
       error ? ferry_error_create(ferry_error_code(error), ferry_error_message(error)) : NULL;
-  atomic_fetch_add(bucket(run->id), 1);
+  atomic_fetch_add(fy_run_bucket(run->id), 1);
   return record;
 }
 
-void fy_run_leave(const fy_run *run, const ferry_error *error) {
-  if (run->id == 0 || (error == NULL && atomic_load(&interrupt_count) == run->interrupts)) {
-    return;
-  }
+void fy_run_stop(const fy_run *run, const ferry_error *error) {
   fy_lock(&mutex);
   failure *record = record_failure(run, error);
   if (error != NULL && !has_stopped(record, run->xla_ordinal)) {

@@ -6,6 +6,8 @@
 #ifndef FY_XLA_RUNS_H
 #define FY_XLA_RUNS_H
 
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/clock.h"
@@ -13,6 +15,8 @@
 
 // How often a wait looks up, since a signal handler can set a flag but cannot wake a ferry wait.
 #define FY_RUN_CHECK_NS (FY_SECOND_NS / 10)
+
+#define FY_RUN_BUCKETS 4096
 
 // One call's place in a run, and the state of the world when it began.
 typedef struct fy_run {
@@ -22,14 +26,48 @@ typedef struct fy_run {
   uint64_t failures;
 } fy_run;
 
-fy_run fy_run_enter(int64_t id, int32_t xla_ordinal);
+// What every call looks at. Only runs.c changes it.
+typedef struct fy_run_alarms {
+  atomic_uint interrupts;
+  atomic_bool is_shut_down;
+  _Atomic uint64_t failures;
+  atomic_uchar filter[FY_RUN_BUCKETS]; // How many remembered failures' run IDs fall in each bucket.
+} fy_run_alarms;
+
+extern fy_run_alarms fy_alarms __attribute__((visibility("hidden")));
+
+static inline atomic_uchar *fy_run_bucket(int64_t id) {
+  return &fy_alarms.filter[(uint64_t)id % FY_RUN_BUCKETS];
+}
+
+static inline bool fy_run_was_interrupted(const fy_run *run) {
+  return atomic_load(&fy_alarms.interrupts) != run->interrupts;
+}
+
+static inline void fy_run_enter(fy_run *run, int64_t id, int32_t xla_ordinal) {
+  run->id = id;
+  run->xla_ordinal = xla_ordinal;
+  run->interrupts = atomic_load(&fy_alarms.interrupts);
+  run->failures = atomic_load(&fy_alarms.failures);
+}
+
+FERRY_CHECKED ferry_error *fy_run_investigate(const fy_run *run);
+void fy_run_stop(const fy_run *run, const ferry_error *error);
 
 // Why the call must not start or go on waiting, or null. Takes no lock unless a run has failed.
-FERRY_CHECKED ferry_error *fy_run_check(const fy_run *run);
+static inline FERRY_CHECKED ferry_error *fy_run_check(const fy_run *run) {
+  bool is_calm = !atomic_load(&fy_alarms.is_shut_down) && !fy_run_was_interrupted(run) &&
+                 atomic_load(fy_run_bucket(run->id)) == 0;
+  return is_calm ? NULL : fy_run_investigate(run);
+}
 
 // Ends the call. An `error`, which is only borrowed, stops the rest of the run. So does an
 // interrupt that came during the call, since a program whose waits are all short would miss it.
-void fy_run_leave(const fy_run *run, const ferry_error *error);
+static inline void fy_run_leave(const fy_run *run, const ferry_error *error) {
+  if (run->id != 0 && (error != NULL || fy_run_was_interrupted(run))) {
+    fy_run_stop(run, error);
+  }
+}
 
 // For a launcher, before and after a run. Gives the failure that stopped it, or null.
 FERRY_CHECKED ferry_error *fy_run_forget(int64_t id);

@@ -14,6 +14,7 @@ enum {
 
 typedef struct site_cache {
   fy_site *buckets[1 << BUCKET_BITS];
+  fy_site *latest; // Or null. A loop often has one call, and this finds it with no hashing.
   size_t weight;
 } site_cache;
 
@@ -37,6 +38,7 @@ static void free_site(fy_site *site) {
 static void evict(site_cache *cache, fy_site **link) {
   fy_site *site = *link;
   *link = site->next;
+  cache->latest = NULL;
   cache->weight -= weight_of(site);
   free_site(site);
 }
@@ -79,19 +81,25 @@ static fy_site **bucket_of(site_cache *cache, const fy_call *call) {
   return &cache->buckets[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
 }
 
+static inline bool is_in_place_of(const fy_site *site, const fy_call *call) {
+  return site->address == call->frame->attrs.attrs && site->xla_ordinal == call->run.xla_ordinal &&
+         !site->is_busy;
+}
+
+static inline bool is_same_call(const fy_site *site, const fy_call *call) {
+  return site->target == call->target && site->platform == call->platform &&
+         fy_attributes_match(&site->attributes, &call->frame->attrs);
+}
+
 static fy_site *find(site_cache *cache, const fy_call *call) {
   for (fy_site **link = bucket_of(cache, call); *link != NULL; link = &(*link)->next) {
-    fy_site *site = *link;
-    if (site->address != call->frame->attrs.attrs || site->xla_ordinal != call->run.xla_ordinal ||
-        site->is_busy) {
-      continue;
+    if (is_in_place_of(*link, call)) {
+      if (is_same_call(*link, call)) {
+        return *link;
+      }
+      evict(cache, link);
+      break;
     }
-    if (site->target == call->target && site->platform == call->platform &&
-        fy_attributes_match(&site->attributes, &call->frame->attrs)) {
-      return site;
-    }
-    evict(cache, link);
-    break;
   }
   return NULL;
 }
@@ -127,14 +135,20 @@ static ferry_error *add(site_cache *cache, const fy_call *call, fy_site **out_si
   return NULL;
 }
 
-ferry_error *fy_site_enter(const fy_call *call, fy_site **out_site) {
+__attribute__((noinline)) static ferry_error *make_latest(const fy_call *call) {
   site_cache *cache = thread_cache ? thread_cache : create_cache();
   if (cache == NULL) {
     return fy_out_of_memory();
   }
-  fy_site *site = find(cache, call);
-  if (site == NULL) {
-    FY_TRY(add(cache, call, &site));
+  cache->latest = find(cache, call);
+  return cache->latest ? NULL : add(cache, call, &cache->latest);
+}
+
+ferry_error *fy_site_enter(const fy_call *call, fy_site **out_site) {
+  fy_site *site = thread_cache ? thread_cache->latest : NULL;
+  if (site == NULL || !is_in_place_of(site, call) || !is_same_call(site, call)) {
+    FY_TRY(make_latest(call));
+    site = thread_cache->latest;
   }
   site->is_busy = true;
   *out_site = site;

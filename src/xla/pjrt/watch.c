@@ -83,7 +83,7 @@ static void free_locks(fy_watch *watch) {
 }
 
 ferry_error *fy_watch_start(fy_watch *watch, int32_t launch_id) {
-  watch->run = fy_run_enter(launch_id, LAUNCHER_ORDINAL);
+  fy_run_enter(&watch->run, launch_id, LAUNCHER_ORDINAL);
   pthread_condattr_t monotonic;
   pthread_condattr_init(&monotonic);
   pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);

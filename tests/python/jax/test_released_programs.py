@@ -1,0 +1,73 @@
+"""Programs that a release exported must run in every later one. Never change or remake the files.
+
+To add one for a new version of the contract, run this file with the oldest supported JAX, and with
+the new file's path as its argument.
+"""
+
+import pathlib
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import ferry
+import ferry.jax as fj
+
+FOLDER = pathlib.Path(__file__).parents[2] / "data" / "exported"
+ROW = ferry.Shape("f32[<=4]")
+
+
+def copy_reversed(_context, output, value, *, offset):
+    np.from_dlpack(output)[:] = np.from_dlpack(value)[::-1] + offset
+
+
+def register_functions(seen):
+    return (
+        fj.register("released.total", lambda row, *, scale: row.sum() * scale),
+        fj.register("released.ordered", lambda value: seen.append(("ordered", value.item()))),
+        fj.register("released.debug", lambda value: seen.append(("debug", value.item()))),
+        fj.register("released.kernel", copy_reversed),
+    )
+
+
+def export():
+    total, ordered, debug, kernel = register_functions([])
+    rows, log = fj.Infeed(ROW, name="released.rows"), fj.Outfeed(name="released.log")
+
+    def program(scale):
+        row = rows.read()
+        _, has_more = rows.try_read()
+        result = fj.pure_callback(total, scale, row, scale=scale)
+        log.write({"row": row, "rest": (result, has_more)})
+        fj.io_callback(ordered, None, result, ordered=True)
+        fj.debug_callback(debug, scale)
+        return fj.device_call(kernel, row.data, row.data, constants={"offset": 10})
+
+    return jax.export.export(
+        jax.jit(program), platforms=["cpu", "cuda", "rocm"], disabled_checks=fj.export_checks()
+    )(np.float32(0))
+
+
+@pytest.mark.parametrize("name", ["contract-1.jaxexport"])
+def test_a_released_program_still_runs(name):
+    if jax.default_backend() != "cpu":
+        pytest.skip("its kernel is NumPy, which cannot reach a GPU")
+    exported = jax.export.deserialize(bytearray((FOLDER / name).read_bytes()))
+    seen = []
+    register_functions(seen)
+    with fj.Infeed(ROW, name="released.rows") as rows, fj.Outfeed(name="released.log") as log:
+        rows.put([1, 2, 3])
+        rows.close()
+        assert exported.call(np.float32(2)).tolist() == [10, 13, 12, 11]
+        jax.effects_barrier()
+    values = [jax.tree.map(np.ndarray.tolist, message.value) for message in log]
+    assert values == [{"row": [1, 2, 3], "rest": (12, False)}]
+    assert sorted(seen) == [("debug", 2), ("ordered", 12)]
+
+
+if __name__ == "__main__":
+    # Otherwise the file would hold the paths of this checkout.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    with open(sys.argv[1], "xb") as file:
+        file.write(export().serialize())

@@ -13,12 +13,15 @@
 extern "C" {
 #endif
 
-// One of the plugin's own options. These are passed in arrays, so the struct will never grow.
+// One of the plugin's own options. Its value is `text` or `integers` if one of those is not null,
+// and otherwise `number`. These are passed in arrays, so the struct will never grow.
 typedef struct ferry_pjrt_setting {
   const char *name;
-  ferry_type type; // Of `number`: FERRY_TYPE_PRED, FERRY_TYPE_S64 or FERRY_TYPE_F32.
+  ferry_type type; // Of `number`: FERRY_TYPE_PRED, FERRY_TYPE_F32 or, by default, FERRY_TYPE_S64.
   double number;
-  const char *text; // If not null, the value is this string instead.
+  const char *text;
+  const int64_t *integers;
+  size_t integer_count;
 } ferry_pjrt_setting;
 
 typedef struct ferry_pjrt_client_options {

@@ -81,6 +81,19 @@ static void settings_reach_the_plugin(void **state) {
   assert_fails(try_to_load(NULL, 1), FERRY_INVALID_ARGUMENT, "settings are null");
 }
 
+static void a_setting_may_be_a_list_and_needs_no_type(void **state) {
+  (void)state;
+  ferry_pjrt_setting settings[] = {
+      {"visible_devices", .integers = (int64_t[]){2, 3}, .integer_count = 2},
+      {"num_nodes", .number = 1}};
+  assert_ok(try_to_load(settings, 2));
+  assert_string_equal(plugin->settings, "visible_devices=[2][3];num_nodes=1;");
+  settings[0].text = "2,3";
+  assert_fails(try_to_load(settings, 2), FERRY_INVALID_ARGUMENT, "\"visible_devices\"", "both");
+  settings[0].integers = NULL;
+  assert_fails(try_to_load(settings, 2), FERRY_INVALID_ARGUMENT, "\"visible_devices\"", "null");
+}
+
 static void *stream;
 
 static ferry_error *write_tick(int xla_ordinal, int launch_id) {
@@ -150,6 +163,7 @@ int main(void) {
       standin_test(the_function_table_is_checked),
       standin_test(a_plugin_needs_the_ffi_and_a_known_platform),
       standin_test(settings_reach_the_plugin),
+      standin_test(a_setting_may_be_a_list_and_needs_no_type),
       standin_test(the_registered_handlers_find_the_clients_devices),
       standin_test(the_plugin_gets_the_launch_id_or_a_fresh_one),
   };

@@ -15,28 +15,40 @@ static ferry_error *convert_setting(const ferry_pjrt_setting *setting, PJRT_Name
   if (setting->name == NULL) {
     return fy_error(FERRY_INVALID_ARGUMENT, "a setting has no name");
   }
+  if (setting->text != NULL && setting->integers != NULL) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "the setting \"%s\" has both text and integers",
+                    setting->name);
+  }
+  if (setting->integers == NULL && setting->integer_count > 0) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "the integers of the setting \"%s\" are null",
+                    setting->name);
+  }
   *value = (PJRT_NamedValue){.struct_size = PJRT_NamedValue_STRUCT_SIZE,
                              .name = setting->name,
                              .name_size = strlen(setting->name),
                              .value_size = setting->text ? strlen(setting->text) : 1};
   double number = setting->number;
+  bool is_integer = setting->type == FERRY_TYPE_S64 || setting->type == FERRY_TYPE_INVALID;
   if (setting->text != NULL) {
     value->type = PJRT_NamedValue_kString;
     value->string_value = setting->text;
+  } else if (setting->integers != NULL) {
+    value->type = PJRT_NamedValue_kInt64List;
+    value->int64_array_value = setting->integers;
+    value->value_size = setting->integer_count;
   } else if (setting->type == FERRY_TYPE_PRED) {
     value->type = PJRT_NamedValue_kBool;
     value->bool_value = number != 0;
   } else if (setting->type == FERRY_TYPE_F32) {
     value->type = PJRT_NamedValue_kFloat;
     value->float_value = (float)number;
-  } else if (setting->type == FERRY_TYPE_S64 && number > -0x1p63 && number < 0x1p63 &&
+  } else if (is_integer && number > -0x1p63 && number < 0x1p63 &&
              number == (double)(int64_t)number) {
     value->type = PJRT_NamedValue_kInt64;
     value->int64_value = (int64_t)number;
   } else {
     return fy_error(FERRY_INVALID_ARGUMENT,
-                    "the setting \"%s\" is not a string, a pred, a whole s64 or an f32",
-                    setting->name);
+                    "the setting \"%s\" is not a pred, an f32 or a whole s64", setting->name);
   }
   return NULL;
 }

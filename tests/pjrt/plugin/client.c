@@ -73,6 +73,11 @@ static void note_setting(FILE *notes, const PJRT_NamedValue *value) {
     (void)fprintf(notes, "%s;", value->bool_value ? "true" : "false");
   } else if (value->type == PJRT_NamedValue_kFloat) {
     (void)fprintf(notes, "%.2f;", value->float_value);
+  } else if (value->type == PJRT_NamedValue_kInt64List) {
+    for (size_t i = 0; i < value->value_size; i++) {
+      (void)fprintf(notes, "[%" PRId64 "]", value->int64_array_value[i]);
+    }
+    (void)fprintf(notes, ";");
   } else {
     (void)fprintf(notes, "%" PRId64 ";", value->int64_value);
   }

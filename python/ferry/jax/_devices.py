@@ -60,7 +60,8 @@ def _identify(device: jax.Device) -> tuple[Device, int]:
         return _first_host_device(len(local)).sibling(local.index(device)), device.id
     if platform not in ("cuda", "rocm"):
         raise InvalidArgument(f"{device} is on the platform {platform}, not on cpu, cuda or rocm")
-    return Device(platform, device.local_hardware_id), local.index(device)
+    # XLA keeps the driver's numbers even where `jax_cuda_visible_devices` hides some devices.
+    return Device(platform, device.local_hardware_id), device.local_hardware_id
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import types
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jax.sharding import PartitionSpec as P
 
 import ferry
 import ferry.jax as fj
+from ferry.jax import _devices
 
 ROWS = np.arange(16, dtype=np.float32).reshape(8, 2)
 
@@ -215,3 +217,15 @@ def test_two_processes_each_feed_their_own_devices(start_python):
         out, errors = child.communicate(timeout=60)
         assert child.returncode == 0, errors
         assert f"belongs to process {1 - rank}" in out
+
+
+@pytest.mark.parametrize("vendor", ["cuda", "rocm"])
+def test_a_process_that_sees_some_gpus_numbers_them_as_the_driver_does(monkeypatch, vendor):
+    client = types.SimpleNamespace(platform_version=f"PJRT C API\n{vendor} 13000")
+    gpus = [
+        types.SimpleNamespace(platform="gpu", client=client, id=8 + n, local_hardware_id=1 + n)
+        for n in range(2)
+    ]
+    client.local_devices = lambda: gpus
+    monkeypatch.setattr(_devices, "Device", lambda *arguments: arguments)
+    assert list(map(_devices._identify, gpus)) == [((vendor, 1), 1), ((vendor, 2), 2)]

@@ -1,5 +1,6 @@
 """Feeds from the host into programs."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,14 @@ from ferry._core import Closed, InvalidArgument
 from ferry.jax import _devices, _feed_calls, _items, _labels
 from ferry.jax._bounded import is_bounded, live_part
 from ferry.jax._feed import Feed
+
+
+@dataclasses.dataclass
+class _Turn:
+    """One call of `feed`, which the next one for the same device waits for."""
+
+    closes: bool
+    over: threading.Event = dataclasses.field(default_factory=threading.Event)
 
 
 class Infeed(Feed, _core.Infeed):
@@ -38,6 +47,7 @@ class Infeed(Feed, _core.Infeed):
         self._shape, self._structure = _items.shape_of_spec(spec)
         self._bounded = [bool(leaf.dynamic_axes) for leaf in self._shape.leaves]
         self._readers: set[jax.Device] = set()
+        self._latest_turns: dict[int, _Turn] = {}
         flatten = _flatten_bounded if any(self._bounded) else _flatten
         paths = jax.tree_util.tree_leaves_with_path(self._structure.unflatten(self._bounded))
         is_leaf = self._structure == jax.tree.structure(0)
@@ -72,17 +82,47 @@ class Infeed(Feed, _core.Infeed):
     ) -> None:
         """Put each value from a background thread, then by default close that device's queue.
 
-        If the iterable raises or yields a wrong value, the program that would have read that value
-        fails with the message.
+        Iterables for one device follow each other in the order of the calls. If one raises or
+        yields a wrong value, the program that would have read that value fails with the message.
         """
+        try:
+            values = iter(iterable)
+        except TypeError as error:
+            raise InvalidArgument(f"{self._label}: feed needs an iterable: {error}") from error
         device = self._resolve(device)
         self._open_queue(device)
-        threading.Thread(
-            target=self._put_all,
-            args=(iter(iterable), device, close, lend),
-            name=f"ferry {self._label}",
-            daemon=True,
-        ).start()
+        turn = _Turn(closes=close)
+        with self._lock:
+            earlier = self._latest_turns.get(device.id)
+            if self.closed:
+                raise Closed(f"{self._label} is closed")
+            if earlier is not None and earlier.closes:
+                raise Closed(
+                    f"{self._label} ends on {device} with the iterable of an earlier feed(): "
+                    "pass close=False to all but the last"
+                )
+            threading.Thread(
+                target=self._take_turn,
+                args=(earlier, turn, values, device, lend),
+                name=f"ferry {self._label}",
+                daemon=True,
+            ).start()
+            self._latest_turns[device.id] = turn
+
+    def _take_turn(
+        self,
+        earlier: _Turn | None,
+        turn: _Turn,
+        values: Iterator[Any],
+        device: jax.Device,
+        lend: bool,
+    ) -> None:
+        try:
+            if earlier is not None:
+                earlier.over.wait()
+            self._put_all(values, device, turn.closes, lend)
+        finally:
+            turn.over.set()
 
     def _put_all(self, values: Iterator[Any], device: jax.Device, close: bool, lend: bool) -> None:
         try:

@@ -207,3 +207,27 @@ def test_lowering_reserves_room(outfeed):
     lowered.compile()(value)
     assert outfeed.get(20).value.shape == value.shape
     assert outfeed.stats().slow_items == 0
+
+
+def test_iterables_follow_each_other():
+    infeed = fj.Infeed(np.int32(0), capacity=2, timeout=20)
+    infeed.feed(range(100), close=False)
+    infeed.feed(range(100, 150), close=False)
+    infeed.feed([150])
+    values, ok = lax.map(lambda _: infeed.try_read(), jnp.arange(152))
+    assert values.tolist() == [*range(151), 0]
+    assert ok.tolist() == [True] * 151 + [False]
+
+
+def test_an_iterable_that_nobody_could_read_is_refused():
+    infeed = fj.Infeed(np.int32(0), timeout=20)
+    with pytest.raises(ferry.InvalidArgument, match="needs an iterable"):
+        infeed.feed(broken_loader)
+    infeed.feed([1])
+    with pytest.raises(ferry.Closed, match="close=False"):
+        infeed.feed([2])
+    infeed.feed([3], device=jax.devices()[1], close=False)
+    assert infeed.read() == 1
+    infeed.close()
+    with pytest.raises(ferry.Closed, match="is closed"):
+        infeed.feed([4], device=jax.devices()[1])

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import threading
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -132,7 +133,8 @@ class Infeed(Feed, _core.Infeed):
                 except Closed:
                     return
         except BaseException as error:  # Even SystemExit must not leave the program waiting.
-            text = f"feeding it failed with {type(error).__name__}: {error}"
+            trace = "".join(traceback.format_exception(error))
+            text = f"feeding it failed with {type(error).__name__}: {error}\n{trace}"
             self._close(device.id, text.replace("\0", "").encode(errors="replace").decode())
         else:
             if close:

@@ -62,7 +62,10 @@ def broken_loader():
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [(broken_loader, "OSError: the disk is gone"), (lambda: [1, 2.5], "InvalidArgument")],
+    [
+        (broken_loader, "(?s)OSError: the disk is gone.*in broken_loader"),
+        (lambda: [1, 2.5], "InvalidArgument"),
+    ],
 )
 def test_a_failing_iterable_fails_the_program(values, message):
     infeed = fj.Infeed(np.int32(0), timeout=20)

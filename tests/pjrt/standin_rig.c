@@ -9,6 +9,7 @@ int standin_teardown(void **state) {
   registered = NULL;
   rig_teardown(state);
   assert_int_equal(atomic_load(&plugin->live_objects), 0);
+  plugin->empty_program = NULL;
   plugin->chunk_bytes = 0;
   plugin->receives_early = false;
   atomic_store(&plugin->bytes_received, 0);

@@ -129,7 +129,7 @@ static void tokens_and_empty_arrays_pass(void **state) {
 
 static void a_program_may_take_and_give_nothing(void **state) {
   (void)state;
-  ferry_pjrt_executable *nothing = rig_compile(PROGRAM("() { return }"), 0);
+  ferry_pjrt_executable *nothing = rig_compile("func.func @main() { return }", 0);
   rig_assert_shape(ferry_pjrt_executable_result_shape(nothing), "()");
   assert_ok(rig_run(nothing, NULL, 0, NULL, NULL, 0));
 }

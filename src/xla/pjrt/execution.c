@@ -46,13 +46,28 @@ void ferry_pjrt_execution_release(ferry_pjrt_execution *execution) {
   free(execution);
 }
 
+// A GPU plugin reports a failure at once, while the program's earlier work is still queued and
+// reading the arguments. If their memory were reused, that work would send wrong messages.
+static void settle_failure(ferry_pjrt_execution *execution) {
+  fy_launch *launch = &execution->launch;
+  release_results(launch);
+  if (launch->executable->client->platform == FERRY_PLATFORM_HOST) {
+    return;
+  }
+  // A replica may be stuck in a collective with the one that failed, which must not hide the error.
+  if (launch->executable->replica_count > 1) {
+    fy_latch_open(&execution->ended);
+  }
+  fy_launch_drain(launch);
+}
+
 static void run(void *context) {
   ferry_pjrt_execution *execution = context;
   execution->error = fy_launch_run(&execution->launch);
-  release_inputs(&execution->launch);
   if (execution->error != NULL) {
-    release_results(&execution->launch);
+    settle_failure(execution);
   }
+  release_inputs(&execution->launch);
   fy_latch_open(&execution->ended);
   ferry_pjrt_execution_release(execution);
 }

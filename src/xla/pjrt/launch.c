@@ -121,3 +121,17 @@ ferry_error *fy_launch_run(const fy_launch *launch) {
   free(list.kept);
   return error;
 }
+
+// PJRT has no call that waits for a device, so an empty program is queued there. If that fails too,
+// nothing else could be waited for either.
+void fy_launch_drain(const fy_launch *launch) {
+  static const char nothing[] = "func.func @main() { return }";
+  ferry_pjrt_executable *empty = NULL;
+  ferry_error_destroy(ferry_pjrt_executable_compile(launch->executable->client, nothing,
+                                                    strlen(nothing), NULL, &empty));
+  for (size_t i = 0; empty != NULL && i < launch->executable->replica_count; i++) {
+    fy_launch marker = {.executable = empty, .lanes = &launch->lanes[i], .id = launch->id};
+    ferry_error_destroy(fy_launch_run(&marker));
+  }
+  ferry_pjrt_executable_release(empty);
+}

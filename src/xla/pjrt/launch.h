@@ -20,4 +20,7 @@ typedef struct fy_launch {
 // Blocks until the program has ended on every device. Results may be set even after a failure.
 FERRY_CHECKED ferry_error *fy_launch_run(const fy_launch *launch);
 
+// Blocks until the devices have done all that a failed launch left queued on them.
+void fy_launch_drain(const fy_launch *launch);
+
 #endif

@@ -3,7 +3,7 @@
 //
 // It compiles nothing. Every program takes and gives one vector of s32, as long as the first tensor
 // in its text. Each stablehlo.send there sends the vector, each stablehlo.recv replaces it, and
-// each stablehlo.custom_call calls `custom_call`.
+// each stablehlo.custom_call calls `custom_call`. A program with no tensor takes and gives nothing.
 #ifndef FERRY_TESTS_PJRT_PLUGIN_CONTROLS_H
 #define FERRY_TESTS_PJRT_PLUGIN_CONTROLS_H
 
@@ -26,6 +26,7 @@ typedef struct plugin_controls {
   size_t chunk_bytes;        // The size of a send's chunks. 0: all in one.
   bool receives_early;       // Each receive begins before the sends ahead of it, as XLA's may.
   ferry_error *(*custom_call)(int xla_ordinal, int launch_id);
+  void (*empty_program)(int xla_ordinal); // If not null, what a program with no tensor does.
 
   // The calls to go until one fails, over all threads. One that frees still takes effect.
   atomic_long calls_to_failure;

@@ -278,6 +278,13 @@ static PJRT_Error *execute(PJRT_LoadedExecutable_Execute_Args *args) {
       args->options->num_send_ops + args->options->num_recv_ops > 0) {
     return refuse(PJRT_Error_Code_UNIMPLEMENTED, "callbacks cannot go with execute_device");
   }
+  if (args->executable->program.is_empty) {
+    if (controls.empty_program != NULL) {
+      controls.empty_program(xla_ordinal(args->execute_device));
+    }
+    args->device_complete_events[0] = create_event(NULL);
+    return NULL;
+  }
   run runs[2];
   size_t count = args->num_devices;
   for (size_t i = 0; i < count; i++) {

@@ -26,6 +26,7 @@ struct PJRT_Buffer {
 };
 
 struct PJRT_Executable {
+  bool is_empty;
   size_t length;   // Of its vector.
   size_t replicas; // 0: it runs on any one device.
   char text[4096];

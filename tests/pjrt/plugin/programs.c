@@ -13,10 +13,8 @@ static PJRT_Error *compile(PJRT_Client_Compile_Args *args) {
   (void)snprintf(program.text, sizeof program.text, "%.*s", (int)args->program->code_size,
                  args->program->code);
   const char *tensor = strstr(program.text, "tensor<");
-  if (tensor == NULL) {
-    return refuse(PJRT_Error_Code_INVALID_ARGUMENT, "the program has no tensor");
-  }
-  program.length = strtoul(tensor + strlen("tensor<"), NULL, 10);
+  program.is_empty = tensor == NULL;
+  program.length = program.is_empty ? 0 : strtoul(tensor + strlen("tensor<"), NULL, 10);
   fy_proto options = {(const uint8_t *)args->compile_options, args->compile_options_size};
   bool is_portable = fy_proto_integer(options, 4) != 0;
   program.replicas = is_portable ? 0 : (size_t)fy_proto_integer(fy_proto_find(options, 3), 4);
@@ -53,7 +51,7 @@ static PJRT_Error *destroy_program(PJRT_Executable_Destroy_Args *args) {
 
 static PJRT_Error *count_outputs(PJRT_Executable_NumOutputs_Args *args) {
   ENTER(PJRT_Executable_NumOutputs);
-  args->num_outputs = 1;
+  args->num_outputs = args->executable->is_empty ? 0 : 1;
   return NULL;
 }
 
@@ -67,8 +65,12 @@ static PJRT_Error *describe(PJRT_Executable_OptimizedProgram_Args *args) {
   uint8_t room[3][64];
   uint8_t *end = fy_proto_put_integer(room[0], 2, FERRY_TYPE_S32);
   fy_proto vector = span(room[0], fy_proto_put_integer(end, 3, args->executable->length));
-  end = fy_proto_put_message(room[1], 1, vector);
-  fy_proto shapes = span(room[1], fy_proto_put_message(end, 2, vector));
+  fy_proto result = vector;
+  if (args->executable->is_empty) {
+    result = span(room[0], fy_proto_put_integer(room[0], 2, FERRY_TYPE_TUPLE));
+  }
+  end = args->executable->is_empty ? room[1] : fy_proto_put_message(room[1], 1, vector);
+  fy_proto shapes = span(room[1], fy_proto_put_message(end, 2, result));
   fy_proto module = span(room[2], fy_proto_put_message(room[2], 4, shapes));
   args->program->format = "hlo";
   args->program->format_size = strlen("hlo");

@@ -26,12 +26,14 @@ static void the_thread_that_starts_a_program_can_feed_it(void **state) {
   ferry_pjrt_execution *execution = start_on(0, rig_compile(ADD_ITEM, 0), values);
   memset(values, 0, sizeof values);
   assert_fails(ferry_pjrt_execution_wait(execution, 0, NULL), FERRY_DEADLINE_EXCEEDED,
-               "waiting for a program");
+               "waiting for a program: it has not ended after 0 s");
+  assert_fails(ferry_pjrt_execution_wait(execution, 1000, NULL), FERRY_DEADLINE_EXCEEDED,
+               "waiting for a program: it has not ended after 1e-06 s");
   ferry_cancel *cancel;
   assert_ok(ferry_cancel_create(&cancel));
   ferry_cancel_trigger(cancel, "enough");
   assert_fails(ferry_pjrt_execution_wait(execution, FERRY_FOREVER, cancel), FERRY_CANCELLED,
-               "enough");
+               "waiting for a program: enough");
   ferry_cancel_destroy(cancel);
 
   rig_put(in, VECTOR(10, 10, 10, 10));

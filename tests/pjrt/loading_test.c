@@ -1,4 +1,7 @@
 // What ferry asks of a plugin that it loads, on the stand-in plugin.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "pjrt/standin_rig.h"
 #include "standin/standin.h"
 #include "xla/frame.h"
@@ -157,6 +160,44 @@ static void the_plugin_gets_the_launch_id_or_a_fresh_one(void **state) {
   assert_int_not_equal(launch_with_id(program, 0), fresh);
 }
 
+static bool is_refused(ferry_error *error) {
+  return ferry_error_code(error) == FERRY_FAILED_PRECONDITION &&
+         strstr(ferry_error_message(error), "forked child") != NULL;
+}
+
+static bool child_is_kept_out(ferry_pjrt_executable *program) {
+  atomic_store(&plugin->calls_to_failure, 0); // It counts every call downwards.
+  ferry_pjrt_client *client;
+  ferry_pjrt_executable *other;
+  ferry_pjrt_execution *execution;
+  void *saved;
+  const char *fingerprint;
+  size_t bytes;
+  bool all_refused =
+      is_refused(ferry_pjrt_client_create(rig.plugin_path, NULL, &client)) &&
+      is_refused(rig_try_compile(ON_VECTOR, 0, &other)) &&
+      is_refused(ferry_pjrt_executable_serialize(program, &saved, &bytes)) &&
+      is_refused(ferry_pjrt_executable_deserialize(rig.client, "", 0, &other)) &&
+      is_refused(ferry_pjrt_executable_fingerprint(program, &fingerprint, &bytes)) &&
+      is_refused(ferry_pjrt_execution_start(program, &FROM_HOST(VECTOR(1)), 1, NULL, &execution));
+  ferry_pjrt_executable_release(program);
+  return all_refused && ferry_pjrt_client_destroy(rig.client) == NULL &&
+         atomic_load(&plugin->calls_to_failure) == 0;
+}
+
+static void a_forked_child_neither_hangs_nor_calls_the_plugin(void **state) {
+  (void)state;
+  ferry_pjrt_executable *program = rig_compile(ON_VECTOR, 0);
+  pid_t child = fork();
+  if (child == 0) {
+    _exit(!child_is_kept_out(program));
+  }
+  int status;
+  assert_int_equal(waitpid(child, &status, 0), child);
+  assert_int_equal(status, 0);
+  assert_ok(rig_run(program, &FROM_HOST(VECTOR(1)), 1, NULL, NULL, 0));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       standin_test(the_version_is_checked),
@@ -166,6 +207,7 @@ int main(void) {
       standin_test(a_setting_may_be_a_list_and_needs_no_type),
       standin_test(the_registered_handlers_find_the_clients_devices),
       standin_test(the_plugin_gets_the_launch_id_or_a_fresh_one),
+      standin_test(a_forked_child_neither_hangs_nor_calls_the_plugin),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,6 +11,21 @@
 static ferry_pjrt_client *bound_clients;
 static fy_mutex bound_mutex;
 
+// libferry knows of the fork. Once this has succeeded, nothing else can make it fail.
+ferry_error *fy_client_check_process(void) {
+  ferry_manager *manager;
+  ferry_device *device;
+  FY_TRY(ferry_manager_get(FERRY_PLATFORM_HOST, &manager));
+  return ferry_manager_device(manager, 0, &device);
+}
+
+bool fy_client_is_inherited(void) {
+  ferry_error *error = fy_client_check_process();
+  bool has_failed = error != NULL;
+  ferry_error_destroy(error);
+  return has_failed;
+}
+
 static ferry_error *convert_setting(const ferry_pjrt_setting *setting, PJRT_NamedValue *value) {
   if (setting->name == NULL) {
     return fy_error(FERRY_INVALID_ARGUMENT, "a setting has no name");
@@ -238,6 +253,7 @@ ferry_error *ferry_pjrt_client_create(const char *plugin_path,
                                       ferry_pjrt_client **out_client) {
   FY_REQUIRE(plugin_path);
   FY_REQUIRE(out_client);
+  FY_TRY(fy_client_check_process());
   ferry_pjrt_client_options known;
   FY_TRY(fy_sized_read("ferry_pjrt_client_options", &known, sizeof known, options));
   ferry_pjrt_client *client = calloc(1, sizeof *client);
@@ -254,7 +270,7 @@ ferry_error *ferry_pjrt_client_create(const char *plugin_path,
 }
 
 ferry_error *ferry_pjrt_client_destroy(ferry_pjrt_client *client) {
-  if (client == NULL) {
+  if (client == NULL || fy_client_is_inherited()) {
     return NULL;
   }
   if (!fy_scheduler_drain(client->scheduler)) {

@@ -28,4 +28,10 @@ struct ferry_pjrt_client {
   void *results; // The arrays behind the ferry buffers that executions have made.
 };
 
+// Fails in a forked child, which has neither the scheduler's threads nor the plugin's.
+FERRY_CHECKED ferry_error *fy_client_check_process(void);
+
+// The same for freeing, which does nothing there. A client must exist.
+bool fy_client_is_inherited(void);
+
 #endif

@@ -133,6 +133,7 @@ ferry_error *ferry_pjrt_executable_compile(ferry_pjrt_client *client, const void
   FY_REQUIRE(client);
   FY_REQUIRE(program);
   FY_REQUIRE(out_executable);
+  FY_TRY(fy_client_check_process());
   ferry_pjrt_compile_options known;
   FY_TRY(fy_sized_read("ferry_pjrt_compile_options", &known, sizeof known, options));
   // MLIR's lexer stops at a zero byte after the text, which the caller need not have.
@@ -151,7 +152,8 @@ ferry_error *ferry_pjrt_executable_compile(ferry_pjrt_client *client, const void
 }
 
 void ferry_pjrt_executable_release(ferry_pjrt_executable *executable) {
-  if (executable == NULL || atomic_fetch_sub(&executable->references, 1) > 1) {
+  if (executable == NULL || atomic_fetch_sub(&executable->references, 1) > 1 ||
+      fy_client_is_inherited()) {
     return;
   }
   ferry_pjrt_client *client = executable->client;
@@ -169,6 +171,7 @@ ferry_error *ferry_pjrt_executable_fingerprint(const ferry_pjrt_executable *exec
   FY_REQUIRE(executable);
   FY_REQUIRE(out_data);
   FY_REQUIRE(out_bytes);
+  FY_TRY(fy_client_check_process());
   PJRT_Executable_Fingerprint_Args query = {.executable = executable->program};
   ferry_error *error = FY_PJRT_CALL(executable->client->api, PJRT_Executable_Fingerprint, &query);
   if (error != NULL) {

@@ -35,7 +35,8 @@ static void release_results(fy_launch *launch) {
 }
 
 void ferry_pjrt_execution_release(ferry_pjrt_execution *execution) {
-  if (execution == NULL || atomic_fetch_sub(&execution->references, 1) > 1) {
+  if (execution == NULL || atomic_fetch_sub(&execution->references, 1) > 1 ||
+      fy_client_is_inherited()) {
     return;
   }
   release_inputs(&execution->launch);
@@ -135,6 +136,7 @@ ferry_error *ferry_pjrt_execution_start(ferry_pjrt_executable *executable,
   if (count > 0) {
     FY_REQUIRE(arguments);
   }
+  FY_TRY(fy_client_check_process());
   ferry_pjrt_execute_options known;
   FY_TRY(fy_sized_read("ferry_pjrt_execute_options", &known, sizeof known, options));
   ferry_pjrt_execution *execution = malloc(sizeof *execution);

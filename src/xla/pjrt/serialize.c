@@ -33,6 +33,7 @@ ferry_error *ferry_pjrt_executable_serialize(const ferry_pjrt_executable *execut
   FY_REQUIRE(executable);
   FY_REQUIRE(out_data);
   FY_REQUIRE(out_bytes);
+  FY_TRY(fy_client_check_process());
   PJRT_Executable_Serialize_Args saved = {.executable = executable->program};
   ferry_error *error = FY_PJRT_CALL(executable->client->api, PJRT_Executable_Serialize, &saved);
   if (error != NULL) {
@@ -78,6 +79,7 @@ ferry_error *ferry_pjrt_executable_deserialize(ferry_pjrt_client *client, const 
   FY_REQUIRE(client);
   FY_REQUIRE(data);
   FY_REQUIRE(out_executable);
+  FY_TRY(fy_client_check_process());
   ferry_error *error = load(client, data, bytes, out_executable);
   return error ? fy_error_wrap(error, "deserializing an executable") : NULL;
 }

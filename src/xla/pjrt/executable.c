@@ -103,8 +103,12 @@ static ferry_error *compile(ferry_pjrt_client *client, const PJRT_Program *progr
                             ferry_pjrt_executable **out_executable) {
   if (options->replicas > client->device_count) {
     return fy_error(FERRY_INVALID_ARGUMENT,
-                    "%" PRIu64 " replicas need as many devices, and the client has %zu",
-                    options->replicas, client->device_count);
+                    "%" PRIu64 " replicas need as many devices, and the client has %zu%s",
+                    options->replicas, client->device_count,
+                    client->platform == FERRY_PLATFORM_HOST
+                        ? ": the lesser of its manager's host_device_count and the plugin's "
+                          "setting cpu_device_count"
+                        : "");
   }
   if (options->xla_options == NULL && options->xla_options_bytes > 0) {
     return fy_error(FERRY_INVALID_ARGUMENT, "xla_options is null");

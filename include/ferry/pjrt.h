@@ -2,7 +2,7 @@
 //
 // The rules at the top of ferry.h hold here too. An error that comes from the plugin keeps the
 // plugin's code and message. A library that was built without PJRT's header gives
-// FERRY_UNIMPLEMENTED, and says what to install.
+// FERRY_UNIMPLEMENTED, and says what to install. Like a manager, a client does not survive fork().
 #ifndef FERRY_PJRT_H
 #define FERRY_PJRT_H
 
@@ -35,18 +35,23 @@ typedef struct ferry_pjrt_client_options {
 typedef struct ferry_pjrt_client ferry_pjrt_client;
 
 // Loads the plugin for the rest of the process, registers ferry's handlers with it and binds its
-// devices. Clients of one platform that exist together must share a manager. `options` may be null.
+// devices, and blocks while it does. `options` may be null. FERRY_NOT_FOUND means that the library
+// did not load. FERRY_FAILED_PRECONDITION means that the plugin lacks something, or that another
+// client of its platform has another manager.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_client_create(const char *plugin_path, const ferry_pjrt_client_options *options,
                          ferry_pjrt_client **out_client);
 
-// Waits for its executions. No other thread may be using the client. Refused, with the client
-// intact, while an executable, execution or result of it is held. Accepts null.
+// Blocks until its executions have ended. No other thread may be using the client, and a function
+// that its programs call must not do this. Gives FERRY_FAILED_PRECONDITION, with the client intact,
+// while an executable, execution or result of it is held. Accepts null.
 FERRY_API FERRY_CHECKED ferry_error *ferry_pjrt_client_destroy(ferry_pjrt_client *client);
 
-// The client's devices, in the plugin's order. Null for an index past the last.
+// The client's devices, in the plugin's order. The manager owns them. Null for an index past the
+// last that both the plugin and the manager have.
 FERRY_API ferry_device *ferry_pjrt_client_device(const ferry_pjrt_client *client, size_t index);
 
+// A compiled program, loaded on one client.
 typedef struct ferry_pjrt_executable ferry_pjrt_executable;
 
 typedef struct ferry_pjrt_compile_options {
@@ -58,26 +63,30 @@ typedef struct ferry_pjrt_compile_options {
   size_t xla_options_bytes;
 } ferry_pjrt_compile_options;
 
-// Compiles StableHLO text or bytecode, and blocks while it does. `options` may be null.
+// Compiles StableHLO text or bytecode whose entry is `main`, and blocks while it does. `options`
+// may be null. A bad program gives the plugin's error.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_executable_compile(ferry_pjrt_client *client, const void *program, size_t bytes,
                               const ferry_pjrt_compile_options *options,
                               ferry_pjrt_executable **out_executable);
 
 // Gives bytes, for the caller to free(), that the same plugin can load in another process.
+// Blocks while the plugin writes them.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_executable_serialize(const ferry_pjrt_executable *executable, void **out_data,
                                 size_t *out_bytes);
 
-// Refuses bytes that are cut short, damaged or foreign. They hold machine code: trust their source.
+// Blocks while the plugin loads the bytes, which hold machine code: trust their source. Those that
+// ferry did not save give FERRY_INVALID_ARGUMENT, and those cut short or damaged FERRY_DATA_LOSS.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_executable_deserialize(ferry_pjrt_client *client, const void *data, size_t bytes,
                                   ferry_pjrt_executable **out_executable);
 
-// Its executions go on regardless. Accepts null.
+// Its executions go on regardless. The plugin may block to unload the program. Accepts null.
 FERRY_API void ferry_pjrt_executable_release(ferry_pjrt_executable *executable);
 
 // The plugin's fingerprint of the program and its options, which lives as long as the executable.
+// It is `*out_bytes` long, and need not end with a zero byte.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_executable_fingerprint(const ferry_pjrt_executable *executable, const char **out_data,
                                   size_t *out_bytes);
@@ -114,28 +123,35 @@ typedef struct ferry_pjrt_execute_options {
   int64_t channel_timeout_ns;
 } ferry_pjrt_execute_options;
 
+// One run of an executable, and then its error or its results.
 typedef struct ferry_pjrt_execution ferry_pjrt_execution;
 
 // Checks the arguments, uploads those on the host, and queues the program behind the earlier ones
-// on its devices. `arguments` are the first replica's, then the second's, and so on. Buffers must
-// be ready, and unchanged until the execution ends. `options` may be null.
+// on its devices. It blocks for the uploads alone, whose allocation can wait for the whole device.
+// `arguments` are the first replica's, then the second's, and so on; a mismatch with the parameters
+// is FERRY_INVALID_ARGUMENT. The execution retains the buffers, which must be ready, and unchanged
+// until it ends. Views and `options`, which may be null, are not needed after the call.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_execution_start(ferry_pjrt_executable *executable, const ferry_pjrt_argument *arguments,
                            size_t count, const ferry_pjrt_execute_options *options,
                            ferry_pjrt_execution **out_execution);
 
-// Succeeds once the program has ended, well or not. An error means that it is still running.
+// Blocks, and succeeds once the program has ended, well or not. FERRY_DEADLINE_EXCEEDED and
+// FERRY_CANCELLED mean that it is still queued or running.
 FERRY_API FERRY_CHECKED ferry_error *ferry_pjrt_execution_wait(ferry_pjrt_execution *execution,
                                                                int64_t timeout_ns,
                                                                ferry_cancel *cancel);
 
 // Blocks until the program has ended, then gives its error, or hands over a buffer for each result
-// of each replica in turn. That works once; a `count` of 0 leaves the results where they are.
+// of each replica in turn, for the caller to release. `count` is the result shape's children times
+// the replicas, or 0 to leave the results where they are. A second taking gives
+// FERRY_FAILED_PRECONDITION.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_execution_take_results(ferry_pjrt_execution *execution, ferry_buffer **out_results,
                                   size_t count);
 
-// The program goes on regardless. Does not block. Accepts null.
+// The program goes on regardless, and results that were not taken are released. Does not wait for
+// it. Accepts null.
 FERRY_API void ferry_pjrt_execution_release(ferry_pjrt_execution *execution);
 
 #ifdef __cplusplus

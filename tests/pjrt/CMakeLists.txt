@@ -60,6 +60,14 @@ foreach(topic IN ITEMS callbacks donation execution programs values)
   add_pjrt_test(${topic} ${FERRY_PJRT_PLUGIN} pjrt_rig)
 endforeach()
 
+add_custom_command(OUTPUT pjrt_page.h
+  COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/pjrt.md -DOUTPUT=pjrt_page.h
+          -P ${PROJECT_SOURCE_DIR}/tests/manual/extract.cmake
+  DEPENDS ${PROJECT_SOURCE_DIR}/docs/pjrt.md ${PROJECT_SOURCE_DIR}/tests/manual/extract.cmake)
+add_pjrt_test(page ${FERRY_PJRT_PLUGIN} ferry_xla)
+target_sources(pjrt_page_test PRIVATE pjrt_page.h)
+target_include_directories(pjrt_page_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
 if(TARGET pjrt_loop)
   add_test(NAME pjrt_loop_example COMMAND pjrt_loop ${FERRY_PJRT_PLUGIN})
   # To get as far as this complaint, the example's program has to be valid StableHLO.

@@ -27,7 +27,8 @@ def _unsupported(cause: object) -> ImportError:
     )
 
 
-if tuple(map(int, re.findall(r"\d+", jax.__version__)[:2])) < _OLDEST:
+VERSION = tuple(map(int, re.findall(r"\d+", jax.__version__)[:2]))
+if VERSION < _OLDEST:
     raise _unsupported("too old")
 
 
@@ -42,6 +43,7 @@ def _import_all() -> tuple[Any, ...]:
         debugging,
         dispatch,
         effects,
+        shard_map,
         sharding_impls,
     )
     from jax._src.export import _export
@@ -66,12 +68,14 @@ def _import_all() -> tuple[Any, ...]:
         (partial_eval, "dce_rules prune_closed_jaxpr_outputs"),
         (pxla.ExecuteReplicated, "_local_devices keepalive ordered_effects out_handler"),
         (pxla.MeshExecutable, "create_cpp_call"),
+        (shard_map, "shard_map_p"),
     ):
         for name in names.split():
             getattr(owner, name)
     return (
         (ad_checkpoint, batching, config, core, dispatch, effects, loops, mlir, partial_eval),
         (compilation_cache, compiler, debugging, _export, pxla, sharding_impls.SPMDAxisContext),
+        (shard_map.shard_map_p,),
     )
 
 
@@ -79,6 +83,7 @@ try:
     (
         (ad_checkpoint, batching, config, core, dispatch, effects, loops, mlir, partial_eval),
         (compilation_cache, compiler, debugging, export, pxla, SPMDAxisContext),
+        (shard_map_p,),
     ) = _import_all()
 except (ImportError, AttributeError) as error:
     raise _unsupported(error) from error

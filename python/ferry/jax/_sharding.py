@@ -6,6 +6,8 @@ That device reports a failure as a status, which all then raise together. If it 
 others would wait for it at their next collective until XLA aborted the process.
 """
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,9 +19,10 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
+from ferry._core import InvalidArgument
 from ferry.jax import _lowering
 from ferry.jax._effects import ORDERED
-from ferry.jax._private import SPMDAxisContext, core, mlir
+from ferry.jax._private import VERSION, SPMDAxisContext, core, mlir, shard_map_p
 
 RAISE_TARGET = "ferry_raise"
 STATUS = jax.ShapeDtypeStruct((512,), jnp.uint8)  # type: ignore[no-untyped-call]
@@ -36,6 +39,37 @@ def _lower_raise(ctx: Any, statuses: Any, *, effect: Any) -> list[Any]:
 
 
 _lowering.register(_raise_p, _lower_raise)
+
+
+def install() -> None:
+    """Refuse the `shard_map`s that crash older compilers, which no rule inside them can tell."""
+    if VERSION < (0, 12):
+        entry = mlir._lowerings[shard_map_p]
+        rule = functools.partial(_lower_shard_map, entry.rule)
+        mlir._lowerings[shard_map_p] = dataclasses.replace(entry, rule=rule)
+
+
+def _lower_shard_map(rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
+    """Where only some axes are manual, XLA aborts on a tuple that has a token in it."""
+    if ORDERED in params["jaxpr"].effects:
+        own = params.get("newly_manual_axes", params.get("manual_axes"))
+        manual = {*own, *jax.sharding.get_abstract_mesh().manual_axes}
+        spread = {name for name, size in params["mesh"].shape.items() if size > 1}
+        if spread & manual and spread - manual and not _passes_token_alone(params["jaxpr"]):
+            raise InvalidArgument(
+                f"JAX {jax.__version__} cannot compile a feed or an ordered callback in a "
+                f"shard_map that leaves out the axes {sorted(spread - manual)}: map over all of "
+                "the mesh's axes, make the call outside the shard_map, or use JAX 0.12 or later"
+            )
+    return rule(ctx, *args, **params)
+
+
+def _passes_token_alone(body: Any) -> bool:
+    ordered = [eqn for eqn in body.eqns if ORDERED in eqn.effects]
+    return not body.outvars and not any(
+        eqn.outvars or (eqn.primitive is not shard_map_p and any(core.jaxprs_in_params(eqn.params)))
+        for eqn in ordered
+    )
 
 
 def device_count(ctx: Any) -> int:

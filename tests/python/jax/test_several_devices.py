@@ -141,6 +141,35 @@ def test_a_partial_shard_map_writes_once_for_each_shard(outfeed):
     assert by_device(outfeed) == {0: [ROWS[:4].tolist()], 2: [ROWS[4:].tolist()]}
 
 
+ABORTS = jax.__version_info__ < (0, 12)
+
+
+# Later releases do not abort, but report that they cannot compile it beside an axis of size 1.
+@pytest.mark.parametrize("sizes", [(2, 2), (4, 1), (1, 4)] if ABORTS else [(2, 2)])
+@pytest.mark.parametrize("form", ["result", "loop", "nested"])
+def test_a_partial_shard_map_that_xla_would_abort_on_is_refused(outfeed, form, sizes):
+    mesh = jax.make_mesh(sizes, ("x", "y"), (AxisType.Auto,) * 2)
+
+    def echo(rows):
+        outfeed.write(rows)
+        return rows + 1
+
+    body = {
+        "result": echo,
+        "loop": lambda rows: lax.map(outfeed.write, rows),
+        "nested": jax.shard_map(echo, axis_names={"y"}, in_specs=P("y"), out_specs=P("y")),
+    }[form]
+    program = jax.shard_map(body, mesh=mesh, axis_names={"x"}, in_specs=P("x"), out_specs=P("x"))
+    rows = jax.device_put(ROWS, NamedSharding(mesh, P("x")))
+    if sizes == (2, 2) and ABORTS:
+        with pytest.raises(ferry.InvalidArgument, match=r"leaves out the axes \['y'\]"):
+            jax.jit(program)(rows)
+    else:
+        jax.jit(program)(rows)
+        written = jax.tree.leaves(by_device(outfeed))
+        assert sorted(written) == ROWS.ravel().tolist()
+
+
 def test_nested_shard_maps_use_each_devices_queues(outfeed):
     mesh = jax.make_mesh((2, 2), ("x", "y"), (AxisType.Auto,) * 2)
     infeed = fj.Infeed(np.float32(0), timeout=20)

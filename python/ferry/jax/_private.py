@@ -36,6 +36,7 @@ def _import_all() -> tuple[Any, ...]:
     """Untyped on purpose: the signatures behind these names differ between versions."""
     from jax._src import (
         ad_checkpoint,
+        checkify,
         compilation_cache,
         compiler,
         config,
@@ -53,6 +54,7 @@ def _import_all() -> tuple[Any, ...]:
     # Looked up now, so that a missing one stops the import before anything has been wrapped.
     for owner, names in (
         (batching, "batch_jaxpr fancy_primitive_batchers primitive_batchers"),
+        (checkify, "error_checks"),
         (compilation_cache, "is_persistent_cache_enabled"),
         (compiler, "_cache_read compile_or_get_cached"),
         (config, "_check_vma"),
@@ -75,7 +77,7 @@ def _import_all() -> tuple[Any, ...]:
     return (
         (ad_checkpoint, batching, config, core, dispatch, effects, loops, mlir, partial_eval),
         (compilation_cache, compiler, debugging, _export, pxla, sharding_impls.SPMDAxisContext),
-        (shard_map.shard_map_p,),
+        (checkify, shard_map.shard_map_p),
     )
 
 
@@ -83,7 +85,7 @@ try:
     (
         (ad_checkpoint, batching, config, core, dispatch, effects, loops, mlir, partial_eval),
         (compilation_cache, compiler, debugging, export, pxla, SPMDAxisContext),
-        (shard_map_p,),
+        (checkify, shard_map_p),
     ) = _import_all()
 except (ImportError, AttributeError) as error:
     raise _unsupported(error) from error

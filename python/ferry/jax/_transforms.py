@@ -17,7 +17,7 @@ from jax.extend.core.primitives import cond_p, remat_p, scan_p, while_p
 
 from ferry._core import InvalidArgument
 from ferry.jax._effects import uses_ferry
-from ferry.jax._private import ad_checkpoint, batching, core, loops, partial_eval
+from ferry.jax._private import ad_checkpoint, batching, checkify, core, loops, partial_eval
 
 _Rule = Callable[..., Any]
 
@@ -31,6 +31,7 @@ def install() -> None:
         (partial_eval.dce_rules, remat_p, _keep_remat),
         (batching.fancy_primitive_batchers, cond_p, _vmap_cond),
         (batching.fancy_primitive_batchers, while_p, _vmap_while),
+        (checkify.error_checks, while_p, _checkify_while),
     ):
         table[primitive] = functools.partial(wrapper, table[primitive])
     loops._scan_known_hoisting = functools.partial(_hoist_residuals, loops._scan_known_hoisting)
@@ -119,6 +120,16 @@ def _refusing_ferry(init: _Rule) -> _Rule:
         init(self, jaxpr, *args, **kwargs)
 
     return checked
+
+
+def _checkify_while(rule: _Rule, *args: Any, **params: Any) -> Any:
+    """JAX runs the condition twice a step: once for its answer, and once for its errors."""
+    if uses_ferry(params["cond_jaxpr"]):
+        raise InvalidArgument(
+            "checkify would repeat the ferry calls in this while_loop's condition: "
+            "make them in the body, and carry the answer to the condition"
+        )
+    return rule(*args, **params)
 
 
 def _vmap_cond(rule: _Rule, axis: Any, args: Any, dims: Sequence[Any], **params: Any) -> Any:

@@ -51,7 +51,8 @@ class Outfeed(Feed, _core.Outfeed):
         """Call `fn` for each message on a thread, for as long as the block lasts.
 
         A normal exit waits for the programs that write to the feed, drains it, and raises the
-        first exception of `fn`. The feed stays open.
+        first exception of `fn`. After an exception in the block `fn` still gets the messages that
+        have arrived, unless it was Ctrl-C or an exit. The feed stays open.
         """
         if not callable(fn):
             raise _core.InvalidArgument(f"{self._label}: consume needs a function, not {fn!r}")
@@ -62,6 +63,10 @@ class Outfeed(Feed, _core.Outfeed):
             self._wait_for_programs()
             consumer.writers_done = True
             consumer.join()
+        except Exception:  # The last messages before a failure are often what explains it.
+            consumer.last_gets = self.stats().queued_items
+            consumer.join()
+            raise
         finally:
             consumer.abandoned = True
             consumer.join()
@@ -87,6 +92,7 @@ class _Consumer(threading.Thread):
         self._feed = feed
         self._fn = fn
         self.writers_done = False
+        self.last_gets: int | None = None  # Set where writers may go on, or may never finish.
         self.abandoned = False
         self.failure: BaseException | None = None
 
@@ -102,10 +108,15 @@ class _Consumer(threading.Thread):
         # A message that is still on its way from a GPU counts as queued.
         if self.writers_done and self._feed.stats().queued_items == 0:
             return False
+        last_gets = self.last_gets
+        if last_gets == 0:
+            return False
+        if last_gets is not None:
+            self.last_gets = last_gets - 1
         try:
             message = self._feed.get(self._IDLE_SECONDS)
         except Timeout:
-            return True
+            return last_gets is None
         except Closed:
             return False
         self._fn(message)

@@ -13,6 +13,7 @@ from jax import lax
 
 import ferry
 import ferry.jax as fj
+from support.waiting import wait_until
 
 
 def count_to(outfeed, steps):
@@ -130,6 +131,25 @@ def test_an_exception_leaves_consume_without_waiting(outfeed):
     before = set(threading.enumerate())
     with pytest.raises(ZeroDivisionError), outfeed.consume(print):
         raise ZeroDivisionError
+    assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize(("failure", "delivered"), [(OSError, 50), (KeyboardInterrupt, 1)])
+def test_the_messages_before_a_failure_are_consumed(outfeed, failure, delivered):
+    before, seen = set(threading.enumerate()), []
+
+    def lag(message):
+        consumer = threading.current_thread()
+        wait_until(lambda: consumer.abandoned or consumer.last_gets is not None)
+        seen.append(int(message.value))
+
+    with pytest.raises(failure), outfeed.consume(lag):
+        count_to(outfeed, 50)
+        jax.effects_barrier()
+        wait_until(lambda: outfeed.stats().read == 1)
+        raise failure
+    assert seen == list(range(delivered))
+    assert outfeed.stats().queued_items == 50 - delivered
     assert set(threading.enumerate()) <= before
 
 

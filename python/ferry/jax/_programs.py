@@ -59,7 +59,7 @@ class Run:
         self._order_tokens: dict[Any, Any] = {}
         self._device_tokens: dict[Any, Any] = {}
         # A failure reaches the caller through the program's results, if it has any.
-        self._log_level = logging.INFO if program.out_handler.handlers else logging.WARNING
+        self.has_results = bool(program.out_handler.handlers)
 
     def launch(self, call: Callable[[], Any], keep: Callable[["Run"], None]) -> Any:
         """Start the program by `call`, and keep the tokens that tell when it has ended."""
@@ -118,7 +118,8 @@ class Run:
             _remove(dispatch.runtime_tokens.current_tokens, self._order_tokens)
             _remove(dispatch.runtime_tokens.output_runtime_tokens, self._device_tokens)
             if report:
-                _log.log(self._log_level, "an earlier program failed: %s", failure)
+                level = logging.INFO if self.has_results else logging.WARNING
+                _log.log(level, "an earlier program failed: %s", failure)
         elif not self.thread.is_alive():
             _runs.discard(self)
         return failure
@@ -222,10 +223,19 @@ def attach(ctx: Any, resource: Resource) -> None:
 
 
 def wait_for(wanted: Callable[[Resource], bool]) -> None:
-    """Wait for the programs, from any thread, that use a wanted resource."""
+    """Wait for the programs, from any thread, that use a wanted resource.
+
+    Raises the failure of one of this thread's that has no results to raise it from.
+    """
+    unseen = None
     for run in _runs.copy():
         if any(map(wanted, run.resources)):
-            run.finish()
+            is_silent = run.thread is threading.current_thread() and not run.has_results
+            raises = is_silent and unseen is None
+            failure = run.finish(report=not raises)
+            unseen = failure if raises else unseen
+    if unseen is not None:
+        raise unseen
 
 
 def is_any_running(wanted: Callable[[Resource], bool]) -> bool:

@@ -111,6 +111,15 @@ def test_the_failure_of_a_program_with_no_results_is_not_lost(caplog, outfeed):
     assert "closed" in report
 
 
+@pytest.mark.parametrize("block", [lambda feed: feed, lambda feed: feed.consume(id)])
+def test_a_with_block_raises_the_failure_of_a_program_with_no_results(outfeed, block):
+    closed = fj.Infeed(np.float32(0))
+    closed.close()
+    with pytest.raises(JaxRuntimeError, match="closed"), block(outfeed):
+        costly(lambda x: outfeed.write(x + closed.read()))(MATRIX)
+    jax.effects_barrier()
+
+
 def test_one_failing_device_ends_the_waits_of_the_others(mesh):
     infeed = fj.Infeed(np.zeros(1, np.int32), timeout=None)
     program = jax.jit(jax.shard_map(infeed.read, mesh=mesh, in_specs=(), out_specs=P("x")))

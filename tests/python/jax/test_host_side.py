@@ -143,11 +143,14 @@ def test_the_messages_before_a_failure_are_consumed(outfeed, failure, delivered)
         wait_until(lambda: consumer.abandoned or consumer.last_gets is not None)
         seen.append(int(message.value))
 
-    with pytest.raises(failure), outfeed.consume(lag):
+    def fail():
         count_to(outfeed, 50)
         jax.effects_barrier()
         wait_until(lambda: outfeed.stats().read == 1)
         raise failure
+
+    with pytest.raises(failure), outfeed.consume(lag):
+        fail()
     assert seen == list(range(delivered))
     assert outfeed.stats().queued_items == 50 - delivered
     assert set(threading.enumerate()) <= before

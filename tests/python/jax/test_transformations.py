@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import checkify
 
 import ferry
 import ferry.jax as fj
@@ -285,3 +286,17 @@ WITHOUT_FERRY = """
 
 def test_programs_without_ferry_are_unchanged(run_python):
     assert run_python(WITHOUT_FERRY, imports=False).split() == ["2.0"] * 3
+
+
+def test_checkify_never_repeats_a_loops_condition(numbers):
+    def in_the_condition():
+        return lax.while_loop(lambda _: numbers.read() < 4, lambda steps: steps + 1, 0)
+
+    def in_the_body():
+        return lax.while_loop(lambda s: s[1] < 4, lambda s: (s[0] + 1, numbers.read()), (0, 0.0))
+
+    with pytest.raises(ferry.InvalidArgument, match="checkify would repeat.*in the body"):
+        checkify.checkify(in_the_condition)()
+    _, (steps, last) = checkify.checkify(in_the_body)()
+    assert (steps, last, numbers.stats().read) == (4, 4, 4)
+    assert checkify.checkify(functools.partial(while_loop, jnp.negative))(1.0)[1] == -1

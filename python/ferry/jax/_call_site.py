@@ -99,7 +99,7 @@ def shape_of_results(api: Api, spec: Any) -> tuple[Shape, Any]:
     A feed narrows a 64-bit spec, but a C function would go on to write 64 bits an element.
     """
     shape, structure = _items.shape_of_spec(spec)
-    for node in jax.tree.leaves(spec):
+    for node in jax.tree.leaves(_items.parse_texts(spec)):
         for leaf in node.leaves if isinstance(node, Shape) else [node]:
             dtype = getattr(leaf, "dtype", None)
             if dtype is not None and jax.dtypes.canonicalize_dtype(dtype) != np.dtype(dtype):

@@ -28,10 +28,10 @@ class _Turn:
 class Infeed(Feed, _core.Infeed):
     """Carries values from the host into running programs, through one queue for each device.
 
-    `spec` is a pytree whose leaves have a `shape` and a `dtype`, or are a `ferry.Shape`. A queue
-    holds at most `capacity` items and `capacity_bytes` bytes. A program waits on an empty one for
-    `timeout` seconds, and None is for ever. Only a program whose feeds have a `name` can be
-    exported.
+    `spec` is a pytree whose leaves have a `shape` and a `dtype`, or are a `ferry.Shape` or its
+    text. A queue holds at most `capacity` items and `capacity_bytes` bytes. A program waits on an
+    empty one for `timeout` seconds, and None is for ever. Only a program whose feeds have a `name`
+    can be exported.
     """
 
     _KIND = "infeed"

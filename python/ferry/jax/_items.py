@@ -24,9 +24,21 @@ def leaf_name(root: str, path: Any) -> str:
     return root + jax.tree_util.keystr(path)
 
 
+def parse_texts(spec: Any) -> Any:
+    """The same pytree, with a shape in place of each shape's text."""
+
+    def parse(path: Any, leaf: Any) -> Any:
+        try:
+            return Shape(leaf) if isinstance(leaf, str) else leaf
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{leaf_name('spec', path)}: {error}") from None
+
+    return jax.tree_util.tree_map_with_path(parse, spec, is_leaf=is_bounded)
+
+
 def shape_of_spec(spec: Any) -> tuple[Shape, Any]:
     """The item that a pytree of specs describes, and the structure of its leaves."""
-    shapes = jax.tree_util.tree_map_with_path(_spec_shapes, spec, is_leaf=is_bounded)
+    shapes = jax.tree_util.tree_map_with_path(_spec_shapes, parse_texts(spec), is_leaf=is_bounded)
     leaves, structure = jax.tree.flatten(shapes)
     return Shape.tuple(leaves), structure
 
@@ -44,7 +56,7 @@ def _spec_shapes(path: Any, spec: Any) -> Any:
     if not (hasattr(array, "shape") and hasattr(array, "dtype")) or isinstance(array, type):
         raise InvalidArgument(
             f"{name} is {array!r}, which has no shape and dtype: "
-            "use a jax.ShapeDtypeStruct, an example array or a ferry.Shape"
+            "use a jax.ShapeDtypeStruct, an example array, or a ferry.Shape or its text"
         )
     dynamic = range(len(array.shape)) if is_bounded(spec) else ()
     return _array_shape(name, array.dtype, array.shape, dynamic)

@@ -106,3 +106,16 @@ def test_a_stacked_one_is_refused(outfeed):
     stacked = lax.map(lambda n: fj.Bounded(GRID, n), jnp.arange(2))
     with pytest.raises(ferry.InvalidArgument, match="stacking"):
         outfeed.write(stacked)
+
+
+def test_a_shapes_text_will_do_for_a_spec():
+    with fj.Infeed({"rows": "s32[<=3]", "pair": "(f32[], pred[])"}, timeout=20) as infeed:
+        infeed.put({"rows": [7, 8], "pair": (0.5, True)})
+        value = infeed.read()
+    assert value["pair"] == (0.5, True)
+    flipped = fj.pure_callback(np.flip, "s32[<=4]", value["rows"])
+    assert (flipped.data.tolist(), flipped.sizes.tolist()) == ([8, 7, 0, 0], [2])
+    with pytest.raises(ferry.InvalidArgument, match="64-bit"):
+        fj.pure_callback(np.flip, "s64[<=4]", value["rows"])
+    with pytest.raises(ferry.InvalidArgument, match=r"spec\['rows'\]"):
+        fj.Infeed({"rows": "float32"})

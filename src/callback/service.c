@@ -3,43 +3,6 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "transfer/stock.h"
-
-static ferry_error *take_pinned_slab(void *context, size_t bytes, void **out_data,
-                                     void **out_token) {
-  fy_service *service = context;
-  ferry_block *block;
-  FY_TRY(fy_stock_acquire(service->device, &(fy_stock){0}, bytes, &block));
-  atomic_fetch_add(&service->tenant.pinned_blocks, 1);
-  *out_data = ferry_block_data(block);
-  *out_token = block;
-  return NULL;
-}
-
-static void return_pinned_slab(void *context, void *data, size_t bytes, void *token) {
-  (void)data;
-  (void)bytes;
-  fy_service *service = context;
-  ferry_block_release(token);
-  atomic_fetch_sub(&service->tenant.pinned_blocks, 1);
-}
-
-static ferry_error *take_device_slab(void *context, size_t bytes, void **out_data,
-                                     void **out_token) {
-  fy_service *service = context;
-  ferry_block *block;
-  FY_TRY(fy_device_allocate(service->device, bytes, &block));
-  *out_data = ferry_block_data(block);
-  *out_token = block;
-  return NULL;
-}
-
-static void return_device_slab(void *context, void *data, size_t bytes, void *token) {
-  (void)context;
-  (void)data;
-  (void)bytes;
-  ferry_block_release(token);
-}
 
 // Read in this order, the counts cannot miss a deferred call that another one makes.
 static bool is_idle(void *context) {
@@ -78,7 +41,6 @@ static void destroy(fy_tenant *tenant) {
 static ferry_error *create_room(fy_service *service, fy_call_room *room, size_t limit_bytes,
                                 fy_pool_options options) {
   room->limit_bytes = limit_bytes & ~(options.alignment - 1);
-  options.source.context = service;
   options.slab_bytes = FY_MIN_CALL_ROOM_BYTES;
   // Where only reserving grows the pool, a larger slab must fit beside the one that it replaces.
   options.limit_bytes = service->device->driver->memory_is_host ? room->limit_bytes : INT64_MAX;
@@ -88,17 +50,15 @@ static ferry_error *create_room(fy_service *service, fy_call_room *room, size_t 
 // Calls must not take all of either kind of memory.
 static ferry_error *create_rooms(fy_service *service) {
   const ferry_device *device = service->device;
-  FY_TRY(create_room(
-      service, &service->pinned, device->manager->pinned_limit_bytes / 2,
-      (fy_pool_options){.name = "the pinned room for calls",
-                        .source = {.allocate = take_pinned_slab, .free = return_pinned_slab},
-                        .alignment = FY_CACHE_LINE,
-                        .poisons_idle = true}));
-  return create_room(
-      service, &service->on_device, device->context->memory_bytes / 2,
-      (fy_pool_options){.name = "the device room for calls",
-                        .source = {.allocate = take_device_slab, .free = return_device_slab},
-                        .alignment = FY_DEVICE_ALIGNMENT});
+  FY_TRY(create_room(service, &service->pinned, device->manager->pinned_limit_bytes / 2,
+                     (fy_pool_options){.name = "the pinned room for calls",
+                                       .source = fy_sublet_pinned_slabs(&service->sublet),
+                                       .alignment = FY_CACHE_LINE,
+                                       .poisons_idle = true}));
+  return create_room(service, &service->on_device, device->context->memory_bytes / 2,
+                     (fy_pool_options){.name = "the device room for calls",
+                                       .source = fy_sublet_device_slabs(&service->sublet),
+                                       .alignment = FY_DEVICE_ALIGNMENT});
 }
 
 fy_service *fy_service_of(ferry_device *device) {
@@ -108,6 +68,7 @@ fy_service *fy_service_of(ferry_device *device) {
   }
   service->tenant = (fy_tenant){.drain = drain, .trim = trim, .destroy = destroy};
   service->device = device;
+  service->sublet = (fy_sublet){device, &service->tenant.pinned_blocks};
   ferry_error *error = create_rooms(service);
   fy_tenant *rival = NULL;
   if (error == NULL && atomic_compare_exchange_strong(&device->calls, &rival, &service->tenant)) {

@@ -7,7 +7,7 @@
 #define FY_CALLBACK_SERVICE_H
 
 #include "base/worker.h"
-#include "transfer/device.h"
+#include "transfer/sublet.h"
 
 enum {
   // Whatever their size: the call in progress, and the last, whose copies may still be running.
@@ -30,6 +30,7 @@ typedef struct fy_call_room {
 typedef struct fy_service {
   fy_tenant tenant;
   ferry_device *device;
+  fy_sublet sublet;
   fy_call_room pinned;
   fy_call_room on_device;
 

@@ -30,49 +30,14 @@ struct fy_page {
   alignas(FY_CACHE_LINE) atomic_size_t holders; // Readers write here; writers read the above.
 };
 
-static ferry_error *take_pinned_slab(void *context, size_t bytes, void **out_data,
-                                     void **out_token) {
-  fy_room *room = context;
-  ferry_block *block;
-  FY_TRY(fy_stock_acquire(room->device, &(fy_stock){0}, bytes, &block));
-  atomic_fetch_add(&room->pinned_blocks, 1);
-  *out_data = ferry_block_data(block);
-  *out_token = block;
-  return NULL;
-}
-
-static void return_pinned_slab(void *context, void *data, size_t bytes, void *token) {
-  (void)data;
-  (void)bytes;
-  fy_room *room = context;
-  ferry_block_release(token);
-  atomic_fetch_sub(&room->pinned_blocks, 1);
-}
-
-static ferry_error *take_device_slab(void *context, size_t bytes, void **out_data,
-                                     void **out_token) {
-  fy_room *room = context;
-  ferry_block *block;
-  FY_TRY(fy_device_allocate(room->device, bytes, &block));
-  *out_data = ferry_block_data(block);
-  *out_token = block;
-  return NULL;
-}
-
-static void return_device_slab(void *context, void *data, size_t bytes, void *token) {
-  (void)context;
-  (void)data;
-  (void)bytes;
-  ferry_block_release(token);
-}
-
 static ferry_error *create_pools(fy_room *room) {
   const ferry_device *device = room->device;
+  room->sublet = (fy_sublet){room->device, &room->pinned_blocks};
   size_t limit_bytes =
       fy_saturating_add(room->capacity_bytes, room->capacity_bytes / 4 + SLACK_BYTES);
   fy_pool_options options = {
       .name = "a feed's pinned room",
-      .source = {.context = room, .allocate = take_pinned_slab, .free = return_pinned_slab},
+      .source = fy_sublet_pinned_slabs(&room->sublet),
       .limit_bytes = limit_bytes,
       .slab_bytes = SLAB_BYTES,
       .alignment = FY_CACHE_LINE,
@@ -86,8 +51,7 @@ static ferry_error *create_pools(fy_room *room) {
   }
 
   options.name = "a feed's device room";
-  options.source.allocate = take_device_slab;
-  options.source.free = return_device_slab;
+  options.source = fy_sublet_device_slabs(&room->sublet);
   options.limit_bytes = fy_min(limit_bytes, device->context->memory_bytes / 4);
   options.alignment = FY_DEVICE_ALIGNMENT;
   return fy_pool_create(&options, &room->on_device);

@@ -10,6 +10,7 @@
 #include "shape/shape.h"
 #include "transfer/payload.h"
 #include "transfer/stock.h"
+#include "transfer/sublet.h"
 
 #define FY_PAGE_BYTES (128 * FY_KIB)
 
@@ -33,6 +34,7 @@ typedef struct fy_room {
   size_t keep_limit_bytes; // Half the room.
   atomic_size_t references;
   atomic_size_t pinned_blocks; // Held from the manager's pool.
+  fy_sublet sublet;
   atomic_uint_fast64_t slow_items;
 
   // The feed's producers' lock guards the open page, so that one lock can do for a whole item.

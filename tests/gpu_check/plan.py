@@ -84,8 +84,10 @@ def python_tests(setup: Setup) -> Steps:
 
 
 def jax_tests(setup: Setup) -> Steps:
-    tests = [BUNDLE / "tests" / "python" / "jax", BUNDLE / "gpu_check" / "test_driver_kernel.py"]
-    yield setup.pytest("JAX tests", "-p", "gpu_check.jax_on_gpu", *tests)
+    """A step for each file: compiling for a GPU is too slow for one process to do them all."""
+    files = sorted((BUNDLE / "tests" / "python" / "jax").glob("test_*.py"))
+    for file in [*files, BUNDLE / "gpu_check" / "test_driver_kernel.py"]:
+        yield setup.pytest(f"JAX {file.stem}", "-p", "gpu_check.jax_on_gpu", file)
 
 
 def pjrt_examples(setup: Setup) -> Steps:
@@ -118,4 +120,5 @@ PARTS: dict[str, Callable[[Setup], Steps]] = {
     "c-bench": c_benchmarks,
     "jax-bench": jax_benchmarks,
 }
+PARALLEL_PARTS = ("jax",)
 BENCHMARK_PARTS = ("c-bench", "jax-bench")

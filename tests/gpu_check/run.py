@@ -8,6 +8,7 @@ import argparse
 import concurrent.futures
 import dataclasses
 import json
+import os
 import sys
 import tempfile
 import time
@@ -21,6 +22,8 @@ import steps
 
 # The tests run side by side, for this share of the time. Then each benchmark runs alone.
 TESTS_SHARE = 0.55
+# How many steps of a parallel part run at once. Each holds a context on the GPU.
+PROCESSES = min(8, len(os.sched_getaffinity(0)))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -43,7 +46,9 @@ def run_parts(setup: plan.Setup, parts: list[str], seconds: float) -> list[steps
 
     def run_tests(part: str) -> list[steps.Result]:
         deadline = started + TESTS_SHARE * seconds
-        return [steps.run(step, deadline) for step in plan.PARTS[part](setup)]
+        width = PROCESSES if part in plan.PARALLEL_PARTS else 1
+        with concurrent.futures.ThreadPoolExecutor(width) as pool:
+            return list(pool.map(lambda step: steps.run(step, deadline), plan.PARTS[part](setup)))
 
     tests = [part for part in parts if part not in plan.BENCHMARK_PARTS]
     with concurrent.futures.ThreadPoolExecutor(len(plan.PARTS)) as pool:

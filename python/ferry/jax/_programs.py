@@ -23,7 +23,7 @@ import jax
 
 from ferry import _core
 from ferry.jax._effects import ORDERED
-from ferry.jax._private import dispatch, pxla
+from ferry.jax._private import config, dispatch, pxla
 
 _log = logging.getLogger("ferry")
 
@@ -72,7 +72,7 @@ class Run:
             if ORDERED in self._effects:
                 # `signal.signal` undoes this, and notebooks call it for each cell.
                 _core.xla_watch_interrupts()
-                tokens.current_tokens.pop(ORDERED, None)
+                _renew_token(self.devices)
             return call()
         finally:
             latest = _pick(tokens.output_runtime_tokens, self.devices)
@@ -123,6 +123,14 @@ class Run:
         elif not self.thread.is_alive():
             _runs.discard(self)
         return failure
+
+
+def _renew_token(devices: Sequence[jax.Device]) -> None:
+    """JAX uploads a new token by itself, which the user's transfer guard would object to."""
+    dispatch.runtime_tokens.current_tokens.pop(ORDERED, None)
+    if config.transfer_guard_host_to_device.value not in (None, "allow"):
+        with jax.transfer_guard_host_to_device("allow"):
+            dispatch.runtime_tokens.get_token_input(ORDERED, devices)
 
 
 def _pick(tokens: dict[Any, Any], keys: Sequence[Any]) -> dict[Any, Any]:

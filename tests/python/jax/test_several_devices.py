@@ -258,3 +258,16 @@ def test_a_process_that_sees_some_gpus_numbers_them_as_the_driver_does(monkeypat
     client.local_devices = lambda: gpus
     monkeypatch.setattr(_devices, "Device", lambda *arguments: arguments)
     assert list(map(_devices._identify, gpus)) == [((vendor, 1), 1), ((vendor, 2), 2)]
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_transfer_guard_objects_only_to_the_users_transfers(outfeed, count):
+    mesh = jax.sharding.Mesh(jax.devices()[-count:], ("x",))
+    rows = jax.device_put(ROWS, NamedSharding(mesh, P("x")))
+    program = jax.jit(jax.shard_map(outfeed.write, mesh=mesh, in_specs=P("x"), out_specs=None))
+    with jax.transfer_guard("disallow"):
+        program(rows)
+        program(rows)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed"):
+            jax.jit(outfeed.write)(ROWS)
+    assert sum(map(len, by_device(outfeed).values())) == 2 * count

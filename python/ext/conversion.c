@@ -15,6 +15,22 @@ static PyArrayObject *bytes_as_array(PyObject *bytes) {
   return (PyArrayObject *)PyArray_FromBuffer(bytes, PyArray_DescrFromType(NPY_UINT8), -1, 0);
 }
 
+// NumPy's failure, if one is pending, says more than a broken DLPack method does: JAX's traced and
+// deleted arrays explain themselves only there.
+static PyArrayObject *through_dlpack(PyObject *value) {
+  fy_exception first = fy_exception_set_aside();
+  PyArrayObject *array = fy_tensor_as_array(value);
+  if (array == NULL && first.class != NULL &&
+      (PyErr_ExceptionMatches(PyExc_AttributeError) || PyErr_ExceptionMatches(PyExc_TypeError))) {
+    fy_exception_restore(first);
+    return NULL;
+  }
+  Py_XDECREF(first.class);
+  Py_XDECREF(first.value);
+  Py_XDECREF(first.traceback);
+  return array;
+}
+
 // NumPy does not try DLPack, and some tensors, such as PyTorch's of bfloat16, offer nothing else.
 PyArrayObject *fy_as_array(PyObject *value) {
   if (PyArray_Check(value)) {
@@ -29,9 +45,8 @@ PyArrayObject *fy_as_array(PyObject *value) {
   if (has_numbers || was_interrupted || !offers_dlpack(value)) {
     return array;
   }
-  PyErr_Clear();
   Py_XDECREF((PyObject *)array);
-  return fy_tensor_as_array(value);
+  return through_dlpack(value);
 }
 
 static PyArrayObject *cast(PyArrayObject *array, PyArray_Descr *descr, int requirements) {

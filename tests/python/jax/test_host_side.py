@@ -257,3 +257,13 @@ def test_an_iterable_that_nobody_could_read_is_refused():
     infeed.close()
     with pytest.raises(ferry.Closed, match="is closed"):
         infeed.feed([4], device=jax.devices()[1])
+
+
+def test_put_says_why_an_array_has_no_values(numbers):
+    with pytest.raises(ferry.InvalidArgument, match="traced array") as caught:
+        jax.jit(numbers.put)(1.0)
+    assert isinstance(caught.value.__cause__, jax.errors.TracerArrayConversionError)
+    donated = jnp.ones(())
+    donated.delete()
+    with pytest.raises(ferry.InvalidArgument, match="has been deleted"):
+        numbers.put(donated)

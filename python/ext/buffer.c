@@ -105,6 +105,14 @@ static PyObject *buffer_view(fy_buffer_object *self, PyObject *args, PyObject *k
   return fy_blame_if_null((PyObject *)view, "view");
 }
 
+// NumPy would otherwise make a 0-d array of objects. A copy would be worse: it would swallow what a
+// device call writes to its output.
+static PyObject *buffer_array(PyObject *self, PyObject *Py_UNUSED(args),
+                              PyObject *Py_UNUSED(kwargs)) {
+  fy_refuse("%R is no NumPy array: copy it with get(), or share it with from_dlpack", self);
+  return NULL;
+}
+
 static PyObject *get_shape(fy_buffer_object *self, void *Py_UNUSED(closure)) {
   return fy_shape_object(ferry_buffer_shape(self->buffer));
 }
@@ -126,6 +134,8 @@ static PyMethodDef methods[] = {
      "The live elements as NumPy arrays, in nested tuples for a tuple."},
     {"view", FY_METHOD(buffer_view), METH_VARARGS | METH_KEYWORDS,
      "view($self, /, shape)\n--\n\nThe same memory under another array shape that fits in it."},
+    {"__array__", FY_METHOD(buffer_array), METH_VARARGS | METH_KEYWORDS,
+     "__array__($self, /, dtype=None, copy=None)\n--\n\nRefused: use get or from_dlpack."},
     {"__dlpack__", FY_METHOD(fy_buffer_dlpack), METH_VARARGS | METH_KEYWORDS,
      "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
      "Share the live elements with another framework."},

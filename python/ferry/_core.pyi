@@ -4,7 +4,7 @@ Timeouts are in seconds, and None is for ever. Every wait releases the GIL and a
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Final, Literal, Self, SupportsIndex, TypeAlias, final
+from typing import Any, Final, Literal, NoReturn, Self, SupportsIndex, TypeAlias, final
 
 import numpy.typing as npt
 from _typeshed import structseq
@@ -161,6 +161,7 @@ class Buffer:
     def view(self, shape: Shape | str) -> Buffer:
         """The same memory under another array shape that fits in it."""
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn: ...
     def __dlpack__(
         self,
         *,

@@ -239,3 +239,11 @@ def test_no_reference_is_kept_on_success_or_failure(device):
             device.put((value, 1000), shape, lend)
     del buffer
     assert list(map(sys.getrefcount, watched)) == before
+
+
+def test_numpy_does_not_take_a_buffer_for_an_object(device):
+    buffer = device.put([1, 2])
+    for convert in (np.asarray, np.sum):
+        with pytest.raises(ferry.InvalidArgument, match=r"get\(\).*from_dlpack"):
+            convert(buffer)
+    assert device.put(ferry.Device("host").put([1, 2])).get().tolist() == [1, 2]

@@ -186,6 +186,21 @@ def install() -> None:
     pxla.ExecuteReplicated.__call__ = follow
     pxla.MeshExecutable.create_cpp_call = make_fast_call_unless_ordered
     atexit.register(_end_all)
+    _let_interrupts_overtake(jax.errors.JaxRuntimeError)
+
+
+def _let_interrupts_overtake(failure: Any) -> None:
+    """Make Ctrl-C raise `KeyboardInterrupt` in place of the failure of the program that it ended.
+
+    Python looks for signals on entering a function, but not while it matches `except` clauses. So
+    the failure would pass `except KeyboardInterrupt`, and the interrupt strike somewhere later.
+    """
+    init = failure.__init__
+
+    def init_in_python(self: Any, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+
+    failure.__init__ = init_in_python
 
 
 def _keep_unordered(run: Run) -> None:

@@ -172,6 +172,30 @@ def test_ctrl_c_ends_a_programs_wait(start_python, asynchronous):
     assert child.returncode == 0
 
 
+@DISPATCH_MODES
+def test_ctrl_c_is_caught_by_the_clause_around_the_wait(run_python, asynchronous):
+    script = """
+        import os, signal, time
+        infeed, matrix = fj.Infeed(np.float32(0), timeout=None), jnp.ones((256, 256))
+        other = fj.Outfeed()
+        program = jax.jit(lambda matrix: (matrix @ matrix).sum() + infeed.read())
+
+        def interrupt(waits):
+            while infeed.stats().program_waits == waits:
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        for wait in [jax.block_until_ready, float] * 3:
+            threading.Thread(target=interrupt, args=(infeed.stats().program_waits,)).start()
+            try:
+                wait(program(matrix))
+            except KeyboardInterrupt:
+                print("caught")
+            other.write(0)  # Waits until the program has failed.
+    """
+    assert run_python(script, JAX_CPU_ENABLE_ASYNC_DISPATCH=asynchronous).split() == ["caught"] * 6
+
+
 EXITS_IN_A_MESS = """
     import itertools
     starved, stuffed = (fj.Infeed(np.float32(0), capacity=1, timeout=None) for _ in range(2))

@@ -6,7 +6,16 @@ come before `jax.distributed.initialize`.
 
 from ferry.jax import _private  # noqa: F401, I001 (first, since it explains an unsupported JAX)
 from ferry._core import CallContext
-from ferry.jax import _call_uses, _export, _lifetimes, _lowering, _programs, _sharding, _transforms
+from ferry.jax import (
+    _call_uses,
+    _export,
+    _infeed,
+    _lifetimes,
+    _lowering,
+    _programs,
+    _sharding,
+    _transforms,
+)
 from ferry.jax._bounded import Bounded
 from ferry.jax._callbacks import debug_callback, io_callback, pure_callback
 from ferry.jax._device_call import device_call
@@ -29,6 +38,7 @@ __all__ = [
 ]
 
 _export.install()
+_infeed.install()
 _lifetimes.install()
 _lowering.install()
 _programs.install()

@@ -1,5 +1,6 @@
 """Feeds from the host into programs."""
 
+import atexit
 import dataclasses
 import functools
 import threading
@@ -12,9 +13,27 @@ import numpy as np
 
 from ferry import _core
 from ferry._core import Closed, InvalidArgument
-from ferry.jax import _devices, _feed_calls, _items, _labels
+from ferry.jax import _devices, _feed_calls, _items, _labels, _programs
 from ferry.jax._bounded import is_bounded, live_part
 from ferry.jax._feed import Feed
+
+_feeders: "dict[threading.Thread, Infeed]" = {}
+
+
+def install() -> None:
+    """Stop the loaders at exit.
+
+    Hooks run in reverse, so this must come before the one that fails ferry's programs, or they
+    would take the closed feed for the end of the data.
+    """
+    atexit.register(_stop_feeders)
+
+
+def _stop_feeders() -> None:
+    feeders = _feeders.copy()
+    for feed in feeders.values():
+        feed.close()
+    _programs.let_out(set(feeders))
 
 
 @dataclasses.dataclass
@@ -22,6 +41,7 @@ class _Turn:
     """One call of `feed`, which the next one for the same device waits for."""
 
     closes: bool
+    begun: threading.Event = dataclasses.field(default_factory=threading.Event)
     over: threading.Event = dataclasses.field(default_factory=threading.Event)
 
 
@@ -109,6 +129,7 @@ class Infeed(Feed, _core.Infeed):
                 daemon=True,
             ).start()
             self._latest_turns[device.id] = turn
+        turn.begun.wait()  # From here on an exit knows of the thread.
 
     def _take_turn(
         self,
@@ -118,12 +139,15 @@ class Infeed(Feed, _core.Infeed):
         device: jax.Device,
         lend: bool,
     ) -> None:
+        _feeders[threading.current_thread()] = self
         try:
+            turn.begun.set()
             if earlier is not None:
                 earlier.over.wait()
             self._put_all(values, device, turn.closes, lend)
         finally:
             turn.over.set()
+            del _feeders[threading.current_thread()]
 
     def _put_all(self, values: Iterator[Any], device: jax.Device, close: bool, lend: bool) -> None:
         try:

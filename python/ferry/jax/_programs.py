@@ -232,9 +232,13 @@ def _end_all() -> None:
     _core.xla_shutdown()
     for run in (*_runs.copy(), *_own.unordered):
         run.finish(report=False)
-    # A daemon thread that wakes inside JAX once Python is finalizing aborts the process.
+    let_out(waking)
+
+
+def let_out(threads: set[threading.Thread]) -> None:
+    """At exit: a daemon thread that wakes inside JAX once Python is finalizing would abort it."""
     deadline = time.monotonic() + _GRACE_SECONDS
-    for thread in waking - {threading.current_thread()}:
+    for thread in threads - {threading.current_thread()}:
         thread.join(deadline - time.monotonic())
 
 

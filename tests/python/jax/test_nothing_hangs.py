@@ -242,6 +242,20 @@ def test_exit_lets_a_daemon_thread_out_of_jax_before_python_finalizes(run_python
     assert run_python(script, imports=False) == "False"
 
 
+def test_exit_lets_a_loader_out_of_jax_before_python_finalizes(run_python):
+    script = """
+        import atexit
+        atexit.register(lambda: print(threading.active_count()))  # After the hooks of ferry.
+        import itertools, threading, jax.numpy as jnp, ferry.jax as fj
+        ones = jnp.ones(9)
+        infeed = fj.Infeed(ones, capacity=10**7)
+        infeed.feed((ones * n for n in itertools.count()), close=False)
+        infeed.feed([ones])
+        infeed.read()
+    """
+    assert run_python(script, imports=False) == "1"
+
+
 @DISPATCH_MODES
 def test_exit_is_clean_with_feeds_open_and_programs_waiting(start_python, asynchronous):
     child = start_python(

@@ -145,9 +145,13 @@ need_test_libraries() {
   try_packages libamdhip64-dev || say "Without libamdhip64-dev the ROCm tests are skipped."
   if [[ -z ${FERRY_CUDA_INCLUDE_DIR:-} ]] &&
     ! grep -qs cuMemcpyBatchAsync_v13000 /usr/local/cuda/include/cudaTypedefs.h; then
-    use_python 'nvidia-cuda-runtime>=13,<14'
+    use_python 'nvidia-cuda-runtime>=13,<14' 'nvidia-nvtx>=13,<14'
     FERRY_CUDA_INCLUDE_DIR=$(echo "$BUILD"/venv/lib/python*/site-packages/nvidia/cu13/include)
     export FERRY_CUDA_INCLUDE_DIR
+    if in_ci; then # Elsewhere the one test that loads the driver's stub is skipped.
+      need_conda cuda-stub cuda-driver-dev=13
+      export FERRY_CUDA_STUB_PREFIX=$BUILD/conda/cuda-stub
+    fi
   fi
 }
 

@@ -85,7 +85,8 @@ else()
   ferry_skip_test(platform_hip_declarations_test "HIP's headers (libamdhip64-dev) were not found")
 endif()
 
-find_library(FERRY_CUDA_STUB cuda NO_DEFAULT_PATH PATHS ${FERRY_CUDA_INCLUDE_DIR}/..
+find_library(FERRY_CUDA_STUB cuda NO_DEFAULT_PATH
+             PATHS ${FERRY_CUDA_INCLUDE_DIR}/.. ENV FERRY_CUDA_STUB_PREFIX
              PATH_SUFFIXES lib64/stubs lib/stubs lib/${CMAKE_LIBRARY_ARCHITECTURE}/stubs
              DOC "The CUDA Toolkit's stub of the driver")
 find_library(FERRY_HIP_LIBRARY amdhip64 HINTS ${FERRY_HIP_INCLUDE_DIR}/../lib

@@ -52,7 +52,7 @@ def install() -> None:
 def _lower_shard_map(rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
     """Where only some axes are manual, XLA aborts on a tuple that has a token in it."""
     if ORDERED in params["jaxpr"].effects:
-        own = params.get("newly_manual_axes", params.get("manual_axes"))
+        own = params["newly_manual_axes" if "newly_manual_axes" in params else "manual_axes"]
         manual = {*own, *jax.sharding.get_abstract_mesh().manual_axes}
         spread = {name for name, size in params["mesh"].shape.items() if size > 1}
         if spread & manual and spread - manual and not _passes_token_alone(params["jaxpr"]):

@@ -17,7 +17,6 @@ typedef struct outfeed_object {
   fy_feed_object feed;
   ferry_when_full when_full;
   size_t turn; // The queue to try first, so that no device starves.
-  fy_pace pace;
 
   // What `resolve` has said: a dict from tag to unflatten function, and its latest hit, borrowed.
   PyObject *resolve;
@@ -307,9 +306,7 @@ static PyObject *outfeed_get_batch(outfeed_object *self, PyObject *const *argume
   if (batch.messages == NULL) {
     return PyErr_NoMemory();
   }
-  fy_pace_before_batch(&self->pace);
   PyObject *unflatten = take_or_raise(self, &batch, bound[1]) ? unflatten_for(self, &batch) : NULL;
-  fy_pace_after_batch(&self->pace, batch.count, batch.capacity);
   PyObject *result =
       unflatten ? fy_message_of_batch(batch.messages, batch.count, unflatten, batch.queue.device_id)
                 : NULL;

@@ -6,8 +6,7 @@
 #include "errors.h"
 
 enum {
-  SLICE_NS = 50000000,
-  PACE_NS = 10000,
+  SLICE_NS = 50000000
 };
 
 static int64_t now_ns(void) {
@@ -26,17 +25,6 @@ fy_patience fy_patience_start(int64_t timeout_ns) {
   }
   return (fy_patience){
       .timeout_ns = timeout_ns, .start_ns = now_ns(), .slice_ns = slice_of(timeout_ns)};
-}
-
-// It keeps the GIL, since getting that back can take longer than the whole pause.
-void fy_pace_before_batch(const fy_pace *pace) {
-  while (pace->next_visit_ns != 0 && now_ns() < pace->next_visit_ns) {
-  }
-}
-
-// After a single message the program may be waiting for an answer, and a full batch leaves more.
-void fy_pace_after_batch(fy_pace *pace, size_t count, size_t capacity) {
-  pace->next_visit_ns = count > 1 && count < capacity ? now_ns() + PACE_NS : 0;
 }
 
 static bool attend_to_python(void) {

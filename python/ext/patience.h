@@ -17,15 +17,6 @@ fy_patience fy_patience_start(int64_t timeout_ns);
 // raised, or once the time is up a Timeout that says "<who>: <complaint> <timeout> s".
 bool fy_patience_renew(fy_patience *patience, PyObject *who, const char *complaint);
 
-// A reader that is quicker than the program would take a few messages at a time, and each visit
-// costs the program the queue's cache lines. So it leaves some microseconds between short batches.
-typedef struct fy_pace {
-  int64_t next_visit_ns; // Or 0.
-} fy_pace;
-
-void fy_pace_before_batch(const fy_pace *pace);
-void fy_pace_after_batch(fy_pace *pace, size_t count, size_t capacity);
-
 // Whether `error` says that an attempt timed out, in which case it is destroyed.
 static inline bool fy_discard_timeout(ferry_error *error) {
   if (error == NULL || ferry_error_code(error) != FERRY_DEADLINE_EXCEEDED) {

@@ -1,14 +1,16 @@
 #include "base/wait.h"
 
 #include <inttypes.h>
+#include <sched.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
 
 enum {
-  // Sleeping and waking cost about this much, so spinning for as long at most doubles the price.
-  SPIN_NS = 20000,
+  // Sleeping and waking cost about this much in a virtual machine, so spinning for as long at most
+  // doubles the price. With less, two ends of a queue fall into taking turns to sleep.
+  SPIN_NS = 50000,
   // Each look pulls a cache line away from the other side, so they are spaced out.
   MAX_PAUSES_BETWEEN_LOOKS = 64,
   SLEEPERS_ON_STACK = 10,
@@ -23,6 +25,7 @@ typedef struct fy_sleeper {
 } fy_sleeper;
 
 void fy_signal_wake_sleepers(fy_signal *signal) {
+  atomic_store_explicit(&signal->waker_cpu, sched_getcpu() + 1, memory_order_relaxed);
   fy_lock(&signal->mutex);
   atomic_store(&signal->has_sleepers, false);
   for (fy_sleeper *sleeper = signal->sleepers; sleeper != NULL; sleeper = sleeper->next) {
@@ -81,6 +84,11 @@ static bool is_over(waiter *self) {
     self->error = fy_timed_out();
   }
   return self->error != NULL;
+}
+
+// Then spinning would only keep the other side from running.
+static bool shares_cpu_with_waker(const fy_signal *signal) {
+  return atomic_load_explicit(&signal->waker_cpu, memory_order_relaxed) == sched_getcpu() + 1;
 }
 
 static bool spin_until_over(waiter *self, int64_t give_up_ns) {
@@ -150,7 +158,8 @@ ferry_error *fy_wait_any(fy_wait *wait, fy_signal *const *signals, size_t count,
   if (wait->timeout_ns > 0 && wait->timeout_ns < FY_NEVER - start_ns) {
     self.deadline_ns = start_ns + wait->timeout_ns - wait->waited_ns;
   }
-  if (!spin_until_over(&self, start_ns + SPIN_NS)) {
+  bool is_worth_spinning = count > 0 && !shares_cpu_with_waker(signals[0]);
+  if (!is_worth_spinning || !spin_until_over(&self, start_ns + SPIN_NS)) {
     sleep_until_over(&self, signals, count);
   }
   wait->waited_ns += fy_now_ns() - start_ns;

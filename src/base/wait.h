@@ -12,6 +12,7 @@
 // Announces that a condition may have come true. Zeroed memory is a signal; it needs no teardown.
 typedef struct fy_signal {
   atomic_bool has_sleepers;
+  atomic_int waker_cpu; // One more than the CPU that last woke a sleeper, or 0.
   fy_mutex mutex;
   struct fy_sleeper *sleepers;
 } fy_signal;

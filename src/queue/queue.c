@@ -2,7 +2,15 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "queue/steps.h"
+
+// Each visit to the producers' list takes their cache lines away. A consumer that is quicker than
+// they are would come back every few items, so it leaves this long between visits.
+enum {
+  PACE_NS = 10000,
+  MOST_ITEMS_IN_A_PAUSE = 512,
+};
 
 void fy_queue_init(fy_queue *queue, size_t capacity_items, size_t capacity_bytes,
                    void (*discard)(fy_queue_node *node)) {
@@ -17,6 +25,15 @@ void fy_queue_destroy(fy_queue *queue) {
   ferry_error_destroy(atomic_load(&queue->closed));
 }
 
+// After a single item the producer may be waiting for an answer, and a pause would let a small
+// queue fill up.
+static void plan_next_visit(fy_queue *queue, uint64_t items) {
+  bool pauses = items > 1 && queue->capacity_items >= MOST_ITEMS_IN_A_PAUSE &&
+                queue->capacity_bytes / MOST_ITEMS_IN_A_PAUSE >= queue->out.first->bytes;
+  atomic_store_explicit(&queue->out.next_visit_ns, pauses ? fy_now_ns() + PACE_NS : 0,
+                        memory_order_relaxed);
+}
+
 // Needs the `out` lock.
 static fy_queue_node *oldest(fy_queue *queue) {
   if (queue->out.first == NULL && atomic_load(&queue->in.first) != NULL) {
@@ -24,7 +41,10 @@ static fy_queue_node *oldest(fy_queue *queue) {
     queue->out.first = atomic_load_explicit(&queue->in.first, memory_order_relaxed);
     atomic_store_explicit(&queue->in.first, NULL, memory_order_relaxed);
     queue->in.last = NULL;
+    uint64_t items = queue->in.committed - queue->out.taken_over;
     fy_unlock(&queue->in.mutex);
+    queue->out.taken_over += items;
+    plan_next_visit(queue, items);
   }
   return queue->out.first;
 }
@@ -210,6 +230,7 @@ static inline bool try_take(void *context) {
   fy_queue_node **link = &take->first;
 
   fy_lock(&queue->out.mutex);
+  uint64_t taken_over = queue->out.taken_over;
   fy_queue_node *node = oldest_if_ready(queue);
   bool found = node != NULL;
   while (node != NULL && take->accepts(take->context, node, take->first)) {
@@ -217,7 +238,9 @@ static inline bool try_take(void *context) {
     *link = node;
     link = &node->next;
     take->bytes += node->bytes;
-    node = ++take->count < take->capacity ? oldest_if_ready(queue) : NULL;
+    // One visit to the producers finds all that was there when the run began.
+    bool may_have_more = node->next != NULL || queue->out.taken_over == taken_over;
+    node = ++take->count < take->capacity && may_have_more ? oldest_if_ready(queue) : NULL;
   }
   fy_unlock(&queue->out.mutex);
 
@@ -225,11 +248,25 @@ static inline bool try_take(void *context) {
   return found || request->drained;
 }
 
+static void keep_pace(fy_queue *queue) {
+  int64_t until_ns = atomic_load_explicit(&queue->out.next_visit_ns, memory_order_relaxed);
+  if (until_ns == 0) {
+    return;
+  }
+  fy_lock(&queue->out.mutex);
+  bool must_visit = queue->out.first == NULL;
+  fy_unlock(&queue->out.mutex);
+  while (must_visit && fy_now_ns() < until_ns) {
+    fy_cpu_relax();
+  }
+}
+
 ferry_error *fy_queue_take_run(fy_queue *queue, fy_queue_take *take, fy_wait *wait) {
   take->first = NULL;
   take->count = 0;
   take->bytes = 0;
   taking request = {.queue = queue, .take = take};
+  keep_pace(queue);
   if (!try_take(&request)) {
     FY_TRY(fy_wait_for(wait, &queue->has_item, try_take, &request));
   }

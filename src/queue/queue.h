@@ -45,6 +45,8 @@ typedef struct fy_queue {
   alignas(2 * FY_CACHE_LINE) struct {
     fy_mutex mutex;
     fy_queue_node *first;
+    uint64_t taken_over;           // How many items have come from the producers' list.
+    _Atomic int64_t next_visit_ns; // When it is worth going for more, or 0.
     atomic_uint_fast64_t read;
     atomic_uint_fast64_t dropped;
     atomic_uint_fast64_t gone_bytes;

@@ -6,6 +6,7 @@
 #ifndef FY_TRANSFER_ROOM_H
 #define FY_TRANSFER_ROOM_H
 
+#include "base/prefetch.h"
 #include "queue/queue.h"
 #include "shape/shape.h"
 #include "transfer/payload.h"
@@ -84,6 +85,7 @@ static inline fy_item *fy_room_append(fy_room *room, const ferry_shape *shape, s
   room->open_page_used = end;
   room->open_page_items++;
   fy_item *item = (fy_item *)((char *)room->open_page + start);
+  fy_prefetch_to_write_after(item);
   item->shape = shape;
   item->page = room->open_page;
   item->payload = (char *)room->open_page + payload_at;

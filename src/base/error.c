@@ -21,6 +21,15 @@ static ferry_error timed_out = {
     .code = FERRY_DEADLINE_EXCEEDED, .is_static = true, .message = "the wait timed out"};
 static ferry_error closed = {
     .code = FERRY_OUT_OF_RANGE, .is_static = true, .message = "it is closed"};
+static ferry_error forked = {
+    .code = FERRY_FAILED_PRECONDITION,
+    .is_static = true,
+    .message = "ferry cannot be used in a forked child of a process that has used it; fork first, "
+               "or start the child with exec (in Python, the 'spawn' start method)"};
+
+ferry_error *fy_fork_error(void) {
+  return &forked;
+}
 
 ferry_error *fy_out_of_memory(void) {
   return &out_of_memory;

@@ -32,8 +32,9 @@ FY_FAILURE FY_PRINTF(2) ferry_error *fy_error(ferry_code code, const char *forma
 // Takes `cause` and returns it with "context: " in front.
 FY_FAILURE FY_PRINTF(2) ferry_error *fy_error_wrap(ferry_error *cause, const char *format, ...);
 
-// These three allocate nothing.
+// These four allocate nothing.
 FY_FAILURE ferry_error *fy_out_of_memory(void);
+FY_FAILURE ferry_error *fy_fork_error(void); // A child may have inherited the allocator's lock.
 __attribute__((returns_nonnull)) ferry_error *fy_timed_out(void);
 __attribute__((returns_nonnull)) ferry_error *fy_closed(void);
 

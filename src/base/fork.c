@@ -16,9 +16,3 @@ void fy_fork_watch(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, install_handler);
 }
-
-ferry_error *fy_fork_error(void) {
-  return fy_error(FERRY_FAILED_PRECONDITION,
-                  "ferry cannot be used in a forked child of a process that has used it; fork "
-                  "first, or start the child with exec (in Python, the 'spawn' start method)");
-}

@@ -13,8 +13,6 @@ extern bool fy_in_forked_child;
 // Makes later forks set the flag. Call it before the first thread, lock or driver is used.
 void fy_fork_watch(void);
 
-FY_FAILURE ferry_error *fy_fork_error(void);
-
 static inline FERRY_CHECKED ferry_error *fy_fork_check(void) {
   return fy_in_forked_child ? fy_fork_error() : NULL;
 }

@@ -69,9 +69,9 @@ static void *wait_for_message(void *feed) {
 }
 
 // A thread that polls would spoil every spell. One that is only finishing spoils the first.
-static bool has_quiet_spell(size_t threads) {
+static bool has_quiet_spell(void) {
   for (int spell = 0; spell < 10; spell++) {
-    census before = census_await_sleep("ferry-", threads);
+    census before = census_await_sleep("ferry-", 0);
     usleep(300 * 1000);
     census after = census_take("ferry-");
     if (after.awake == 0 && after.switches == before.switches) {
@@ -87,10 +87,10 @@ static void an_idle_ferry_never_wakes(void **state) {
   run_rounds(device, 3);
   ferry_outfeed *feed = NULL;
   assert_ok(ferry_outfeed_create(device, NULL, &feed));
-  size_t own_threads = census_take("ferry-").threads;
-  assert_true(own_threads > 0);
+  assert_true(census_await_sleep("ferry-", 0).threads > 0);
   pthread_t reader = start_thread(wait_for_message, feed);
-  assert_true(has_quiet_spell(own_threads + 1));
+  census_await_sleep("ferry-reader", 1);
+  assert_true(has_quiet_spell());
 
   ferry_outfeed_close(feed, NULL);
   void *error = NULL;

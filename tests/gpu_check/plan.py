@@ -35,7 +35,7 @@ class Setup:
             # Naming the GPU makes JAX fail where it would have fallen back to the CPU.
             "JAX_PLATFORMS": "cpu" if self.gpu.platform == "host" else f"{self.gpu.platform},cpu",
             "PYTHONPYCACHEPREFIX": str(self.scratch / "bytecode"),
-            **_prepend("PYTHONPATH", BUNDLE / "python", BUNDLE),
+            **_prepend("PYTHONPATH", BUNDLE / "python", BUNDLE, BUNDLE / "tests" / "python"),
             **_prepend("LD_LIBRARY_PATH", BUNDLE / "lib"),
         }
         return Step(name, list(command), environment | settings)

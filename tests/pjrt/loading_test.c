@@ -1,7 +1,5 @@
 // What ferry asks of a plugin that it loads, on the stand-in plugin.
-#include <sys/wait.h>
-#include <unistd.h>
-
+#include "base/fixtures.h"
 #include "pjrt/standin_rig.h"
 #include "standin/standin.h"
 #include "xla/frame.h"
@@ -165,7 +163,8 @@ static bool is_refused(ferry_error *error) {
          strstr(ferry_error_message(error), "forked child") != NULL;
 }
 
-static bool child_is_kept_out(ferry_pjrt_executable *program) {
+static bool child_is_kept_out(void *context) {
+  ferry_pjrt_executable *program = context;
   atomic_store(&plugin->calls_to_failure, 0); // It counts every call downwards.
   ferry_pjrt_client *client;
   ferry_pjrt_executable *other;
@@ -188,13 +187,7 @@ static bool child_is_kept_out(ferry_pjrt_executable *program) {
 static void a_forked_child_neither_hangs_nor_calls_the_plugin(void **state) {
   (void)state;
   ferry_pjrt_executable *program = rig_compile(ON_VECTOR, 0);
-  pid_t child = fork();
-  if (child == 0) {
-    _exit(!child_is_kept_out(program));
-  }
-  int status;
-  assert_int_equal(waitpid(child, &status, 0), child);
-  assert_int_equal(status, 0);
+  assert_true(holds_in_child(child_is_kept_out, program));
   assert_ok(rig_run(program, &FROM_HOST(VECTOR(1)), 1, NULL, NULL, 0));
 }
 

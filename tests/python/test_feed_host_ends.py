@@ -9,7 +9,8 @@ import pytest
 
 import ferry
 from ferry import _core
-from support.feeds import Infeed, Outfeed, ProgramError
+from support.c_api import ProgramError
+from support.feeds import Infeed, Outfeed
 from support.values import assert_same, sample
 from support.waiting import PATIENCE, in_thread, wait_until
 

@@ -5,13 +5,9 @@ from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
 
 import ferry
 from ferry import _core
-from support import dlpack
+from support import c_api, dlpack
 
-PLATFORMS = {"host": 1, "cuda": 2, "rocm": 3}
 KINDS = {"host": 0, "deferred": 1, "device": 2}
-
-_library = ctypes.CDLL(_core.__file__)
-_library.ferry_error_message.restype = c_char_p
 
 
 class _Options(ctypes.Structure):
@@ -29,21 +25,6 @@ class _Region(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("size_bytes", c_size_t), ("padded_sizes", c_void_p))
 
 
-def _check(name, *args):
-    function = getattr(_library, name)
-    function.restype = c_void_p
-    if error := c_void_p(function(*args)):
-        message = _library.ferry_error_message(error).decode()
-        _library.ferry_error_destroy(error)
-        raise RuntimeError(message)
-
-
-def _make(name, *args):
-    made = c_void_p()
-    _check(name, *args, byref(made))
-    return made
-
-
 def _regions(leaves):
     """A leaf is a Buffer, or a padded one and its sizes."""
     regions = (_Region * len(leaves))()
@@ -59,9 +40,8 @@ class Program:
 
     def __init__(self, device):
         self._owner = device
-        manager = _make("ferry_manager_get", PLATFORMS[device.platform])
-        self._device = _make("ferry_manager_device", manager, device.ordinal)
-        self.stream = _make("ferry_stream_create", self._device)
+        self._device = c_api.find_device(device)
+        self.stream = c_api.make("ferry_stream_create", self._device)
         self._sites = []
 
     def add(self, kind, name, shapes, operands, results):
@@ -69,19 +49,19 @@ class Program:
         sides = ferry.Shape(shapes).children
         _core.reserve_calls(self._owner, kind, *sides)
         texts = [str(side).encode() for side in sides]
-        parsed = [_make("ferry_shape_parse", text, c_size_t(len(text))) for text in texts]
+        parsed = [c_api.make("ferry_shape_parse", text, c_size_t(len(text))) for text in texts]
         options = _Options(ctypes.sizeof(_Options), name.encode(), *parsed, KINDS[kind])
-        self._sites.append(site := _make("ferry_call_site_create", byref(options)))
+        self._sites.append(site := c_api.make("ferry_call_site_create", byref(options)))
         for shape in parsed:
-            _library.ferry_shape_release(shape)
+            c_api.library.ferry_shape_release(shape)
         regions = [x for side in (operands, results) for x in (_regions(side), c_size_t(len(side)))]
-        return lambda: _check("ferry_call_site_run", site, self._device, self.stream, *regions)
+        return lambda: c_api.call("ferry_call_site_run", site, self._device, self.stream, *regions)
 
     def wait(self):
-        _check("ferry_stream_synchronize", self._device, self.stream)
+        c_api.call("ferry_stream_synchronize", self._device, self.stream)
 
     def close(self):
         self.wait()
         for site in self._sites:
-            _library.ferry_call_site_destroy(site)
-        _library.ferry_stream_destroy(self._device, self.stream)
+            c_api.library.ferry_call_site_destroy(site)
+        c_api.library.ferry_stream_destroy(self._device, self.stream)

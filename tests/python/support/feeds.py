@@ -1,45 +1,20 @@
-"""Feeds without JAX: the extension's host ends, and the device ends through the C API.
-
-Opening libferry by its soname gives the copy that the package has loaded, and so the same feeds.
-"""
+"""Feeds without JAX: the extension's host ends, and the device ends through the C API."""
 
 import contextlib
 import ctypes
 import itertools
-from ctypes import byref, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import c_int64, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 
 import ferry
 from ferry import _core
-from support import dlpack
+from support import c_api, dlpack
 from support.waiting import PATIENCE
 
-_library = ctypes.CDLL("libferry.so.0")
-_library.ferry_error_message.restype = ctypes.c_char_p
 _names = (f"feed {number}" for number in itertools.count())
 
-_PLATFORMS = {"host": 1, "cuda": 2, "rocm": 3}
 _TIMEOUT_NS = c_int64(PATIENCE * 10**9)
-
-
-class ProgramError(Exception):
-    """What would have failed a program."""
-
-
-def _call(name, *arguments):
-    function = _library[name]
-    function.restype = c_void_p
-    if error := c_void_p(function(*arguments)):
-        message = _library.ferry_error_message(error).decode()
-        _library.ferry_error_destroy(error)
-        raise ProgramError(message)
-
-
-def _make(name, *arguments):
-    handle = c_void_p()
-    _call(name, *arguments, byref(handle))
-    return handle
 
 
 class _Region(ctypes.Structure):
@@ -53,20 +28,19 @@ def _address(buffer):
 @contextlib.contextmanager
 def _parsed(shape):
     text = str(shape).encode()
-    handle = _make("ferry_shape_parse", text, c_size_t(len(text)))
+    handle = c_api.make("ferry_shape_parse", text, c_size_t(len(text)))
     try:
         yield handle
     finally:
-        _library.ferry_shape_release(handle)
+        c_api.library.ferry_shape_release(handle)
 
 
 class _DeviceEnd:
     def __init__(self, kind, name, device):
-        manager = _make("ferry_manager_get", _PLATFORMS[device.platform])
-        handle = _make("ferry_manager_device", manager, device.ordinal)
+        handle = c_api.find_device(device)
         self.device = device
-        self.handle = _make(f"ferry_{kind}_find", handle, name.encode())
-        self._release = _library[f"ferry_{kind}_release"]
+        self.handle = c_api.make(f"ferry_{kind}_find", handle, name.encode())
+        self._release = c_api.library[f"ferry_{kind}_release"]
 
     def __del__(self):
         self._release(self.handle)
@@ -97,7 +71,7 @@ class Infeed(_core.Infeed):
         array = (_Region * len(regions))(*regions)
         with _parsed(self.shape) as shape:
             item = shape, array, c_size_t(len(regions))
-            _call("ferry_infeed_read", self._end.handle, None, *item, _TIMEOUT_NS, None)
+            c_api.call("ferry_infeed_read", self._end.handle, None, *item, _TIMEOUT_NS, None)
         return tuple(buffer.get() for buffer in buffers)
 
 
@@ -124,4 +98,4 @@ class Outfeed(_core.Outfeed):
         array = (_Region * len(regions))(*regions)
         with _parsed(ferry.Shape.tuple([buffer.shape for buffer in buffers])) as shape:
             item = shape, array, c_size_t(len(regions)), c_uint64(tag)
-            _call("ferry_outfeed_write", end.handle, None, *item, _TIMEOUT_NS, None)
+            c_api.call("ferry_outfeed_write", end.handle, None, *item, _TIMEOUT_NS, None)

@@ -64,7 +64,6 @@ def _import_all() -> tuple[Any, ...]:
         (dispatch, "apply_primitive prim_requires_devices_during_lowering runtime_tokens"),
         (dispatch.runtime_tokens, "current_tokens get_token_input output_runtime_tokens"),
         (effects, "partial_eval_kept_effects shardable_ordered_effects"),
-        (loops, "_scan_known_hoisting"),
         (mlir, "_lowerings"),
         (partial_eval, "custom_partial_eval_rules partial_eval_jaxpr_custom_rules"),
         (partial_eval, "dce_rules prune_closed_jaxpr_outputs"),

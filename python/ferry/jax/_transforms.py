@@ -34,7 +34,8 @@ def install() -> None:
         (checkify.error_checks, while_p, _checkify_while),
     ):
         table[primitive] = functools.partial(wrapper, table[primitive])
-    loops._scan_known_hoisting = functools.partial(_hoist_residuals, loops._scan_known_hoisting)
+    if hoist := getattr(loops, "_scan_known_hoisting", None):  # JAX 0.12.2 hoists nothing.
+        loops._scan_known_hoisting = functools.partial(_hoist_residuals, hoist)
     if remat3 := getattr(ad_checkpoint, "RematTraced", None):
         remat3.__init__ = _refusing_ferry(remat3.__init__)
 

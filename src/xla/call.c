@@ -18,10 +18,9 @@ static void describe_handler(const XLA_FFI_Api *api, XLA_FFI_Metadata *metadata)
 
 FY_FAILURE static ferry_error *unanswered(const XLA_FFI_Api *api, XLA_FFI_Error *error,
                                           const char *subject) {
-  api->XLA_FFI_Error_Destroy(&(XLA_FFI_Error_Destroy_Args){
-      .struct_size = XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, .error = error});
-  return fy_error(FERRY_FAILED_PRECONDITION,
-                  "XLA gave no %s; is the handler registered for the right platform?", subject);
+  return fy_error_wrap(fy_ffi_take_error(api, error, FERRY_FAILED_PRECONDITION),
+                       "XLA gave no %s; is the handler registered for the right platform? XLA says",
+                       subject);
 }
 
 static ferry_error *read_run(fy_call *call) {
@@ -85,13 +84,18 @@ static ferry_error *execute(fy_call *call) {
   return error;
 }
 
-static XLA_FFI_Error *hand_to_xla(const XLA_FFI_Api *api, ferry_error *error) {
-  XLA_FFI_Error *converted = api->XLA_FFI_Error_Create(
-      &(XLA_FFI_Error_Create_Args){.struct_size = XLA_FFI_Error_Create_Args_STRUCT_SIZE,
-                                   .message = ferry_error_message(error),
-                                   .errc = (XLA_FFI_Error_Code)ferry_error_code(error)});
-  ferry_error_destroy(error);
-  return converted;
+// The stages before execution have nothing to do. One after it, such as FFI 0.6's recording of a
+// command buffer, takes the place of execution, so success there would silently drop the call.
+static XLA_FFI_Error *answer_other_stage(const fy_target *target, const XLA_FFI_CallFrame *frame) {
+  if (frame->stage < XLA_FFI_ExecutionStage_EXECUTE) {
+    return NULL;
+  }
+  return fy_ffi_give_error(
+      frame->api,
+      fy_error(FERRY_UNIMPLEMENTED,
+               "%s cannot be recorded into a command buffer, or run at any stage after execution, "
+               "and XLA called it at stage %d: register it for execution alone",
+               target->name, (int)frame->stage));
 }
 
 XLA_FFI_Error *fy_call_handle(const fy_target *target, ferry_platform platform,
@@ -102,7 +106,7 @@ XLA_FFI_Error *fy_call_handle(const fy_target *target, ferry_platform platform,
     return NULL;
   }
   if (frame->stage != XLA_FFI_ExecutionStage_EXECUTE) {
-    return NULL;
+    return answer_other_stage(target, frame);
   }
   // Every field is named, or the compiler would clear the struct with a slow string instruction.
   fy_call call = {.target = target,
@@ -116,7 +120,7 @@ XLA_FFI_Error *fy_call_handle(const fy_target *target, ferry_platform platform,
                   .results = {"result", frame->rets.rets, (size_t)frame->rets.size, 0}};
   ferry_error *error = execute(&call);
   fy_run_leave(&call.run, error);
-  return error ? hand_to_xla(frame->api, error) : NULL;
+  return error ? fy_ffi_give_error(frame->api, error) : NULL;
 }
 
 ferry_error *fy_call_explain(const fy_call *call, ferry_error *error) {

@@ -24,13 +24,7 @@ typedef struct function_site {
 
 // Takes `error`.
 FY_FAILURE static ferry_error *convert_refusal(const XLA_FFI_Api *api, XLA_FFI_Error *error) {
-  XLA_FFI_Error_GetMessage_Args text = {.struct_size = XLA_FFI_Error_GetMessage_Args_STRUCT_SIZE,
-                                        .error = error};
-  api->XLA_FFI_Error_GetMessage(&text);
-  ferry_error *converted = fy_error(FERRY_RESOURCE_EXHAUSTED, "XLA refused: %s", text.message);
-  api->XLA_FFI_Error_Destroy(&(XLA_FFI_Error_Destroy_Args){
-      .struct_size = XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, .error = error});
-  return converted;
+  return fy_error_wrap(fy_ffi_take_error(api, error, FERRY_RESOURCE_EXHAUSTED), "XLA refused");
 }
 
 static ferry_error *allocate_scratch(void *context, int32_t ordinal, size_t bytes,

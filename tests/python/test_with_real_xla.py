@@ -71,3 +71,12 @@ def test_a_jax_array_is_an_array_like(jax):
         value = sample(name, (7,))
         assert_same(host.put(jax.numpy.array(value)).get(), value)
     assert host.put(jax.numpy.arange(3), "u8[3]").get().tolist() == [0, 1, 2]
+
+
+def test_a_handler_reads_the_text_of_xlas_own_error(jax):
+    """XLA's CPU has no stream to give a handler that was meant for a GPU."""
+    handlers = {(target, platform): run for target, platform, run in ferry._core.xla_handlers()}
+    jax.ffi.register_ffi_target("misplaced", handlers["ferry_outfeed_write", "cuda"], "cpu")
+    call = jax.ffi.ffi_call("misplaced", jax.ShapeDtypeStruct((), np.int32))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="right platform. XLA says: .*GPU context"):
+        call().block_until_ready()

@@ -23,6 +23,7 @@ static void handlers_follow_the_runtime_and_claim_no_traits(void **state) {
     assert_int_equal(ask(handler, 2).api_version.major_version, 0);
     assert_int_equal(ask(handler, 2).api_version.minor_version, 2);
     assert_int_equal(ask(handler, 5).api_version.minor_version, 5);
+    assert_int_equal(ask(handler, 6).api_version.minor_version, 6);
     assert_int_equal(ask(handler, 99).api_version.minor_version, FY_FFI_NEWEST_MINOR);
   }
 }
@@ -143,7 +144,23 @@ static void a_gpu_handler_needs_a_stream(void **state) {
   frame *call = good_write();
   call->handler = frame_find_handler("ferry_outfeed_write", FERRY_PLATFORM_CUDA);
   call->stream = NULL;
-  assert_fails(frame_call(call), FERRY_FAILED_PRECONDITION, "no stream", "right platform");
+  assert_fails(frame_call(call), FERRY_FAILED_PRECONDITION, "no stream", "right platform",
+               "not a GPU");
+}
+
+static void only_execution_runs_a_call_and_recording_is_refused(void **state) {
+  (void)state;
+  rig_put(rig_infeed("numbers", "s32[]", 0), 9);
+  void *value = rig_memory(NULL, 4);
+  frame *call = rig_read_frame("numbers", value);
+  for (call->stage = 0; call->stage < XLA_FFI_ExecutionStage_EXECUTE; call->stage++) {
+    assert_ok(frame_call(call));
+  }
+  call->stage = XLA_FFI_ExecutionStage_EXECUTE + 1; // Older headers have no name for it.
+  assert_fails(frame_call(call), FERRY_UNIMPLEMENTED, "ferry_infeed_read", "command buffer");
+  call->stage = XLA_FFI_ExecutionStage_EXECUTE;
+  assert_ok(frame_call(call));
+  rig_assert_memory(value, &(int32_t){9}, 4);
 }
 
 int main(void) {
@@ -156,6 +173,7 @@ int main(void) {
       rig_test(buffers_must_match_the_shape),
       rig_test(an_item_of_another_shape_stays_queued),
       rig_test(a_gpu_handler_needs_a_stream),
+      rig_test(only_execution_runs_a_call_and_recording_is_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -23,7 +23,7 @@ static void destroy_error(XLA_FFI_Error_Destroy_Args *args) {
 static XLA_FFI_Error *get_stream(XLA_FFI_Stream_Get_Args *args) {
   args->stream = ((frame *)args->ctx)->stream;
   return args->stream ? NULL
-                      : (XLA_FFI_Error *)ferry_error_create(FERRY_UNIMPLEMENTED, "no stream");
+                      : (XLA_FFI_Error *)ferry_error_create(FERRY_UNIMPLEMENTED, "not a GPU");
 }
 
 static XLA_FFI_Error *get_run_id(XLA_FFI_RunId_Get_Args *args) {
@@ -36,8 +36,13 @@ static XLA_FFI_Error *get_ordinal(XLA_FFI_DeviceOrdinal_Get_Args *args) {
   return NULL;
 }
 
-static void get_message(XLA_FFI_Error_GetMessage_Args *args) {
+// As demanding as any runtime: from FFI 0.4 a code follows the message, whatever the header says.
+static void get_details(XLA_FFI_Error_GetDetails_Args *args) {
+  XLA_FFI_Error_Code code = (XLA_FFI_Error_Code)ferry_error_code((ferry_error *)args->error);
+  size_t code_offset = XLA_FFI_STRUCT_SIZE(XLA_FFI_Error_GetDetails_Args, message);
+  require(args->struct_size >= code_offset + sizeof code, "no room for an error's code");
   args->message = ferry_error_message((ferry_error *)args->error);
+  memcpy((char *)args + code_offset, &code, sizeof code);
 }
 
 static XLA_FFI_Error *allocate(XLA_FFI_DeviceMemory_Allocate_Args *args) {
@@ -63,7 +68,7 @@ const XLA_FFI_Api frame_api = {
                     .major_version = XLA_FFI_API_MAJOR,
                     .minor_version = XLA_FFI_API_MINOR},
     .XLA_FFI_Error_Create = create_error,
-    .XLA_FFI_Error_GetMessage = get_message,
+    .XLA_FFI_Error_GetDetails = get_details,
     .XLA_FFI_Error_Destroy = destroy_error,
     .XLA_FFI_Stream_Get = get_stream,
     .XLA_FFI_DeviceMemory_Allocate = allocate,
@@ -86,6 +91,7 @@ void frame_begin(frame *call, const char *target, ferry_platform platform) {
   static _Atomic int64_t runs;
   memset(call, 0, sizeof *call);
   call->handler = frame_find_handler(target, platform);
+  call->stage = XLA_FFI_ExecutionStage_EXECUTE;
   call->run_id = atomic_fetch_add(&runs, 1) + 1;
   require(call->handler != NULL, target);
 }
@@ -175,7 +181,7 @@ ferry_error *frame_call(frame *call) {
   XLA_FFI_CallFrame built = {.struct_size = XLA_FFI_CallFrame_STRUCT_SIZE,
                              .api = &frame_api,
                              .ctx = (void *)call,
-                             .stage = XLA_FFI_ExecutionStage_EXECUTE,
+                             .stage = call->stage,
                              .args = {XLA_FFI_Args_STRUCT_SIZE, NULL, (int64_t)call->operands.count,
                                       operand_types, call->operands.pointers},
                              .rets = {XLA_FFI_Rets_STRUCT_SIZE, NULL, (int64_t)call->results.count,

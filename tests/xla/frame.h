@@ -33,6 +33,7 @@ typedef struct frame_attribute {
 // It points into itself, so it must not move. Names and strings are borrowed.
 typedef struct frame {
   XLA_FFI_Handler *handler;
+  XLA_FFI_ExecutionStage stage;
   int32_t xla_ordinal;
   int64_t run_id;
   void *stream;  // With null, asking for the stream fails, as it does on the CPU.

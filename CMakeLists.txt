@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS include/ferry/version.h version_line REGEX "define FERRY_VERSION \"")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
-project(ferry VERSION ${version} DESCRIPTION "A GPU transfer manager for XLA" LANGUAGES C)
+project(ferry VERSION ${version} DESCRIPTION "A GPU transfer manager for XLA" LANGUAGES NONE)
+include(cmake/Compiler.cmake)
 
 option(FERRY_BUILD_TESTS "Build the tests, which need CMocka" OFF)
 option(FERRY_BUILD_TOOLS "Build the tools, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})
@@ -10,6 +11,8 @@ option(FERRY_BUILD_PYTHON "Build the Python package, importable from <build>/pyt
 option(FERRY_WERROR "Treat warnings as errors" OFF)
 option(FERRY_REQUIRE_SDKS "Fail where a missing SDK would skip a test" OFF)
 set(FERRY_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+set(FERRY_DOWNLOAD_DIR "" CACHE STRING
+    "Where to download XLA's headers if they are missing, from the build folder; empty for never")
 set(FERRY_XLA_PREFIX "" CACHE PATH "Where XLA's C++ is, for the adapter and the benchmark's peers")
 
 include(GNUInstallDirs)
@@ -30,13 +33,13 @@ if(FERRY_XLA_PREFIX)
   add_subdirectory(bench/peers/xla)
 endif()
 
-if(FERRY_BUILD_PYTHON)
-  add_subdirectory(python)
-endif()
-
 if(FERRY_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
 
 include(cmake/Install.cmake)
+
+if(FERRY_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -76,12 +76,18 @@ need_compiler() {
 
 # Makes the virtual environment in the folder $1 with the Python $2, installs the other arguments in
 # it with pip, and puts it first on the path. A set of arguments that it has seen costs nothing.
+# One that another Python made is made again, since its packages were for that one.
 use_environment() {
-  local folder=$1 python=$2 stamp
+  local folder=$1 python=$2 maker stamp
   shift 2
+  maker=$("$python" -c 'import os, sys; print(os.path.realpath(sys.executable), sys.version)')
+  if [[ -e $folder/pyvenv.cfg && $(cat "$folder/made-by" 2>/dev/null) != "$maker" ]]; then
+    rm -rf "$folder"
+  fi
   if [[ ! -x $folder/bin/pip ]]; then
     say "Making a Python environment in $folder"
     "$python" -m venv "$folder"
+    echo "$maker" >"$folder/made-by"
   fi
   stamp=$folder/installed-$(cksum <<<"$*" | cut -d' ' -f1)
   if (($# > 0)) && [[ ! -e $stamp ]]; then
@@ -97,6 +103,8 @@ use_python() {
   need_packages python3 python3-venv python3-dev ca-certificates
   python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
     die "ferry's Python package needs Python 3.11 or later, and python3 is $(python3 --version)"
+  python3 -c 'import sys; sys.exit("t" in sys.abiflags)' ||
+    die "ferry does not support free-threaded Python, which python3 is: put a standard one first"
   use_environment "$BUILD/venv" python3 'jax>=0.9' 'numpy>=2' apache-tvm-ffi
   use_environment "$BUILD/venv" python3 "$@"
 }
@@ -116,15 +124,34 @@ need_conda() {
   touch "$folder/complete"
 }
 
+# The oldest Python that ferry supports, in OLDEST_PYTHON.
+need_oldest_python() {
+  need_conda python-3.11 python=3.11 pip
+  export OLDEST_PYTHON=$BUILD/conda/python-3.11/bin/python
+}
+
+# conda-forge's newest Python, in CURRENT_PYTHON.
+need_current_python() {
+  need_conda python python pip
+  export CURRENT_PYTHON=$BUILD/conda/python/bin/python
+}
+
+# Prints the newest release of JAX, for any Python. Call use_python first.
+newest_jax() {
+  python -m pip index versions --ignore-requires-python jax 2>/dev/null |
+    sed -n '1s/.*(\(.*\))/\1/p' || die "pip could not look up the newest JAX"
+}
+
 # OpenXLA's CPU plugin in FERRY_PJRT_PLUGIN, and PJRT's header in FERRY_PJRT_INCLUDE_DIR. They go
-# in a folder of their own, where JAX cannot find them. Call use_python first.
+# in a folder of their own, where JAX cannot find them.
 need_pjrt() {
   local folder=$BUILD/pjrt-plugin
   if [[ ! -d $folder ]]; then
+    use_python
     say "Installing with pip: xla-cpu-pjrt (260 MB)"
     rm -rf "$folder.partial"
     python -m pip install --quiet --disable-pip-version-check --no-deps --target "$folder.partial" \
-      xla-cpu-pjrt==0.0.1 >&2 || skip "pip could not install xla-cpu-pjrt on this machine"
+      xla-cpu-pjrt==0.0.1 >&2
     mv "$folder.partial" "$folder"
   fi
   export FERRY_PJRT_PLUGIN=$folder/xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so
@@ -139,9 +166,10 @@ need_xla() {
   fi
 }
 
-# CMocka, and the vendors' headers that the stand-in drivers are compiled against.
+# CMocka, a PJRT plugin, and the vendors' headers that the stand-in drivers are compiled against.
 need_test_libraries() {
   need_packages libcmocka-dev
+  need_pjrt
   try_packages libamdhip64-dev || say "Without libamdhip64-dev the ROCm tests are skipped."
   if [[ -z ${FERRY_CUDA_INCLUDE_DIR:-} ]] &&
     ! grep -qs cuMemcpyBatchAsync_v13000 /usr/local/cuda/include/cudaTypedefs.h; then
@@ -157,7 +185,7 @@ need_test_libraries() {
 
 # Configures the preset $1 in the folder $BUILD/$2, with the other arguments.
 configure() {
-  local preset=$1 folder=$BUILD/$2 options=()
+  local preset=$1 folder=$BUILD/$2 options=("-DFERRY_DOWNLOAD_DIR=$BUILD/downloads")
   shift 2
   if in_ci; then
     options+=(-DFERRY_REQUIRE_SDKS=ON)

@@ -2,8 +2,8 @@ add_library(pjrt_absent OBJECT ${PROJECT_SOURCE_DIR}/src/xla/pjrt/absent.c)
 target_link_libraries(pjrt_absent PRIVATE ferry_base)
 ferry_add_test(pjrt_absent_test SOURCES absent_test.c LIBRARIES pjrt_absent ferry_base)
 
-# The rest belongs to the pjrt suite, which installs the header and a real plugin.
 if(NOT TARGET ferry_xla OR NOT TARGET ferry_pjrt_headers)
+  ferry_skip_test(pjrt "XLA's headers were not found; run `pip install jaxlib xla-cpu-pjrt`")
   return()
 endif()
 add_custom_target(pjrt_tests)

@@ -1,6 +1,6 @@
 if(NOT TARGET ferry_pjrt_headers)
-  message(STATUS "libferry_xla will not load PJRT plugins: pjrt_c_api.h was not found. Run `pip "
-                 "install xla-cpu-pjrt`, or set FERRY_PJRT_INCLUDE_DIR to the folder that holds it.")
+  message(WARNING "PJRT is left out of libferry_xla, because pjrt_c_api.h was not found. Run `pip "
+                  "install xla-cpu-pjrt`, or set FERRY_PJRT_INCLUDE_DIR to the folder that holds it.")
   target_sources(ferry_xla PRIVATE absent.c)
   return()
 endif()

@@ -6,7 +6,9 @@ target_link_options(narrow_pointers INTERFACE LINKER:--wrap=ferry_platform_point
 ferry_add_test(platform_narrow_pointers_test SOURCES narrow_pointers_test.c
                LIBRARIES ferry_platform narrow_pointers)
 
-add_test(NAME platform_unknown_triple_test COMMAND ferry_pointer_bytes unwritten.h CUDA=nonsense)
+# By its path, since it is the build machine's and must not be given to an emulator.
+add_test(NAME platform_unknown_triple_test
+         COMMAND $<TARGET_FILE:ferry_pointer_bytes> unwritten.h CUDA=nonsense)
 set_tests_properties(platform_unknown_triple_test PROPERTIES
                      PASS_REGULAR_EXPRESSION "no target for 'nonsense'.*unwritten.h was not written")
 

@@ -28,7 +28,8 @@ function(check_llvm_config usable)
 endfunction()
 
 foreach(name IN LISTS llvm_config_names)
-  find_program(FERRY_LLVM_CONFIG ${name} DOC "The llvm-config of the LLVM to build with")
+  find_program(FERRY_LLVM_CONFIG ${name} NO_CMAKE_FIND_ROOT_PATH
+               DOC "The llvm-config of the build machine's LLVM")
   check_llvm_config(llvm_is_usable)
   if(llvm_is_usable)
     break()
@@ -45,24 +46,53 @@ ask_llvm_config(llvm_includes --includedir)
 ask_llvm_config(llvm_library_dir --libdir)
 ask_llvm_config(llvm_libraries --libs --system-libs all-targets)
 ask_llvm_config(llvm_mode --shared-mode)
-ask_llvm_config(llvm_host_triple --host-target)
 if(llvm_mode STREQUAL "static")
-  list(APPEND llvm_libraries stdc++)
+  list(APPEND llvm_libraries -lstdc++)
 endif()
 
-# LLVM is not built with the sanitizers, and keeps memory until it exits.
-if(FERRY_SANITIZE)
-  add_compile_options(-fno-sanitize=all)
-  add_link_options(-fno-sanitize=all)
+if(CMAKE_CROSSCOMPILING)
+  # The program runs during the build, so it is made for the build machine, as LLVM was.
+  find_program(FERRY_NATIVE_C_COMPILER NAMES cc gcc clang NO_CMAKE_FIND_ROOT_PATH
+               DOC "The build machine's own C compiler, when cross-compiling")
+  if(NOT FERRY_NATIVE_C_COMPILER)
+    message(FATAL_ERROR "To cross-compile, ferry also needs a C compiler for the build machine: "
+                        "install gcc, or set FERRY_NATIVE_C_COMPILER.")
+  endif()
+  set(program ${CMAKE_CURRENT_BINARY_DIR}/native_pointer_bytes)
+  add_custom_command(OUTPUT ${program}
+    COMMAND ${FERRY_NATIVE_C_COMPILER} -isystem ${llvm_includes} -o ${program}
+            ${CMAKE_CURRENT_SOURCE_DIR}/pointer_bytes.c -L${llvm_library_dir}
+            -Wl,-rpath,${llvm_library_dir} ${llvm_libraries}
+    DEPENDS pointer_bytes.c
+    COMMENT "Building ferry_pointer_bytes for the build machine"
+    VERBATIM)
+  add_custom_target(ferry_native_pointer_bytes DEPENDS ${program})
+  add_executable(ferry_pointer_bytes IMPORTED GLOBAL)
+  set_target_properties(ferry_pointer_bytes PROPERTIES IMPORTED_LOCATION ${program})
+  add_dependencies(ferry_pointer_bytes ferry_native_pointer_bytes)
+else()
+  # LLVM is not built with the sanitizers, and keeps memory until it exits.
+  if(FERRY_SANITIZE)
+    add_compile_options(-fno-sanitize=all)
+    add_link_options(-fno-sanitize=all)
+  endif()
+  add_executable(ferry_pointer_bytes pointer_bytes.c)
+  target_include_directories(ferry_pointer_bytes SYSTEM PRIVATE ${llvm_includes})
+  target_link_directories(ferry_pointer_bytes PRIVATE ${llvm_library_dir})
+  target_link_libraries(ferry_pointer_bytes PRIVATE ${llvm_libraries})
+  set_target_properties(ferry_pointer_bytes PROPERTIES
+                        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
-add_executable(ferry_pointer_bytes pointer_bytes.c)
-target_include_directories(ferry_pointer_bytes SYSTEM PRIVATE ${llvm_includes})
-target_link_directories(ferry_pointer_bytes PRIVATE ${llvm_library_dir})
-target_link_libraries(ferry_pointer_bytes PRIVATE ${llvm_libraries})
-set_target_properties(ferry_pointer_bytes PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
-  HOST_TRIPLE ${llvm_host_triple})
+# The host platform is the machine that ferry is compiled for, which need not be LLVM's own.
+set(host_triple ${CMAKE_C_COMPILER_TARGET})
+if(NOT host_triple)
+  separate_arguments(compiler_arguments UNIX_COMMAND "${CMAKE_C_COMPILER_ARG1} ${CMAKE_C_FLAGS}")
+  execute_process(COMMAND ${CMAKE_C_COMPILER} ${compiler_arguments} -dumpmachine
+                  OUTPUT_VARIABLE host_triple OUTPUT_STRIP_TRAILING_WHITESPACE
+                  COMMAND_ERROR_IS_FATAL ANY)
+endif()
+set_target_properties(ferry_pointer_bytes PROPERTIES HOST_TRIPLE ${host_triple})
 
 # Generates the "pointer_bytes.h" that `target` includes. HOST, CUDA and ROCM each replace one
 # platform's target triple.

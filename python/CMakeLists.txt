@@ -7,7 +7,12 @@ function(ferry_need_for_python what remedy)
 endfunction()
 
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
-if(NOT Python_Interpreter_FOUND)
+# Some versions of CMake take a free-threaded Python for none, or for one without its headers.
+ferry_run_python(abi_flags complaint -c "import sys\nprint(sys.abiflags)")
+if(abi_flags MATCHES t)
+  message(FATAL_ERROR "ferry does not support free-threaded Python, because its extension module "
+                      "relies on the GIL: set Python_EXECUTABLE to a standard build of Python.")
+elseif(NOT Python_Interpreter_FOUND)
   ferry_need_for_python("Python 3.11 or later" "install it, or set Python_EXECUTABLE.")
 elseif(NOT Python_Development.Module_FOUND)
   ferry_need_for_python("Python.h" "install python3-dev (python3-devel on Fedora).")
@@ -26,9 +31,13 @@ function(ferry_check_dlpack usable folder)
   set(${usable} ${found} PARENT_SCOPE)
 endfunction()
 
+# The cache outlives a Python environment that has been replaced.
+if(NOT EXISTS "${FERRY_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h")
+  unset(FERRY_DLPACK_INCLUDE_DIR CACHE)
+endif()
 ferry_find_python_package(tvm_ffi tvm_ffi_folder)
 find_path(FERRY_DLPACK_INCLUDE_DIR dlpack/dlpack.h
-          HINTS ENV FERRY_DLPACK_INCLUDE_DIR ${tvm_ffi_folder}/include
+          HINTS ENV FERRY_DLPACK_INCLUDE_DIR ${tvm_ffi_folder}/include NO_CMAKE_FIND_ROOT_PATH
           DOC "The folder that holds dlpack/dlpack.h")
 if(FERRY_DLPACK_INCLUDE_DIR)
   ferry_check_dlpack(dlpack_is_usable ${FERRY_DLPACK_INCLUDE_DIR})
@@ -62,14 +71,25 @@ set_target_properties(ferry_python PROPERTIES OUTPUT_NAME _core PREFIX "" SUFFIX
                       LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 
 # Links, so that an edit to the Python sources needs no build.
-file(MAKE_DIRECTORY ${package})
-foreach(entry IN ITEMS __init__.py _core.pyi py.typed jax)
+file(MAKE_DIRECTORY ${package}/lib/cmake/ferry)
+foreach(entry IN ITEMS __init__.py _core.pyi _paths.py py.typed jax)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ferry/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
-
 install(TARGETS ferry_python DESTINATION ferry COMPONENT python EXCLUDE_FROM_ALL)
+
 # A wheel has no links, so each library is there once, under the name that the loader asks for.
+foreach(library IN ITEMS libferry.so.0 libferry_xla.so.0)
+  file(CREATE_LINK ../../../lib/${library} ${package}/lib/${library} SYMBOLIC)
+endforeach()
 foreach(library IN ITEMS ferry ferry_xla)
   install(PROGRAMS $<TARGET_FILE:${library}> RENAME $<TARGET_SONAME_FILE_NAME:${library}>
           DESTINATION ferry/lib COMPONENT python EXCLUDE_FROM_ALL)
 endforeach()
+
+# What ferry.get_include() and ferry.get_cmake_dir() give.
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION ferry COMPONENT python EXCLUDE_FROM_ALL)
+foreach(file IN ITEMS ferry-config.cmake ${PROJECT_BINARY_DIR}/ferry-config-version.cmake)
+  configure_file(${file} ${package}/lib/cmake/ferry/ COPYONLY)
+endforeach()
+install(DIRECTORY ${package}/lib/cmake DESTINATION ferry/lib COMPONENT python EXCLUDE_FROM_ALL)

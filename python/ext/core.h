@@ -9,7 +9,9 @@
 #include <Python.h>
 #include <structmember.h>
 
-#define NPY_NO_DEPRECATED_API NPY_API_VERSION
+// Both are fixed, or a newer NumPy's headers would hide more and ask more of the NumPy that runs.
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_25_API_VERSION // Also that of NumPy 1.26.
 #define PY_ARRAY_UNIQUE_SYMBOL fy_numpy_api
 #ifndef FY_IMPORTS_NUMPY
 #define NO_IMPORT_ARRAY

@@ -14,6 +14,7 @@ from ferry._core import (
     __version__,
     from_dlpack,
 )
+from ferry._paths import get_cmake_dir, get_include
 
 __all__ = [
     "Buffer",
@@ -28,4 +29,6 @@ __all__ = [
     "Timeout",
     "__version__",
     "from_dlpack",
+    "get_cmake_dir",
+    "get_include",
 ]

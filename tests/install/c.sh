@@ -1,17 +1,10 @@
 #!/usr/bin/env bash
 # Installs the C libraries, and builds the README's example against them in each documented way.
-# shellcheck source=scripts/lib.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib.sh"
+# shellcheck source=tests/install/checks.sh
+source "$(dirname "${BASH_SOURCE[0]}")/checks.sh"
 
-need_compiler
-need_packages dpkg-dev file git
-use_python
-configure release release
-build release
-
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-cd "$work"
+need_packages dpkg-dev file
+need_oldest_python
 cmake -DPAGE="$ROOT/README.md" -DOUTPUT=example.c -P "$ROOT/tests/manual/extract.cmake"
 
 run_example() {
@@ -22,7 +15,7 @@ run_example() {
 check_prefix() {
   local prefix=$1 libraries header flags
   libraries=$(dirname "$(find "$prefix" -name libferry.a)")
-  if grep -rlF -e "$ROOT" -e "$BUILD" "$prefix"; then
+  if grep -rlF -e "$ROOT" -e "$work" "$prefix"; then
     die "the files above hold a build path"
   fi
   if ldd "$libraries/libferry.so" | grep -vE 'linux-vdso|ld-linux|lib(c|m|dl|pthread)\.so'; then
@@ -40,9 +33,11 @@ check_prefix() {
   read -ra flags < <(pkg-config --cflags --libs ferry-xla)
   cc example.c -o shared "${flags[@]}"
   LD_LIBRARY_PATH=$libraries run_example ./shared
+  cc "$ROOT/examples/pjrt_loop.c" -o loop "${flags[@]}"
+  LD_LIBRARY_PATH=$libraries check_pjrt_loop ./loop
   read -ra flags < <(pkg-config --static --cflags --libs ferry)
   # The linker warns that a static program's dlopen needs the same libc, which only a GPU would use.
-  cc -static example.c -o static "${flags[@]}" 2>log || die "$(<log)"
+  logged cc -static example.c -o static "${flags[@]}"
   run_example ./static
 }
 
@@ -50,15 +45,26 @@ check_prefix() {
 check_consumer() {
   local folder=$1
   shift
-  cmake -S "$ROOT/tests/install/consumer" -B "$folder" -G Ninja -DSOURCE="$work/example.c" "$@" \
-    >log 2>&1 || die "$(<log)"
+  logged cmake -S "$ROOT/tests/install/consumer" -B "$folder" -G Ninja -DSOURCE="$work/example.c" "$@"
   ninja --quiet -C "$folder" shared static
   run_example "$folder/shared"
   run_example "$folder/static"
 }
 
+# As the README says, with a python3 that has pip and none of XLA's packages.
+configure_by_default() {
+  PATH=${OLDEST_PYTHON%/*}:$PATH logged cmake -S "$ROOT" --preset release -B release
+}
+
+say "The default build, first with nothing to download from"
+PIP_NO_INDEX=1 configure_by_default
+expect_in_log "Could not download xla-cpu-pjrt"
+expect_in_log "Skipping libferry_xla"
+configure_by_default
+logged cmake --build release
+
 say "cmake --install, then pkg-config and find_package from where it was moved to"
-cmake --install "$BUILD/release" --prefix "$work/first" >/dev/null
+cmake --install release --prefix "$work/first" >/dev/null
 mv first prefix
 check_prefix "$work/prefix"
 check_consumer found -DCMAKE_PREFIX_PATH="$work/prefix"
@@ -67,7 +73,7 @@ say "FetchContent"
 check_consumer fetched -DFERRY_URL="file://$ROOT" -DFERRY_COMMIT="$(git -C "$ROOT" rev-parse HEAD)"
 
 say "The Debian package"
-cpack --config "$BUILD/release/CPackConfig.cmake" -B package >log 2>&1 || die "$(<log)"
+logged cpack --config release/CPackConfig.cmake -B package
 dpkg-deb --field package/*.deb Depends | grep -q '^libc6[^,]*$' || die "it needs more than libc"
 dpkg-deb --extract package/*.deb extracted
 check_prefix "$work/extracted/usr"

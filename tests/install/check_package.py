@@ -16,6 +16,12 @@ import ferry
 
 PACKAGE = pathlib.Path(ferry.__file__).resolve().parent
 BINARIES = ["_core.abi3.so", "lib/libferry.so.0", "lib/libferry_xla.so.0"]
+HEADERS = pathlib.Path(__file__).parents[2].glob("include/ferry/*.h")
+FOR_C = [
+    *(f"include/ferry/{header.name}" for header in HEADERS),
+    "lib/cmake/ferry/ferry-config.cmake",
+    "lib/cmake/ferry/ferry-config-version.cmake",
+]
 SYSTEM_LIBRARY = re.compile(r"(lib(c|m|dl|pthread)|ld-linux.*)\.so\.\d+")
 
 
@@ -34,7 +40,8 @@ def check_contents():
     assert "Tag: cp311-abi3-" in distribution.read_text("WHEEL")
     files = {str(file) for file in distribution.files if ".dist-info/" not in str(file)}
     others = {file for file in files if not re.fullmatch(r"ferry/.*\.pyc?", file)}
-    assert others == {f"ferry/{name}" for name in [*BINARIES, "_core.pyi", "py.typed"]}, others
+    expected = {f"ferry/{name}" for name in [*BINARIES, *FOR_C, "_core.pyi", "py.typed"]}
+    assert others == expected, others ^ expected
 
 
 def check_paths(folders):

@@ -6,6 +6,18 @@ function(ferry_need_for_python what remedy)
   message(FATAL_ERROR "ferry's Python package needs ${what} to build: ${remedy}")
 endfunction()
 
+# CMake keeps what it learnt of a Python for as long as the interpreter's path stays the same, which
+# it does when an environment is made again with another Python.
+ferry_run_python(identity complaint -c "import sys\nprint(sys.base_prefix, sys.hexversion)")
+if(NOT identity STREQUAL FERRY_PYTHON_IDENTITY)
+  get_property(remembered DIRECTORY PROPERTY CACHE_VARIABLES)
+  list(FILTER remembered INCLUDE REGEX "^_Python_")
+  foreach(variable IN LISTS remembered)
+    unset(${variable} CACHE)
+  endforeach()
+  set(FERRY_PYTHON_IDENTITY "${identity}" CACHE INTERNAL "")
+endif()
+
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
 # Some versions of CMake take a free-threaded Python for none, or for one without its headers.
 ferry_run_python(abi_flags complaint -c "import sys\nprint(sys.abiflags)")

@@ -87,6 +87,10 @@ else()
   ferry_skip_test(platform_hip_declarations_test "HIP's headers (libamdhip64-dev) were not found")
 endif()
 
+# The vendors' libraries are the build machine's, which another processor cannot load.
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
 find_library(FERRY_CUDA_STUB cuda NO_DEFAULT_PATH
              PATHS ${FERRY_CUDA_INCLUDE_DIR}/.. ENV FERRY_CUDA_STUB_PREFIX
              PATH_SUFFIXES lib64/stubs lib/stubs lib/${CMAKE_LIBRARY_ARCHITECTURE}/stubs

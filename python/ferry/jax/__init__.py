@@ -4,20 +4,12 @@ Importing this registers ferry's custom calls and effects with JAX. It starts no
 come before `jax.distributed.initialize`.
 """
 
-from ferry.jax import _private  # noqa: F401, I001 (first, since it explains an unsupported JAX)
+from ferry.jax._compat import versions as _versions  # noqa: F401, I001 (explains a missing JAX)
 from ferry._core import CallContext
-from ferry.jax import (
-    _call_uses,
-    _export,
-    _infeed,
-    _lifetimes,
-    _lowering,
-    _programs,
-    _sharding,
-    _transforms,
-)
+from ferry.jax import _call_uses, _infeed, _lowering, _programs
 from ferry.jax._bounded import Bounded
 from ferry.jax._callbacks import debug_callback, io_callback, pure_callback
+from ferry.jax._compat import start as _start
 from ferry.jax._device_call import device_call
 from ferry.jax._export import export_checks
 from ferry.jax._functions import register
@@ -37,11 +29,8 @@ __all__ = [
     "register",
 ]
 
-_export.install()
-_infeed.install()
-_lifetimes.install()
 _lowering.install()
+_infeed.install()
 _programs.install()
 _call_uses.install()
-_sharding.install()
-_transforms.install()
+_start.adapt_to_jax()

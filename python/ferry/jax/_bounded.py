@@ -86,7 +86,7 @@ def _saturate(size: Any) -> Any:
     size = size if isinstance(size, jax.Array) else np.asarray(size)
     if not jnp.issubdtype(size.dtype, np.integer):
         raise InvalidArgument(f"the sizes of a Bounded must be integers, not {size.dtype}")
-    own = jnp.iinfo(size.dtype)  # type: ignore[no-untyped-call]
+    own = jnp.iinfo(size.dtype)
     if own.max > _INT32.max:
         size = size.clip(max(own.min, _INT32.min), _INT32.max)
     return size.astype(np.int32)

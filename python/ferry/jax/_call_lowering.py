@@ -11,8 +11,8 @@ from ferry import _core
 from ferry._core import InvalidArgument
 from ferry.jax import _call_uses, _functions, _items, _lifetimes, _lowering, _plans, _sharding
 from ferry.jax._call_site import CallSite
+from ferry.jax._compat import features, private
 from ferry.jax._effects import ORDERED, UNORDERED
-from ferry.jax._private import SPMDAxisContext, mlir
 
 
 def lower(bind: Callable[..., list[Any]], ctx: Any, *buffers: Any, site: CallSite) -> list[Any]:
@@ -27,9 +27,10 @@ def lower(bind: Callable[..., list[Any]], ctx: Any, *buffers: Any, site: CallSit
     return _sharding.call_once(ctx, lambda *whole: bind(*whole, site=alone), buffers, effect, index)
 
 
+@features.PLACED.guard
 def _index_of_device(ctx: Any, site: CallSite) -> int:
     axes = ctx.module_context.axis_context
-    if isinstance(axes, SPMDAxisContext):
+    if _sharding.is_in_shard_map(ctx):
         raise InvalidArgument(
             f"{site.api} cannot take sharding= inside shard_map, where every device makes the "
             "call: put it in a lax.cond on lax.axis_index"
@@ -77,6 +78,7 @@ def _emit(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
     return _lowering.call(ctx, target, buffers, has_side_effect, site.aliases, **attributes)
 
 
+@features.SHARDED_JIT.guard
 def _call_for_each_shard(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
     """XLA chooses the shards after lowering, and hands them to JAX's own callback alone."""
     python = _functions.python_function(site.function)
@@ -101,4 +103,4 @@ def _call_for_each_shard(ctx: Any, buffers: Sequence[Any], site: CallSite) -> li
         jax.debug.callback(on_shard, *values, partitioned=True)
         return []
 
-    return list(mlir.lower_fun(call)(ctx, *buffers))
+    return list(private.lower_fun(call)(ctx, *buffers))

@@ -10,8 +10,8 @@ import numpy as np
 from ferry._core import InvalidArgument, Shape
 from ferry.jax import _items
 from ferry.jax._bounded import is_bounded
+from ferry.jax._compat import features, private
 from ferry.jax._functions import Anonymous, Named
-from ferry.jax._private import core
 
 Api = Literal["pure_callback", "io_callback", "debug_callback", "device_call"]
 
@@ -64,7 +64,8 @@ class CallSite:
 
 
 # Or the caches that JAX keys by parameters would keep the function alive after its programs.
-core.weakref_cache_key_types.add(CallSite)
+with features.FREEING.set_up("weakref_cache_key_types"):
+    private.weakref_cache_key_types.add(CallSite)
 
 
 def flatten_arguments(
@@ -77,7 +78,7 @@ def flatten_arguments(
         aval = None if is_bounded(leaf) else type_of(leaf)
         if getattr(aval, "dtype", None) == jax.dtypes.float0:
             leaf = np.zeros(leaf.shape, bool)  # As JAX's callbacks get it.
-        if aval is not core.abstract_token:
+        if aval is not private.abstract_token:
             _items.check_leaf(
                 _items.leaf_name(f"{api}: {('args', 'kwargs')[root.idx]}", path), leaf
             )

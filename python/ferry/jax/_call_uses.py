@@ -2,17 +2,16 @@
 
 import atexit
 import dataclasses
-import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import jax
 
 from ferry import _core
 from ferry._core import InvalidArgument
-from ferry.jax import _devices, _functions, _labels, _lowering, _names, _programs
-from ferry.jax._private import dispatch
+from ferry.jax import _devices, _effects, _functions, _labels, _lowering, _names, _programs
+from ferry.jax._compat import features
 
 HOST_TARGET = "ferry_host_callback"
 DEVICE_TARGET = "ferry_device_call"
@@ -30,6 +29,12 @@ class Use(_programs.Resource):
     operands: str
     results: str
     is_ordered: bool
+
+    def __post_init__(self) -> None:
+        """An exported or serialized program gets here without having been traced."""
+        _effects.require(_effects.ORDERED if self.is_ordered else None)
+        if self.kind == "deferred":
+            features.DEFERRED.require()
 
     def prepare(self, devices: Sequence[jax.Device]) -> None:
         """Make the function callable, and reserve the room that a GPU's call cannot make."""
@@ -80,25 +85,28 @@ def use_of_exported(target: str, attributes: Any, is_ordered: bool) -> Use:
 
 
 def install() -> None:
-    """Make `jax.effects_barrier` cover deferred calls, and exit wait for calls as it does in JAX.
+    """Make exit wait for calls, as it does in JAX.
 
     Hooks run in reverse, so this must come after the one that fails ferry's programs at exit.
     """
-    tokens = type(dispatch.runtime_tokens)
-    wait_for_programs = tokens.block_until_ready
-
-    @functools.wraps(wait_for_programs)
-    def wait_for_calls_too(self: Any) -> None:
-        try:
-            wait_for_programs(self)
-        except jax.errors.JaxRuntimeError:  # JAX would raise it again at every later barrier.
-            _programs.finish_own(lambda _: True, report=False)
-            raise
-        _programs.finish_own(_is_call)
-        _wait_for_deferred_calls()
-
-    tokens.block_until_ready = wait_for_calls_too
     atexit.register(_finish_calls)
+
+
+def has_work_for_barrier(*_: Any) -> bool:
+    """Whether a ferry call may be unfinished."""
+    return bool(_deferring_devices) or _programs.are_any_followed()
+
+
+def wait_for_calls_too(wait_for_programs: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`jax.effects_barrier`, extended to deferred calls and to the programs that JAX forgets."""
+    try:
+        result = wait_for_programs(*args, **kwargs)
+    except Exception:  # A failure, or a group of them, which must not be reported again.
+        _programs.finish_own(lambda _: True, report=False)
+        raise
+    _programs.finish_own(_is_call)
+    _wait_for_deferred_calls()
+    return result
 
 
 def _is_call(used: _programs.Resource) -> bool:

@@ -8,15 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad
 
 from ferry._core import InvalidArgument
 from ferry.jax import _call_lowering, _effects, _items, _lowering, _programs, _sharding
 from ferry.jax._call_site import CallSite
+from ferry.jax._compat import features, hijax, private
 from ferry.jax._effects import ORDERED
 from ferry.jax._functions import Anonymous
-from ferry.jax._private import batching, core, debugging, dispatch, partial_eval, per_device_aval
+from ferry.jax._sharding import per_device_aval
 
 _VMAP_METHODS = (
     "sequential",
@@ -37,6 +36,9 @@ def check_vmap_method(api: str, method: object) -> None:
 
 def bind(*buffers: Any, site: CallSite) -> list[Any]:
     """Make the call, and give the buffers of its results."""
+    _effects.require(site.effect)
+    if site.sharding is not None:
+        features.PLACED.require()
     return list(_primitive_for(site).bind(*buffers, site=site))
 
 
@@ -46,14 +48,15 @@ def _primitive_for(site: CallSite) -> Any:
     return _call_p if site.sharding is None else _placed_call_p
 
 
+@features.EAGER.guard
 def _run_eagerly(*buffers: Any, site: CallSite) -> Any:
     """The call is over, and has raised any failure, when this returns."""
     if isinstance(site.function, Anonymous):
         with site.function.borrow_name() as function:
             return _run_eagerly(*buffers, site=dataclasses.replace(site, function=function))
     if site.effect is None:
-        results = dispatch.apply_primitive(_primitive_for(site), *buffers, site=site)
-        return jax.block_until_ready(results)  # type: ignore[no-untyped-call]
+        results = private.apply_primitive(_primitive_for(site), *buffers, site=site)
+        return jax.block_until_ready(results)
     site = dataclasses.replace(site, effect=ORDERED, partitioned=False)
     return _programs.run_eagerly(_primitive_for(site), *buffers, site=site)
 
@@ -63,10 +66,10 @@ def _result_types(*operands: Any, site: CallSite) -> tuple[list[Any], set[Any]]:
     if site.status:
         types.append((_sharding.STATUS.shape, _sharding.STATUS.dtype))
     if site.is_kernel:
-        arrays = [aval for aval in operands if aval is not core.abstract_token]
+        arrays = [aval for aval in operands if aval is not private.abstract_token]
         avals = [per_device_aval(dims, dtype, arrays) for dims, dtype in types]
     else:  # JAX's callbacks say that their results are the same on every device of a `shard_map`.
-        avals = [core.ShapedArray(dims, dtype) for dims, dtype in types]
+        avals = [private.ShapedArray(dims, dtype) for dims, dtype in types]
     return avals, {site.effect} - {None}
 
 
@@ -122,14 +125,22 @@ def _check_vmap(site: CallSite) -> None:
         )
 
 
-def _define(name: str) -> Any:
-    primitive: Any = Primitive(name)
-    primitive.multiple_results = True
-    primitive.def_impl(_run_eagerly)
-    primitive.def_effectful_abstract_eval(_result_types)
-    ad.primitive_jvps[primitive] = ad.primitive_transposes[primitive] = _refuse_derivative
-    batching.primitive_batchers[primitive] = _vmap
-    _lowering.register(primitive, functools.partial(_call_lowering.lower, bind))
+def _jvp_debug(primals: Sequence[Any], _: Any, *, site: CallSite) -> tuple[list[Any], list[Any]]:
+    return bind(*primals, site=site), []
+
+
+def _transpose_debug(_: Any, *buffers: Any, site: CallSite) -> list[None]:
+    return [None] * len(buffers)
+
+
+def _define(name: str, jvp: Any = _refuse_derivative, transpose: Any = _refuse_derivative) -> Any:
+    lower = functools.partial(_call_lowering.lower, bind)
+    primitive = _lowering.define(name, _result_types, lower, _run_eagerly)
+    with features.DERIVATIVES.set_up("primitive_jvps or primitive_transposes"):
+        private.jvp_rules[primitive] = jvp
+        private.transpose_rules[primitive] = transpose
+    with features.VMAP.set_up("primitive_batchers"):
+        private.vmap_rules[primitive] = _vmap
     return primitive
 
 
@@ -138,12 +149,16 @@ _call_p = _define("ferry_call")
 # JAX tells a lowering which devices the program has only if a primitive asks, and such a program
 # can no longer be lowered for an abstract mesh. So only the calls that name a device do ask.
 _placed_call_p = _define("ferry_placed_call")
-dispatch.prim_requires_devices_during_lowering.add(_placed_call_p)
+with features.PLACED.set_up("prim_requires_devices_during_lowering"):
+    private.primitives_given_devices.add(_placed_call_p)
+
+for _primitive in (_call_p, _placed_call_p):
+    hijax.save_in_checkpoint(
+        _primitive, unless=lambda site: site.effect is None, jvp=_refuse_derivative
+    )
 
 # Like JAX's own it shows what a transformation does, so it may be repeated, and never objects.
-_debug_p = _define("ferry_debug_call")
+_debug_p = _define("ferry_debug_call", _jvp_debug, _transpose_debug)
 _effects.REPEATABLE.add(_debug_p)
-ad.primitive_jvps[_debug_p] = lambda primals, _, site: (bind(*primals, site=site), [])
-ad.primitive_transposes[_debug_p] = lambda _, *buffers, site: [None] * len(buffers)
-_remat_rules = partial_eval.partial_eval_jaxpr_custom_rules
-_remat_rules[_debug_p] = _remat_rules[debugging.debug_callback_p]
+with features.DEBUG_REPLAY.set_up("partial_eval_jaxpr_custom_rules"):
+    private.remat_rules[_debug_p] = private.remat_rules[private.debug_callback_p]

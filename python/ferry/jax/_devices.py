@@ -15,7 +15,7 @@ _lock = threading.Lock()
 
 def default() -> jax.Device:
     """The device that JAX would run an uncommitted computation on."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined, unused-ignore]
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 

@@ -4,13 +4,16 @@
 """
 
 import dataclasses
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ferry.jax._private import core, effects
+import jax
+
+from ferry.jax._compat import features, private
 
 
 @dataclasses.dataclass(frozen=True)
-class OrderedEffect(core.Effect):  # type: ignore[misc]
+class OrderedEffect(private.Effect):  # type: ignore[misc]
     """Shared by all of ferry's ordered calls, so that each device has one order for them."""
 
     def __str__(self) -> str:
@@ -18,7 +21,7 @@ class OrderedEffect(core.Effect):  # type: ignore[misc]
 
 
 @dataclasses.dataclass(frozen=True)
-class UnorderedEffect(core.Effect):  # type: ignore[misc]
+class UnorderedEffect(private.Effect):  # type: ignore[misc]
     """A call that must be made, at any time after its operands are ready."""
 
     def __str__(self) -> str:
@@ -31,28 +34,53 @@ UNORDERED = UnorderedEffect()
 # Primitives whose calls a transformation is free to move, repeat or drop.
 REPEATABLE: set[Any] = set()
 
-effects.ordered_effects.add_type(OrderedEffect)
-effects.shardable_ordered_effects.add_type(OrderedEffect)
-for _table in (
-    effects.lowerable_effects,
-    effects.control_flow_allowed_effects,
-    effects.custom_derivatives_allowed_effects,
-    effects.remat_allowed_effects,
-    effects.partial_eval_kept_effects,
-):
-    _table.add_type(OrderedEffect)
-    _table.add_type(UnorderedEffect)
+for _table in (*private.EFFECT_TABLES, *private.ORDERED_EFFECT_TABLES):
+    with _table.feature.set_up(_table.target):
+        private.find(_table.target).add_type(OrderedEffect)
+        if _table in private.EFFECT_TABLES:
+            private.find(_table.target).add_type(UnorderedEffect)
 
 
-def uses_ferry(*parts: Any) -> bool:
-    """Whether these jaxprs or equations have, at any depth, a call to be made exactly once."""
-    return any(map(_uses_ferry, parts))
+def require(effect: Any) -> None:
+    """Refuse a call with this effect, or with None a pure one, if this JAX cannot make it."""
+    features.CALLS.require()
+    if effect is not None:
+        features.EFFECTS.require()
+    if effect == ORDERED:
+        features.ORDER.require()
+
+
+def effects_in(*values: Any) -> set[Any]:
+    """ferry's effects in the jaxprs and equations among `values`, which may be anything."""
+    parts = _parts(values)
+    return {e for part in parts for e in (ORDERED, UNORDERED) if e in getattr(part, "effects", ())}
+
+
+def uses_ferry(*values: Any) -> bool:
+    """Whether those jaxprs and equations have, at any depth, a call to be made exactly once."""
+    return any(map(_uses_ferry, _parts(values)))
 
 
 def _uses_ferry(part: Any) -> bool:
-    if ORDERED not in part.effects and UNORDERED not in part.effects:
+    if not effects_in(part):
         return False
-    if not hasattr(part, "primitive"):
+    if hasattr(part, "eqns"):
         return uses_ferry(*part.eqns)
-    inner = list(core.jaxprs_in_params(part.params))
+    inner = jaxprs_of(part)
     return uses_ferry(*inner) if inner else part.primitive not in REPEATABLE
+
+
+def jaxprs_of(eqn: Any) -> list[Any]:
+    """The bodies and branches of an equation. One of hijax has them in its `_prim` object."""
+    params = getattr(eqn.params.get("_prim"), "params", eqn.params)
+    return list(_parts(params.values()))
+
+
+def _parts(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        for item in value if type(value) in (tuple, list) else (value,):
+            if isinstance(item, jax.stages.Traced):
+                yield item.jaxpr
+            # The class is asked, since an object of the user's may answer anything.
+            elif hasattr(type(item), "eqns") or hasattr(type(item), "primitive"):
+                yield item

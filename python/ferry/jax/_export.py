@@ -1,7 +1,5 @@
 """Support for `jax.export`."""
 
-import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +8,6 @@ import jax
 from ferry import _core
 from ferry.jax import _call_uses, _feed_calls
 from ferry.jax._effects import ORDERED, UNORDERED
-from ferry.jax._private import export, mlir
 
 _Rule = Callable[..., Any]
 
@@ -23,24 +20,22 @@ def export_checks() -> list[jax.export.DisabledSafetyCheck]:
     return [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
 
 
-def install() -> None:
-    """Wrap three steps of exporting and calling, none of which has a hook."""
-    entry = mlir._lowerings[export.call_exported_p]
-    rule = functools.partial(_lower_exported, entry.rule)
-    mlir._lowerings[export.call_exported_p] = dataclasses.replace(entry, rule=rule)
-    export._wrap_main_func = functools.partial(_wrap_main, export._wrap_main_func)
-    export.Exported.vjp = _refusing_ferry(export.Exported.vjp)
+def has_ferry_calls(*values: Any) -> bool:
+    """Whether an exported program among `values` has one. A pure call has no effect to go by."""
+    return any(
+        isinstance(value, jax.export.Exported) and b"ferry_" in value.mlir_module_serialized
+        for value in values
+    )
 
 
-def _lower_exported(rule: _Rule, ctx: Any, *args: Any, exported: Any) -> Any:
+def lower_exported(rule: _Rule, ctx: Any, *args: Any, **params: Any) -> Any:
     """Only now can this process learn the program's feeds and functions, and their shapes.
 
     ferry's own lowering rules ran in the process that exported it.
     """
-    results = rule(ctx, *args, exported=exported)
-    if b"ferry_" in exported.mlir_module_serialized:  # A pure call has no effect to go by.
-        for call in _custom_calls(ctx.module_context.module.operation):
-            _note_use(ctx, call)
+    results = rule(ctx, *args, **params)
+    for call in _custom_calls(ctx.module_context.module.operation):
+        _note_use(ctx, call)
     return results
 
 
@@ -55,30 +50,26 @@ def _note_use(ctx: Any, call: Any) -> None:
         _call_uses.note(ctx, _call_uses.use_of_exported(target, attributes, is_ordered))
 
 
-def _wrap_main(wrap: _Rule, module: Any, avals: Sequence[Any], **options: Any) -> Any:
-    """JAX's wrapper fails on a program that has tokens and uses no argument, as one fed by an
-    infeed may. It exists to compute symbolic dimensions, so such a program can do without it.
-    """
-    if not options["module_kept_var_idx"] and any(
-        _target_of(call).startswith("ferry_") for call in _custom_calls(module.operation)
-    ):
-        return module
-    return wrap(module, avals, **options)
+def is_ferry_module(*values: Any) -> bool:
+    """Whether an MLIR module among `values` has a ferry call."""
+    modules = (value for value in values if type(value).__name__ == "Module")
+    calls = (call for module in modules for call in _custom_calls(module.operation))
+    return any(_target_of(call).startswith("ferry_") for call in calls)
 
 
-def _refusing_ferry(vjp: _Rule) -> _Rule:
-    """The derivative of an exported program runs the program itself again."""
+def wrap_main(wrap: _Rule, module: Any, avals: Sequence[Any], **options: Any) -> Any:
+    """The wrapper computes symbolic dimensions, so a program that uses no argument needs none."""
+    return wrap(module, avals, **options) if options["module_kept_var_idx"] else module
 
-    @functools.wraps(vjp)
-    def checked(exported: Any) -> Any:
-        if ORDERED in exported.ordered_effects or UNORDERED in exported.unordered_effects:
-            raise _core.InvalidArgument(
-                f"differentiating the exported {exported.fun_name} would repeat the ferry calls in "
-                "it: export jax.value_and_grad of the function instead"
-            )
-        return vjp(exported)
 
-    return checked
+def refuse_derivative(vjp: _Rule, exported: Any) -> Any:
+    """Pure calls may be repeated."""
+    if ORDERED in exported.ordered_effects or UNORDERED in exported.unordered_effects:
+        raise _core.InvalidArgument(
+            f"differentiating the exported {exported.fun_name} would repeat the ferry calls in "
+            "it: export jax.value_and_grad of the function instead"
+        )
+    return vjp(exported)
 
 
 def _target_of(call: Any) -> str:

@@ -10,7 +10,7 @@ import jax
 
 from ferry import _core
 from ferry._core import InvalidArgument, Shape
-from ferry.jax import _devices, _names, _programs
+from ferry.jax import _devices, _effects, _names, _programs
 
 _feeds: "weakref.WeakValueDictionary[str, Feed]" = weakref.WeakValueDictionary()
 _feeds_lock = threading.Lock()
@@ -95,6 +95,10 @@ class Use(_programs.Resource):
     kind: str
     feed: str
     shape: str
+
+    def __post_init__(self) -> None:
+        """An exported or serialized program gets here without having been traced."""
+        _effects.require(_effects.ORDERED)
 
     def lowered(self, devices: Sequence[jax.Device]) -> None:
         """Reserve room on the devices that the program is likely to run on."""

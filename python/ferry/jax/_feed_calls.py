@@ -10,13 +10,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
-from jax.interpreters import ad
 
 from ferry._core import InvalidArgument, Shape
-from ferry.jax import _devices, _feed, _items, _labels, _lowering, _programs, _sharding
+from ferry.jax import _devices, _effects, _feed, _items, _labels, _lowering, _programs, _sharding
+from ferry.jax._compat import features, hijax, private
 from ferry.jax._effects import ORDERED
-from ferry.jax._private import batching, per_device_aval
+from ferry.jax._sharding import per_device_aval
 
 READ_TARGET = "ferry_infeed_read"
 TRY_READ_TARGET = "ferry_infeed_try_read"
@@ -25,11 +24,13 @@ WRITE_TARGET = "ferry_outfeed_write"
 
 def read(feed: str, shape: Shape, *, may_end: bool) -> list[Any]:
     """The buffers of the next item, and with `may_end` whether there was one."""
+    _effects.require(ORDERED)
     return list(_read_p.bind(feed=feed, shape=str(shape), may_end=may_end))
 
 
 def write(feed: str, value: Any) -> None:
     """Send a pytree."""
+    _effects.require(ORDERED)
     buffers, bounded, structure = _items.flatten_value(value)
     label = _labels.label_for(structure)
     _write_p.bind(*buffers, feed=feed, bounded=bounded, label=label, status=False)
@@ -117,16 +118,18 @@ def _lower_write(
 
 
 def _define(name: str, types: Any, vmap: Any, lower: Any) -> Any:
-    primitive: Any = Primitive(name)
-    primitive.multiple_results = True
-    primitive.def_impl(functools.partial(_programs.run_eagerly, primitive))
-    primitive.def_effectful_abstract_eval(types)
-    batching.fancy_primitive_batchers[primitive] = vmap
-    _lowering.register(primitive, lower)
+    def run_eagerly(*buffers: Any, **params: Any) -> Any:
+        return _programs.run_eagerly(primitive, *buffers, **params)
+
+    primitive = _lowering.define(name, types, lower, run_eagerly)
+    with features.VMAP.set_up("fancy_primitive_batchers"):
+        private.vmap_rules_with_axis[primitive] = features.VMAP.guard(vmap)
+    hijax.save_in_checkpoint(primitive)
     return primitive
 
 
 _read_p = _define("ferry_read", _read_types, _vmap_read, _lower_read)
 _write_p = _define("ferry_write", _write_types, _vmap_write, _lower_write)
-ad.primitive_jvps[_write_p] = _jvp_write
-ad.primitive_transposes[_write_p] = _transpose_write
+with features.DERIVATIVES.set_up("primitive_jvps or primitive_transposes"):
+    private.jvp_rules[_write_p] = _jvp_write
+    private.transpose_rules[_write_p] = _transpose_write

@@ -13,7 +13,7 @@ import numpy as np
 
 from ferry._core import InvalidArgument, Shape
 from ferry.jax._bounded import Bounded, is_bounded
-from ferry.jax._private import core
+from ferry.jax._compat import private
 
 # `jax.numpy` names these, but XLA's FFI lacks them or JAX lowers them as another type.
 _UNCARRIED = re.compile(r"b?complex32|float6_.*|float8_e5m3fnu|u?int1")
@@ -113,7 +113,7 @@ def shape_of_buffers(avals: Iterable[Any], bounded: Sequence[bool]) -> Shape:
     return Shape.tuple(
         [
             "token[]"
-            if aval is core.abstract_token
+            if aval is private.abstract_token
             else Shape.array(
                 aval.dtype, aval.shape, dynamic_axes=range(aval.ndim) if dynamic else ()
             )

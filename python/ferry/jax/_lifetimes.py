@@ -5,13 +5,11 @@ flight, and the fast path of `jit` tells Python of no launch. But the runtime ho
 host callbacks until it is gone and its last run has ended. So the function poses as one of those.
 """
 
-import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferry import _core
-from ferry.jax._private import compilation_cache, compiler
+from ferry.jax._compat import private
 
 
 class _Keeper:
@@ -28,14 +26,13 @@ def keep_while_running(ctx: Any, function: _core.Function) -> None:
     ctx.module_context.add_host_callback(_Keeper(function))
 
 
-def install() -> None:
-    """Older releases of JAX keep programs with host callbacks out of the persistent cache."""
-    if "host_callbacks" not in inspect.signature(compiler._cache_read).parameters:
-        original = compiler.compile_or_get_cached
-        compiler.compile_or_get_cached = functools.partial(_compile_through_cache, original)
+def are_all_keepers(*values: Any) -> bool:
+    """Whether a list among `values` has host callbacks, and none but ferry's keepers."""
+    lists = (value for value in values if type(value) in (tuple, list) and value)
+    return any(all(isinstance(item, _Keeper) for item in items) for items in lists)
 
 
-def _compile_through_cache(
+def compile_through_cache(
     original: Callable[..., Any],
     backend: Any,
     computation: Any,
@@ -47,11 +44,7 @@ def _compile_through_cache(
     **kwargs: Any,
 ) -> Any:
     """Compile or fetch the program without its keepers, and then load it again with them."""
-    hide = (
-        len(host_callbacks) > 0
-        and all(isinstance(callback, _Keeper) for callback in host_callbacks)
-        and compilation_cache.is_persistent_cache_enabled()
-    )
+    hide = private.is_persistent_cache_enabled()
     shown = () if hide else host_callbacks
     executable = original(
         backend, computation, devices, compile_options, shown, executable_devices, *args, **kwargs

@@ -5,11 +5,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive
 
 from ferry import _core
+from ferry.jax._compat import features, private
 from ferry.jax._effects import ORDERED
-from ferry.jax._private import core, mlir
+
+_Rule = Callable[..., Any]
 
 _CONTRACT_VERSION = 1
 
@@ -23,10 +24,19 @@ def install() -> None:
         jax.ffi.register_ffi_target(target, handler, platform=_XLA_PLATFORMS[platform])
 
 
-def register(primitive: Primitive, rule: Callable[..., Any]) -> None:
-    """Lower `primitive` by `rule` on every platform that has ferry's handlers."""
-    for platform in _XLA_PLATFORMS.values():
-        mlir.register_lowering(primitive, rule, platform=platform.lower())
+def define(name: str, types: _Rule, lower: _Rule, run_eagerly: _Rule | None = None) -> Any:
+    """A primitive with several results, lowered on every platform that has ferry's handlers."""
+    with features.CALLS.set_up("jax.extend.core:Primitive"):
+        primitive = private.Primitive(name)
+        primitive.multiple_results = True
+        primitive.def_effectful_abstract_eval(features.CALLS.guard(types))
+        if run_eagerly is not None:
+            primitive.def_impl(run_eagerly)
+        for platform in _XLA_PLATFORMS.values():
+            rule = features.CALLS.guard(lower)
+            private.register_lowering(primitive, rule, platform=platform.lower())
+        return primitive
+    return None
 
 
 def call(
@@ -55,13 +65,20 @@ def ordered_call(
 
     `has_side_effect` alone would keep the call but let XLA move it; the token holds it in place.
     """
-    token = core.abstract_token
+    if features.EXPORT_WITHOUT_ARGUMENTS.cause and is_for_export(ctx) and not _has_arguments(ctx):
+        features.EXPORT_WITHOUT_ARGUMENTS.require()
+    token = private.abstract_token
     call_ctx = ctx.replace(avals_in=[token, *ctx.avals_in], avals_out=[token, *ctx.avals_out])
     buffers = [ctx.tokens_in.get(ORDERED), *buffers]
     aliases = [(operand + 1, result + 1) for operand, result in aliases]
     token_out, *results = call(call_ctx, target, buffers, True, aliases, **attributes)
-    ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({ORDERED: token_out})))
+    ctx.set_tokens_out(ctx.tokens_in.update_tokens(type(ctx.tokens_in)({ORDERED: token_out})))
     return results
+
+
+def _has_arguments(ctx: Any) -> bool:
+    main = ctx.module_context.symbol_table["main"]
+    return any(str(kind) != "!stablehlo.token" for kind in main.type.inputs)
 
 
 def is_for_export(ctx: Any) -> bool:

@@ -12,18 +12,17 @@ they are kept here until `jax.effects_barrier` or exit, or until so many follow 
 
 import atexit
 import collections
-import functools
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
 
 from ferry import _core
+from ferry.jax._compat import features, fence, private
 from ferry.jax._effects import ORDERED
-from ferry.jax._private import config, dispatch, pxla
 
 _log = logging.getLogger("ferry")
 
@@ -44,7 +43,13 @@ class Resource:
 
 
 def _resources_of(program: Any) -> list[Resource]:
-    return [item for item in program.keepalive if isinstance(item, Resource)]
+    return [item for item in _listed(program, "keepalive") if isinstance(item, Resource)]
+
+
+def _listed(program: Any, name: str) -> Collection[Any]:
+    """Nothing if the attribute is not what it was, since every program in the process gets here."""
+    items = getattr(program, name, None)
+    return items if isinstance(items, list | tuple | set | frozenset) else ()
 
 
 class Run:
@@ -54,7 +59,7 @@ class Run:
         self.resources = _resources_of(program)
         self.thread = threading.current_thread()
         self.devices = program._local_devices
-        self._effects = program.ordered_effects
+        self.effects = program.ordered_effects
         self._launched = threading.Event()
         self._order_tokens: dict[Any, Any] = {}
         self._device_tokens: dict[Any, Any] = {}
@@ -63,13 +68,13 @@ class Run:
 
     def launch(self, call: Callable[[], Any], keep: Callable[["Run"], None]) -> Any:
         """Start the program by `call`, and keep the tokens that tell when it has ended."""
-        tokens = dispatch.runtime_tokens
+        tokens = private.runtime_tokens
         earlier = _pick(tokens.output_runtime_tokens, self.devices)
         try:
             keep(self)
             for resource in self.resources:
                 resource.prepare(self.devices)
-            if ORDERED in self._effects:
+            if ORDERED in self.effects:
                 # `signal.signal` undoes this, and notebooks call it for each cell.
                 _core.xla_watch_interrupts()
                 _renew_token(self.devices)
@@ -78,12 +83,13 @@ class Run:
             latest = _pick(tokens.output_runtime_tokens, self.devices)
             if latest != earlier:  # Otherwise it failed before it could leave any.
                 self._device_tokens = latest
-                self._order_tokens = _pick(tokens.current_tokens, self._effects)
+                if self.effects:
+                    self._order_tokens = _pick(tokens.current_tokens, self.effects)
             self._launched.set()
 
     def must_precede(self, program: Any) -> bool:
         """Whether JAX would hand one of this run's tokens to `program`, or ferry's order ask it."""
-        shared = set(self._effects).intersection(program.ordered_effects)
+        shared = set(self.effects).intersection(program.ordered_effects)
         if shared != {ORDERED}:
             return bool(shared)
         return not set(self.devices).isdisjoint(program._local_devices) or all(
@@ -115,8 +121,9 @@ class Run:
             _runs.discard(self)
         elif self.thread is threading.current_thread():
             _runs.discard(self)
-            _remove(dispatch.runtime_tokens.current_tokens, self._order_tokens)
-            _remove(dispatch.runtime_tokens.output_runtime_tokens, self._device_tokens)
+            if self._order_tokens:
+                _remove(private.runtime_tokens.current_tokens, self._order_tokens)
+            _remove(private.runtime_tokens.output_runtime_tokens, self._device_tokens)
             if report:
                 level = logging.INFO if self.has_results else logging.WARNING
                 _log.log(level, "an earlier program failed: %s", failure)
@@ -127,10 +134,11 @@ class Run:
 
 def _renew_token(devices: Sequence[jax.Device]) -> None:
     """JAX uploads a new token by itself, which the user's transfer guard would object to."""
-    dispatch.runtime_tokens.current_tokens.pop(ORDERED, None)
-    if config.transfer_guard_host_to_device.value not in (None, "allow"):
+    private.runtime_tokens.current_tokens.pop(ORDERED, None)
+    if jax.config.jax_transfer_guard_host_to_device not in (None, "allow"):  # type: ignore[attr-defined, unused-ignore]
+        features.TRANSFER_GUARD.require()
         with jax.transfer_guard_host_to_device("allow"):
-            dispatch.runtime_tokens.get_token_input(ORDERED, devices)
+            private.runtime_tokens.get_token_input(ORDERED, devices)
 
 
 def _pick(tokens: dict[Any, Any], keys: Sequence[Any]) -> dict[Any, Any]:
@@ -158,49 +166,47 @@ _own = _Own()
 
 
 def install() -> None:
-    """Wrap JAX's launch, and end ferry's programs at exit before JAX's own hook waits for them."""
-    launch = pxla.ExecuteReplicated.__call__
-    make_fast_call = pxla.MeshExecutable.create_cpp_call
-
-    @functools.wraps(launch)
-    def follow(program: Any, *args: Any) -> Any:
-        if program.ordered_effects:
-            _finish_predecessors(program)
-        if ORDERED in program.ordered_effects:
-            _own.latest_ordered = run = Run(program)
-            return run.launch(lambda: launch(program, *args), _runs.add)
-        if not program.keepalive or not _resources_of(program):
-            return launch(program, *args)
-        if program.ordered_effects or program.has_unordered_effects:
-            return Run(program).launch(lambda: launch(program, *args), _keep_unordered)
-        return _launch_pure(program, lambda: launch(program, *args))
-
-    # From its second call on, a program that was compiled ahead of time would take a short cut
-    # that passes no tokens. JAX rules that out for every kind of effect but the ordered ones.
-    @functools.wraps(make_fast_call)
-    def make_fast_call_unless_ordered(executable: Any, *args: Any) -> Any:
-        if ORDERED in getattr(executable.unsafe_call, "ordered_effects", ()):
-            return None
-        return make_fast_call(executable, *args)
-
-    pxla.ExecuteReplicated.__call__ = follow
-    pxla.MeshExecutable.create_cpp_call = make_fast_call_unless_ordered
+    """End ferry's programs at exit, before JAX's own hook waits for them."""
     atexit.register(_end_all)
-    _let_interrupts_overtake(jax.errors.JaxRuntimeError)
 
 
-def _let_interrupts_overtake(failure: Any) -> None:
-    """Make Ctrl-C raise `KeyboardInterrupt` in place of the failure of the program that it ended.
+def needs_following(program: Any = None, /, *_: Any) -> bool:
+    """Whether a program uses ferry, or would be handed a token by one that does."""
+    effects = _listed(program, "ordered_effects")
+    if ORDERED in effects or _resources_of(program):
+        return True
+    return bool(effects) and any(e in effects for run in _runs.copy() for e in run.effects)
 
-    Python looks for signals on entering a function, but not while it matches `except` clauses. So
-    the failure would pass `except KeyboardInterrupt`, and the interrupt strike somewhere later.
-    """
-    init = failure.__init__
 
-    def init_in_python(self: Any, *args: Any, **kwargs: Any) -> None:
-        init(self, *args, **kwargs)
+def follow(launch: Callable[..., Any], program: Any, *args: Any, **kwargs: Any) -> Any:
+    """Launch such a program."""
 
-    failure.__init__ = init_in_python
+    def call() -> Any:
+        return launch(program, *args, **kwargs)
+
+    if program.ordered_effects:
+        _finish_predecessors(program)
+    if ORDERED in program.ordered_effects:
+        if features.AHEAD_OF_TIME.cause and fence.is_called_from("jax.stages:Compiled"):
+            features.AHEAD_OF_TIME.require()
+        _own.latest_ordered = run = Run(program)
+        return run.launch(call, _runs.add)
+    if not _resources_of(program):
+        return call()
+    if program.ordered_effects or program.has_unordered_effects:
+        features.EFFECTS.require()
+        return Run(program).launch(call, _keep_unordered)
+    return _launch_pure(program, call)
+
+
+def is_ordered(executable: Any = None, /, *_: Any) -> bool:
+    """Whether an executable has ordered ferry calls."""
+    return ORDERED in _listed(getattr(executable, "unsafe_call", None), "ordered_effects")
+
+
+def are_any_followed() -> bool:
+    """Whether there is a run that this thread might have to wait for."""
+    return bool(_runs or _own.unordered)
 
 
 def _keep_unordered(run: Run) -> None:
@@ -213,11 +219,11 @@ def _launch_pure(program: Any, call: Callable[[], Any]) -> Any:
     """JAX keeps tokens for its first run alone, which would hold up exit or fail a barrier."""
     for resource in _resources_of(program):
         resource.prepare(program._local_devices)
-    earlier = dict(dispatch.runtime_tokens.output_runtime_tokens)
+    earlier = dict(private.runtime_tokens.output_runtime_tokens)
     try:
         return call()
     finally:
-        dispatch.runtime_tokens.output_runtime_tokens = earlier
+        private.runtime_tokens.output_runtime_tokens = earlier
 
 
 def _finish_predecessors(program: Any) -> None:
@@ -279,9 +285,10 @@ def finish_own(wanted: Callable[[Resource], bool], *, report: bool = True) -> No
             run.finish(report=report)
 
 
+@features.EAGER.guard
 def run_eagerly(primitive: Any, *args: Any, **params: Any) -> Any:
     """Run one ordered call as a program of its own, and raise its failure here."""
-    results = dispatch.apply_primitive(primitive, *args, **params)
+    results = private.apply_primitive(primitive, *args, **params)
     if failure := _own.latest_ordered.finish(report=False):
         raise failure
     return results

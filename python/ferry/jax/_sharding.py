@@ -6,8 +6,6 @@ That device reports a failure as a status, which all then raise together. If it 
 others would wait for it at their next collective until XLA aborted the process.
 """
 
-import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,20 +14,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Primitive
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from ferry._core import InvalidArgument
 from ferry.jax import _lowering
-from ferry.jax._effects import ORDERED
-from ferry.jax._private import VERSION, SPMDAxisContext, core, mlir, shard_map_p
+from ferry.jax._compat import features, private
+from ferry.jax._effects import ORDERED, jaxprs_of
 
 RAISE_TARGET = "ferry_raise"
-STATUS = jax.ShapeDtypeStruct((512,), jnp.uint8)  # type: ignore[no-untyped-call]
-
-_raise_p = Primitive(RAISE_TARGET)
-_raise_p.multiple_results = True
-_raise_p.def_effectful_abstract_eval(lambda _, effect: ([], {effect}))  # type: ignore[no-untyped-call]
+STATUS = jax.ShapeDtypeStruct((512,), jnp.uint8)
 
 
 def _lower_raise(ctx: Any, statuses: Any, *, effect: Any) -> list[Any]:
@@ -38,56 +31,74 @@ def _lower_raise(ctx: Any, statuses: Any, *, effect: Any) -> list[Any]:
     return _lowering.call(ctx, RAISE_TARGET, [statuses], has_side_effect=True)
 
 
-_lowering.register(_raise_p, _lower_raise)
+_raise_p = _lowering.define(RAISE_TARGET, lambda _, effect: ([], {effect}), _lower_raise)
 
 
-def install() -> None:
+def per_device_aval(dims: tuple[int, ...], dtype: Any, like: Sequence[Any] | None = None) -> Any:
+    """The type of an array that may differ on each device of an enclosing `shard_map`.
+
+    With `like`, it differs only along the axes that one of those types does.
+    """
+    mesh = jax.sharding.get_abstract_mesh()
+    aval = private.ShapedArray(dims, dtype, sharding=NamedSharding(mesh, PartitionSpec()))
+    return _vary(aval, frozenset(mesh.manual_axes), like) if mesh.manual_axes else aval
+
+
+@features.SHARD_MAP.guard
+def _vary(aval: Any, axes: frozenset[str], like: Sequence[Any] | None) -> Any:
+    if not private.check_vma.value:
+        return aval
+    is_new = private.ManualAxisType is not None  # JAX 0.9 has the set of axes alone.
+    if like is not None:
+        axes &= {axis for x in like for axis in (x.manual_axis_type.varying if is_new else x.vma)}
+    if is_new:
+        return aval.update(manual_axis_type=private.ManualAxisType(varying=axes))
+    return aval.update(vma=axes)
+
+
+def lower_shard_map(rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
     """Refuse the `shard_map`s that crash older compilers, which no rule inside them can tell."""
-    if VERSION < (0, 12):
-        entry = mlir._lowerings[shard_map_p]
-        rule = functools.partial(_lower_shard_map, entry.rule)
-        mlir._lowerings[shard_map_p] = dataclasses.replace(entry, rule=rule)
-
-
-def _lower_shard_map(rule: Callable[..., Any], ctx: Any, *args: Any, **params: Any) -> Any:
-    """Where only some axes are manual, XLA aborts on a tuple that has a token in it."""
-    if ORDERED in params["jaxpr"].effects:
-        own = params["newly_manual_axes" if "newly_manual_axes" in params else "manual_axes"]
-        manual = {*own, *jax.sharding.get_abstract_mesh().manual_axes}
-        spread = {name for name, size in params["mesh"].shape.items() if size > 1}
-        if spread & manual and spread - manual and not _passes_token_alone(params["jaxpr"]):
-            raise InvalidArgument(
-                f"JAX {jax.__version__} cannot compile a feed or an ordered callback in a "
-                f"shard_map that leaves out the axes {sorted(spread - manual)}: map over all of "
-                "the mesh's axes, make the call outside the shard_map, or use JAX 0.12 or later"
-            )
+    own = params["newly_manual_axes" if "newly_manual_axes" in params else "manual_axes"]
+    manual = {*own, *jax.sharding.get_abstract_mesh().manual_axes}
+    spread = {name for name, size in params["mesh"].shape.items() if size > 1}
+    if spread & manual and spread - manual and not _passes_token_alone(params["jaxpr"]):
+        raise InvalidArgument(
+            f"JAX {jax.__version__} cannot compile a feed or an ordered callback in a "
+            f"shard_map that leaves out the axes {sorted(spread - manual)}: map over all of "
+            "the mesh's axes, make the call outside the shard_map, or use JAX 0.11.2 or later"
+        )
     return rule(ctx, *args, **params)
 
 
 def _passes_token_alone(body: Any) -> bool:
     ordered = [eqn for eqn in body.eqns if ORDERED in eqn.effects]
     return not body.outvars and not any(
-        eqn.outvars or (eqn.primitive is not shard_map_p and any(core.jaxprs_in_params(eqn.params)))
-        for eqn in ordered
+        eqn.outvars or (eqn.primitive.name != "shard_map" and jaxprs_of(eqn)) for eqn in ordered
     )
+
+
+def is_in_shard_map(ctx: Any) -> bool:
+    """Whether the equation is in one. Elsewhere JAX gives a number of devices, and no mesh."""
+    return not hasattr(ctx.module_context.axis_context, "num_devices")
 
 
 def device_count(ctx: Any) -> int:
     """How many devices run the program, in all processes."""
     axes = ctx.module_context.axis_context
-    return int(axes.mesh.size if isinstance(axes, SPMDAxisContext) else axes.num_devices)
+    return int(axes.mesh.size if is_in_shard_map(ctx) else axes.num_devices)
 
 
 def is_partitioned(ctx: Any) -> bool:
     """Whether XLA spreads this equation over devices, instead of each running it for itself."""
     axes = ctx.module_context.axis_context
-    if not isinstance(axes, SPMDAxisContext):
+    if not is_in_shard_map(ctx):
         return device_count(ctx) > 1
     # In JAX 0.9 the context has only the axes of the innermost `shard_map`.
     manual = {*axes.manual_axes, *jax.sharding.get_abstract_mesh().manual_axes}
     return math.prod(size for name, size in axes.mesh.shape.items() if name not in manual) > 1
 
 
+@features.SHARDED_JIT.guard
 def call_once(
     ctx: Any, call: Callable[..., list[Any]], operands: Sequence[Any], effect: Any, index: int = 0
 ) -> list[Any]:
@@ -102,7 +113,7 @@ def call_once(
         return [jnp.zeros(aval.shape, aval.dtype) for aval in types]
 
     def call_with_tokens(*values: Any) -> list[Any]:  # `shard_map` cannot pass a token on.
-        return call(*(lax.create_token() if value is None else value for value in values))  # type: ignore[no-untyped-call]
+        return call(*(lax.create_token() if value is None else value for value in values))
 
     def on_each_device(is_chosen: Any, *values: Any) -> list[Any]:
         *results, status = lax.cond(
@@ -112,23 +123,23 @@ def call_once(
         shared = [_add_bits(result, axes) for result in results]
 
         def fail() -> list[Any]:
-            _raise_p.bind(statuses, effect=effect)  # type: ignore[no-untyped-call]
+            _raise_p.bind(statuses, effect=effect)
             return zeros(shared)
 
         # The results come out of the branch, so that nothing can use them ahead of the failure.
         return list(lax.cond(statuses[:, 0].any(), fail, lambda: shared) if shared else fail())
 
     def on_all(*values: Any) -> list[Any]:
-        values = tuple(None if jax.typeof(x) is core.abstract_token else x for x in values)
-        each, whole = PartitionSpec(axes), PartitionSpec()  # type: ignore[no-untyped-call]
+        values = tuple(None if jax.typeof(x) is private.abstract_token else x for x in values)
+        each, whole = PartitionSpec(axes), PartitionSpec()
         # An operand, because JAX 0.9 cannot lower `axis_index` in a nested `shard_map`.
         is_chosen = np.arange(math.prod(mesh.shape[name] for name in axes)) == index
         if explicit := tuple(name for name in axes if name in mesh.explicit_axes):
-            is_chosen = jax.sharding.reshard(  # type: ignore[no-untyped-call]
+            is_chosen = jax.sharding.reshard(
                 is_chosen,
-                NamedSharding(mesh, PartitionSpec(explicit)),  # type: ignore[no-untyped-call]
+                NamedSharding(mesh, PartitionSpec(explicit)),
             )
-            values = jax.sharding.reshard(values, NamedSharding(mesh, whole))  # type: ignore[no-untyped-call]
+            values = jax.sharding.reshard(values, NamedSharding(mesh, whole))
         return jax.shard_map(
             on_each_device,
             mesh=mesh,
@@ -138,7 +149,7 @@ def call_once(
             check_vma=False,
         )(is_chosen, *values)
 
-    return list(mlir.lower_fun(on_all)(ctx, *operands))
+    return list(private.lower_fun(on_all)(ctx, *operands))
 
 
 def _add_bits(value: Any, axes: tuple[str, ...]) -> Any:
@@ -147,15 +158,15 @@ def _add_bits(value: Any, axes: tuple[str, ...]) -> Any:
     if jnp.issubdtype(dtype, jnp.complexfloating):
         return lax.complex(_add_bits(value.real, axes), _add_bits(value.imag, axes))
     if jnp.issubdtype(dtype, jnp.floating):
-        bits = lax.bitcast_convert_type(value, f"uint{jnp.finfo(dtype).bits}")  # type: ignore[no-untyped-call]
+        bits = lax.bitcast_convert_type(value, f"uint{jnp.finfo(dtype).bits}")
         return lax.bitcast_convert_type(_add_bits(bits, axes), dtype)
     wide = value.astype(np.int32) if dtype.itemsize < 4 and dtype != np.uint8 else value
-    return lax.psum(wide, axes).astype(dtype)  # type: ignore[no-untyped-call]
+    return lax.psum(wide, axes).astype(dtype)
 
 
 def _mesh_of(ctx: Any) -> Any:
     """The mesh that the program already uses, or else a line of its devices."""
-    arrays = [aval for aval in ctx.avals_in if aval is not core.abstract_token]
+    arrays = [aval for aval in ctx.avals_in if aval is not private.abstract_token]
     meshes = [jax.sharding.get_abstract_mesh(), *(aval.sharding.mesh for aval in arrays)]
     count = device_count(ctx)
     return next((m for m in meshes if m.size == count), None) or AbstractMesh((count,), ("ferry",))

@@ -1,5 +1,9 @@
-"""The JAX tests run on four CPU devices."""
+"""The JAX tests run on four CPU devices.
 
+FERRY_TEST_DISPATCH=synchronous makes every call wait for its program's handlers, as on a GPU.
+"""
+
+import contextlib
 import ctypes
 import os
 import pathlib
@@ -12,18 +16,32 @@ import numpy as np
 import pytest
 
 import ferry.jax as fj
+from support.programs import turned_on
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+if os.environ.get("FERRY_TEST_DISPATCH") == "synchronous":
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 PATIENCE = 20  # Seconds after which a wait that should have ended fails its test.
 
+# JAX reads no environment variable for its dispatch. A child inherits an ignored SIGINT, as from
+# a shell's background job, for which Python then installs no handler.
+SETTINGS = """\
+import jax, signal
+jax.config.update("jax_cpu_enable_async_dispatch", {asynchronous})
+signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
+
+# On a JAX newer than it was tested with, ferry logs a line, which the child's test does not expect.
 PRELUDE = """\
-import sys, threading
+import logging, sys, threading
 import jax, jax.numpy as jnp, numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec as P
+logging.getLogger("ferry").disabled = True
 import ferry, ferry.jax as fj
+logging.getLogger("ferry").disabled = False
 """
 
 
@@ -62,6 +80,19 @@ def mesh():
 
 
 @pytest.fixture
+def turn_on():
+    """Turns one of JAX's options on until the test ends, or skips the test if there is none."""
+    with contextlib.ExitStack() as undo:
+
+        def turn_on(option):
+            if option not in jax.config.values:
+                pytest.skip(f"this JAX has no {option}")
+            undo.enter_context(turned_on(option))
+
+        yield turn_on
+
+
+@pytest.fixture
 def compilations():
     """A list that grows by one for each program that XLA compiles."""
     seen = []
@@ -91,11 +122,14 @@ def compile_c(tmp_path_factory):
 
 @pytest.fixture
 def start_python():
-    """Starts a new interpreter on a script, after the usual imports."""
+    """Starts a new interpreter on a script, after the usual imports, with this one's dispatch."""
     children = []
 
-    def start(script, *args, imports=True, **environment):
-        script = (PRELUDE if imports else "") + textwrap.dedent(script)
+    def start(script, *args, imports=True, asynchronous=None, **environment):
+        if asynchronous is None:
+            asynchronous = jax.config.read("jax_cpu_enable_async_dispatch")
+        settings = SETTINGS.format(asynchronous=asynchronous)
+        script = settings + (PRELUDE if imports else "") + textwrap.dedent(script)
         child = subprocess.Popen(
             [sys.executable, "-c", script, *map(str, args)],
             env=os.environ | {"JAX_PLATFORMS": "cpu"} | environment,

@@ -71,7 +71,6 @@ HELD = """
         jax.device_put(0).block_until_ready()  # JAX now drops what its threads have let go of.
         gc.collect()
 """
-ASYNCHRONOUS = {"JAX_CPU_ENABLE_ASYNC_DISPATCH": "1"}
 
 
 def test_a_function_outlives_the_wrapper_of_a_program_in_flight(run_python):
@@ -90,7 +89,7 @@ def test_a_function_outlives_the_wrapper_of_a_program_in_flight(run_python):
     while reference() is not None:
         forget_programs()
     """
-    assert run_python(HELD + script, **ASYNCHRONOUS) == "-64.0"
+    assert run_python(HELD + script, asynchronous=True) == "-64.0"
 
 
 @pytest.mark.parametrize("call", [fj.pure_callback, fj.io_callback])
@@ -157,7 +156,8 @@ CACHED = """
 
 
 def test_unnamed_functions_hit_the_compilation_cache(run_python, tmp_path):
-    cache = ASYNCHRONOUS | {
+    cache = {
+        "asynchronous": True,
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
@@ -257,7 +257,7 @@ def test_exit_waits_for_calls_with_effects(run_python, ordered):
 
     result = jax.jit(lambda x: lax.fori_loop(0, 200, step, x))(held())
     """
-    lines = run_python(HELD + script, ordered, **ASYNCHRONOUS).split()
+    lines = run_python(HELD + script, ordered, asynchronous=True).split()
     assert lines == [str(i) for i in range(200)]
 
 
@@ -276,7 +276,7 @@ def test_exit_ends_a_loop_of_pure_callbacks(run_python):
         jax.jit(lambda x: lax.while_loop(lambda x: x[0, 0] > 0, step, x))(np.eye(64))
         print(started.wait())
     """
-    assert run_python(script, **ASYNCHRONOUS) == "True"
+    assert run_python(script, asynchronous=True) == "True"
 
 
 def test_with_asynchronous_dispatch_off(run_python):
@@ -306,5 +306,5 @@ def test_with_asynchronous_dispatch_off(run_python):
         mesh = jax.sharding.Mesh(jax.devices(), ("x",))
         print(program(jax.device_put(np.int32([0, 1]), jax.NamedSharding(mesh, P("x")))))
     """
-    lines = run_python(script, JAX_CPU_ENABLE_ASYNC_DISPATCH="0").splitlines()
+    lines = run_python(script, asynchronous=False).splitlines()
     assert lines == ["True 15"] * 3 + ["60 True", "[15 16]"]

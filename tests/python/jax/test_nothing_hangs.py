@@ -15,7 +15,9 @@ import ferry
 import ferry.jax as fj
 from support.waiting import in_thread, wait_until
 
-DISPATCH_MODES = pytest.mark.parametrize("asynchronous", ["true", "false"])
+DISPATCH_MODES = pytest.mark.parametrize(
+    "asynchronous", [True, False], ids=["asynchronous", "synchronous"]
+)
 
 
 def costly(action):
@@ -138,7 +140,6 @@ def test_a_loader_that_calls_jax_does_not_starve_behind_the_program():
 
 
 INTERRUPTED = """
-    import signal
     infeed, outfeed = fj.Infeed(np.float32(0), timeout=None), fj.Outfeed(capacity=1, timeout=None)
 
     def announce_the_wait(feed):
@@ -163,7 +164,7 @@ INTERRUPTED = """
 
 @DISPATCH_MODES
 def test_ctrl_c_ends_a_programs_wait(start_python, asynchronous):
-    child = start_python(INTERRUPTED, JAX_CPU_ENABLE_ASYNC_DISPATCH=asynchronous)
+    child = start_python(INTERRUPTED, asynchronous=asynchronous)
     for _ in range(2):
         assert child.stdout.readline() == "waiting\n"
         child.send_signal(signal.SIGINT)
@@ -175,7 +176,7 @@ def test_ctrl_c_ends_a_programs_wait(start_python, asynchronous):
 @DISPATCH_MODES
 def test_ctrl_c_is_caught_by_the_clause_around_the_wait(run_python, asynchronous):
     script = """
-        import os, signal, time
+        import os, time
         infeed, matrix = fj.Infeed(np.float32(0), timeout=None), jnp.ones((256, 256))
         other = fj.Outfeed()
         program = jax.jit(lambda matrix: (matrix @ matrix).sum() + infeed.read())
@@ -193,7 +194,26 @@ def test_ctrl_c_is_caught_by_the_clause_around_the_wait(run_python, asynchronous
                 print("caught")
             other.write(0)  # Waits until the program has failed.
     """
-    assert run_python(script, JAX_CPU_ENABLE_ASYNC_DISPATCH=asynchronous).split() == ["caught"] * 6
+    assert run_python(script, asynchronous=asynchronous).split() == ["caught"] * 6
+
+
+def test_an_ignored_sigint_stays_ignored(run_python):
+    script = """
+        import os, time
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        infeed = fj.Infeed(np.int32(0), timeout=None)
+
+        def interrupt_and_put():
+            while not infeed.stats().program_waits:
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.2)  # Long enough for a wait to notice an interrupt, if it had one.
+            infeed.put(3)
+
+        threading.Thread(target=interrupt_and_put).start()
+        print(infeed.read())
+    """
+    assert run_python(script) == "3"
 
 
 EXITS_IN_A_MESS = """
@@ -258,8 +278,6 @@ def test_exit_lets_a_loader_out_of_jax_before_python_finalizes(run_python):
 
 @DISPATCH_MODES
 def test_exit_is_clean_with_feeds_open_and_programs_waiting(start_python, asynchronous):
-    child = start_python(
-        EXITS_IN_A_MESS, JAX_CPU_ENABLE_ASYNC_DISPATCH=asynchronous, JAX_NUM_CPU_DEVICES="2"
-    )
+    child = start_python(EXITS_IN_A_MESS, asynchronous=asynchronous, JAX_NUM_CPU_DEVICES="2")
     assert child.communicate(timeout=30) == ("", "")
     assert child.returncode == 7

@@ -1,7 +1,6 @@
 """Programs name their feeds, so they can be cached, exported and lowered for other platforms."""
 
 import dataclasses
-import pathlib
 import re
 
 import jax
@@ -155,29 +154,3 @@ def test_programs_lower_for_gpus(platforms):
     calls = re.findall(r"custom_call @(\w+)\(%.*has_side_effect = true", exported.mlir_module())
     targets = ["ferry_infeed_read", "ferry_infeed_try_read", "ferry_outfeed_write"]
     assert calls == [target for target in targets for _ in platforms]
-
-
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ("jax.__version__ = '0.8.2'", r"JAX 0\.8\.2 \(too old\)"),
-        ("del jax._src.effects.partial_eval_kept_effects", "partial_eval_kept_effects"),
-        ("sys.modules['jax'] = None", r"pip install 'ferry-xla\[jax\]'"),
-    ],
-    ids=["old", "changed", "missing"],
-)
-def test_an_unsupported_jax_is_explained_on_import(run_python, change, cause):
-    script = f"""
-        import sys, jax
-        {change}
-        try:
-            import ferry.jax
-        except ImportError as error:
-            print(error)
-    """
-    assert re.search(rf"JAX 0\.9 to 0\.\d+.*{cause}", run_python(script, imports=False))
-
-
-def test_only_one_module_imports_jaxs_private_ones():
-    sources = pathlib.Path(fj.__file__).parent.glob("*.py")
-    assert [path.name for path in sources if "jax._src" in path.read_text()] == ["_private.py"]

@@ -141,7 +141,7 @@ def test_a_partial_shard_map_writes_once_for_each_shard(outfeed):
     assert by_device(outfeed) == {0: [ROWS[:4].tolist()], 2: [ROWS[4:].tolist()]}
 
 
-ABORTS = jax.__version_info__ < (0, 12)
+ABORTS = jax.__version_info__ < (0, 11, 2)
 
 
 # Later releases do not abort, but report that they cannot compile it beside an axis of size 1.

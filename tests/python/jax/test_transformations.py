@@ -11,27 +11,7 @@ from jax.experimental import checkify
 
 import ferry
 import ferry.jax as fj
-
-
-def scan(step, x):
-    return lax.scan(lambda carry, _: (step(carry), None), x, length=3)[0]
-
-
-def while_loop(step, x):
-    return lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, step(s[1])), (0, x))[1]
-
-
-def with_custom_vjp(step):
-    """Runs `step` in the forward pass alone."""
-    wrapped = jax.custom_vjp(lambda x: step(x))
-    wrapped.defvjp(lambda x: jax.vjp(step, x), lambda backward, g: backward(g))
-    return wrapped
-
-
-def with_custom_jvp(step):
-    wrapped = jax.custom_jvp(lambda x: step(x))
-    wrapped.defjvp(lambda primals, tangents: jax.jvp(step, primals, tangents))
-    return wrapped
+from support.programs import scan, while_loop, with_custom_jvp, with_custom_vjp
 
 
 def thrice(step, x):
@@ -71,6 +51,8 @@ def step(numbers, outfeed):
 
 THREE_STEPS = [0, 2, 0, 4, 0, 12]
 
+HOISTS_FROM_SCAN = jax.__version_info__ < (0, 12, 2)
+
 
 @pytest.mark.parametrize("name", PROGRAMS)
 @pytest.mark.parametrize("compile_", [lambda f: f, jax.jit], ids=["eager", "jit"])
@@ -102,7 +84,9 @@ def test_any_nesting_is_exact_or_refused(outer, inner, step, numbers, outfeed, d
     try:
         program(1.0)
     except ferry.InvalidArgument:
-        assert "while_loop" in (outer, inner) or (outer, inner) == ("remat", "scan")
+        assert "while_loop" in (outer, inner) or (
+            (outer, inner) == ("remat", "scan") and HOISTS_FROM_SCAN
+        )
         steps = 0
     messages = drain(outfeed)
     assert (numbers.stats().read, len(messages), messages[::2]) == (steps, 2 * steps, [0] * steps)
@@ -139,14 +123,20 @@ def test_grad_leaves_a_constant_inner_loop_in_place(inner, numbers):
     assert jax.jit(jax.grad(functools.partial(scan, step)))(1.0) == 6 * 15 * 24
 
 
-def test_grad_of_scan_still_stores_invariant_residuals_once(numbers):
-    def program(x, weights):
-        return scan(lambda c: c * numbers.read() * jnp.exp(weights), x).sum()
+def test_grad_of_scan_stores_no_more_residuals_than_without_ferry(numbers):
+    def pull_back(factor):
+        def program(x, weights):
+            def step(carry, given):
+                return carry * factor(given) * jnp.exp(weights), None
 
-    x = jnp.ones(5)
-    _, backward = jax.vjp(lambda x: program(x, jnp.zeros(5)), x)
-    assert sorted(residual.shape for residual in jax.tree.leaves(backward)) == [(3,), (5,)]
-    np.testing.assert_array_equal(backward(1.0)[0], np.full(5, 6))
+            return lax.scan(step, x, jnp.arange(1.0, 4.0))[0].sum()
+
+        _, backward = jax.vjp(lambda x: program(x, jnp.zeros(5)), jnp.ones(5))
+        np.testing.assert_array_equal(backward(1.0)[0], np.full(5, 6))
+        return sorted(residual.shape for residual in jax.tree.leaves(backward))
+
+    expected = [(3,), (5,) if HOISTS_FROM_SCAN else (3, 5)]
+    assert pull_back(lambda _: numbers.read()) == pull_back(lambda given: given) == expected
 
 
 def test_a_backward_function_writes_each_cotangent(outfeed, drain):
@@ -190,12 +180,11 @@ def linearize(program):
 @pytest.mark.parametrize(
     ("transform", "loop", "reason"),
     [
-        (lambda f: jax.grad(jax.checkpoint(f)), scan, "around the loop's body"),
         (lambda f: linearize(jax.checkpoint(f)), while_loop, "around the loop's body"),
         (linearize, while_loop, "would repeat.*lax.scan"),
         (jax.grad, while_loop, "would repeat.*lax.scan"),
     ],
-    ids=["remat of scan", "remat of while_loop", "linearized while_loop", "grad of while_loop"],
+    ids=["remat of while_loop", "linearized while_loop", "grad of while_loop"],
 )
 def test_what_would_move_or_repeat_is_refused(transform, loop, reason, step, numbers, outfeed):
     with pytest.raises(ferry.InvalidArgument, match=reason):
@@ -203,15 +192,14 @@ def test_what_would_move_or_repeat_is_refused(transform, loop, reason, step, num
     assert (numbers.stats().read, outfeed.stats().written) == (0, 0)
 
 
-@pytest.mark.skipif("jax_remat3" not in jax.config.values, reason="this JAX has no jax_remat3")
-def test_remat3_is_refused(step):
-    jax.config.update("jax_remat3", True)
-    try:
-        assert jax.grad(jax.checkpoint(lambda x: x * x))(3.0) == 6
-        with pytest.raises(ferry.InvalidArgument, match="jax_remat3"):
-            jax.grad(jax.checkpoint(step))(2.0)
-    finally:
-        jax.config.update("jax_remat3", False)
+def test_remat_around_a_scan_is_refused_only_where_jax_hoists(step, outfeed, drain):
+    program = jax.grad(jax.checkpoint(functools.partial(scan, step)))
+    if HOISTS_FROM_SCAN:
+        with pytest.raises(ferry.InvalidArgument, match="around the loop's body"):
+            program(2.0)
+        assert drain(outfeed) == []
+    else:
+        assert (program(2.0), drain(outfeed)) == (6, THREE_STEPS)
 
 
 def test_vmap_writes_one_stacked_message(outfeed, drain):

@@ -1,0 +1,114 @@
+"""The internal names that ferry reads, calls or registers with, and the feature that each serves.
+
+Other modules reach JAX's internals only through this one. A name that has gone is None here, and
+its feature is lost. `jax.interpreters` and `jax.extend` count as internal, since they change too.
+"""
+
+import dataclasses
+import pkgutil
+import warnings
+from typing import Any
+
+from ferry.jax._compat import features
+from ferry.jax._compat.features import Feature
+from ferry.jax._compat.versions import ALL, Versions
+
+
+def find(target: str) -> Any:
+    """The object that "module:name" stands for. One that is deprecated serves until it goes."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return pkgutil.resolve_name(target)
+
+
+@dataclasses.dataclass(frozen=True)
+class Need:
+    """A name, and what is lost without it."""
+
+    target: str
+    feature: Feature
+
+
+NEEDS: list[Need] = []  # Those that the installed JAX should have.
+
+
+def _need(target: str, feature: Feature, versions: Versions = ALL) -> Any:
+    if versions.include_installed():
+        NEEDS.append(Need(target, feature))
+        with feature.set_up(target):
+            return find(target)
+    return None
+
+
+def open_jaxpr(jaxpr: Any) -> Any:
+    """Before JAX 0.11, a jaxpr may be wrapped in one that also holds its constants."""
+    return getattr(jaxpr, "jaxpr", jaxpr)
+
+
+_CORE = "jax.extend.core" if Versions(since="0.10").include_installed() else "jax.core"
+
+# Primitives and their types.
+Primitive = _need("jax.extend.core:Primitive", features.CALLS)
+Effect: Any = object  # ferry's effects need some base class even where they cannot be used.
+with features.EFFECTS.set_up(f"{_CORE}:Effect"):
+    Effect = type("Effect", (_need(f"{_CORE}:Effect", features.EFFECTS),), {})
+ShapedArray = _need("jax.core:ShapedArray", features.CALLS)
+abstract_token = _need("jax._src.core:abstract_token", features.CALLS)
+weakref_cache_key_types = _need("jax._src.core:weakref_cache_key_types", features.FREEING)
+check_vma = _need("jax._src.config:_check_vma", features.SHARD_MAP)
+ManualAxisType = _need("jax.sharding:ManualAxisType", features.SHARD_MAP, Versions(since="0.10"))
+
+# The tables that say what an effect is allowed, or owed.
+ORDERED_EFFECT_TABLES = (
+    Need("jax._src.effects:ordered_effects", features.ORDER),
+    Need("jax._src.effects:shardable_ordered_effects", features.SEVERAL_DEVICES),
+)
+EFFECT_TABLES = (
+    Need("jax._src.effects:lowerable_effects", features.EFFECTS),
+    Need("jax._src.effects:control_flow_allowed_effects", features.CONTROL_FLOW),
+    Need("jax._src.effects:custom_derivatives_allowed_effects", features.CUSTOM_DERIVATIVES),
+    Need("jax._src.effects:remat_allowed_effects", features.CHECKPOINT),
+    Need("jax._src.effects:partial_eval_kept_effects", features.DERIVATIVES),
+)
+NEEDS += [*ORDERED_EFFECT_TABLES, *EFFECT_TABLES]
+
+# Transformations.
+jvp_rules = _need("jax.interpreters.ad:primitive_jvps", features.DERIVATIVES)
+transpose_rules = _need("jax.interpreters.ad:primitive_transposes", features.DERIVATIVES)
+vmap_rules = _need("jax.interpreters.batching:primitive_batchers", features.VMAP)
+vmap_rules_with_axis = _need("jax.interpreters.batching:fancy_primitive_batchers", features.VMAP)
+batch_jaxpr = _need("jax._src.interpreters.batching:batch_jaxpr", features.WHILE_VMAP)
+prune_outputs = _need(
+    "jax._src.interpreters.partial_eval:prune_closed_jaxpr_outputs",
+    features.SCAN_DERIVATIVE,
+    Versions(before="0.12.2"),
+)
+remat_p = _need("jax.extend.core.primitives:remat_p", features.CLASSIC_CHECKPOINT)
+remat_rules = _need(
+    "jax.interpreters.partial_eval:partial_eval_jaxpr_custom_rules", features.DEBUG_REPLAY
+)
+debug_callback_p = _need("jax._src.debugging:debug_callback_p", features.DEBUG_REPLAY)
+remat3_rules = _need("jax._src.interpreters.remat:rules", features.REMAT3, Versions(since="0.12"))
+scan3_option = _need("jax._src.config:scan3", features.SCAN3, Versions(since="0.10"))
+jaxpr_as_fun = _need("jax.extend.core:jaxpr_as_fun", features.SCAN3, Versions(since="0.10"))
+
+# Lowering and compiling.
+register_lowering = _need("jax.interpreters.mlir:register_lowering", features.CALLS)
+lower_fun = _need("jax.interpreters.mlir:lower_fun", features.SHARDED_JIT)
+primitives_given_devices = _need(
+    "jax._src.dispatch:prim_requires_devices_during_lowering", features.PLACED
+)
+is_persistent_cache_enabled = _need(
+    "jax._src.compilation_cache:is_persistent_cache_enabled",
+    features.PERSISTENT_CACHE,
+    Versions(before="0.11"),
+)
+
+# Launching. Attributes are checked now, since by the time of their use a program may have run.
+apply_primitive = _need("jax._src.dispatch:apply_primitive", features.EAGER)
+runtime_tokens = _need("jax._src.dispatch:runtime_tokens", features.CALLS)
+_need("jax._src.dispatch:runtime_tokens.output_runtime_tokens", features.CALLS)
+_need("jax._src.dispatch:runtime_tokens.current_tokens", features.ORDER)
+_need("jax._src.dispatch:runtime_tokens.get_token_input", features.TRANSFER_GUARD)
+for _name in ("_local_devices", "has_unordered_effects", "keepalive", "ordered_effects"):
+    _need(f"jax._src.interpreters.pxla:ExecuteReplicated.{_name}", features.CALLS)
+_need("jax._src.interpreters.pxla:ExecuteReplicated.out_handler", features.EFFECTS)

@@ -1,0 +1,37 @@
+"""Pieces of JAX programs that put a step under control flow or a custom derivative."""
+
+import contextlib
+
+import jax
+from jax import lax
+
+
+def scan(step, x):
+    return lax.scan(lambda carry, _: (step(carry), None), x, length=3)[0]
+
+
+def while_loop(step, x):
+    return lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, step(s[1])), (0, x))[1]
+
+
+def with_custom_vjp(step):
+    """Runs `step` in the forward pass alone."""
+    wrapped = jax.custom_vjp(lambda x: step(x))
+    wrapped.defvjp(lambda x: jax.vjp(step, x), lambda backward, g: backward(g))
+    return wrapped
+
+
+def with_custom_jvp(step):
+    wrapped = jax.custom_jvp(lambda x: step(x))
+    wrapped.defjvp(lambda primals, tangents: jax.jvp(step, primals, tangents))
+    return wrapped
+
+
+@contextlib.contextmanager
+def turned_on(option):
+    before = jax.config.values[option]
+    jax.config.update(option, True)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)

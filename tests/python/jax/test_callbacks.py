@@ -11,11 +11,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 from jax import lax
-from jax.sharding import NamedSharding, SingleDeviceSharding
+from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import ferry
 import ferry.jax as fj
+from support.programs import sharding_on
 
 X = np.arange(1, 9, dtype=np.float32)
 DTYPES = [
@@ -318,7 +319,7 @@ def test_a_failure_ahead_of_a_collective_reaches_the_caller(mesh, ordered):
 @pytest.mark.parametrize("index", [0, 3])
 def test_sharding_chooses_the_device_that_calls(index):
     backwards = jax.sharding.Mesh(jax.devices()[::-1], ("x",))
-    where = SingleDeviceSharding(jax.devices()[index])
+    where = sharding_on(jax.devices()[index])
     program = jax.jit(lambda x: fj.pure_callback(lambda x: 1 / 0, x, x, sharding=where))
     fails(program, sharded(X, backwards), match=f"ferry_host_callback on device {index}")
 

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
-from jax.sharding import AxisType, Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import ferry
 import ferry.jax as fj
+from support.programs import sharding_on
 
 JAX = types.SimpleNamespace(
     pure_callback=jax.pure_callback, io_callback=io_callback, debug_callback=jax.debug.callback
@@ -321,7 +322,7 @@ def vmap_of_while(side):
 
 
 def sharding_in_shard_map(side):
-    sin = functools.partial(side.sin, sharding=SingleDeviceSharding(jax.devices()[0]))
+    sin = functools.partial(side.sin, sharding=sharding_on(jax.devices()[0]))
     mesh = Mesh(jax.devices(), ("x",))
     return jax.jit(jax.shard_map(sin, mesh=mesh, in_specs=P("x"), out_specs=P("x")))(X)
 
@@ -339,7 +340,7 @@ REFUSALS = {
     "no shape and dtype": lambda side: side.pure(np.sin, jnp.float32, 1.0),
     r"kwargs\['k'\] is not an array": lambda side: side.pure(np.sin, X, X, k="text"),
     "not among the program's devices": lambda side: jax.jit(
-        lambda x: side.sin(x, sharding=SingleDeviceSharding(jax.devices()[1]))
+        lambda x: side.sin(x, sharding=sharding_on(jax.devices()[1]))
     )(jax.device_put(X, jax.devices()[0])),
     "must be a SingleDeviceSharding": lambda side: side.sin(
         X, sharding=NamedSharding(Mesh(jax.devices(), ("x",)), P())
@@ -410,7 +411,7 @@ def test_sharded_arguments_outside_jit(mesh):
 @pytest.mark.parametrize("kind", ["pure", "io"])
 def test_sharding_in_a_sharded_jit(mesh, kind):
     x = jax.device_put(X, NamedSharding(mesh, P("x")))
-    where = SingleDeviceSharding(jax.devices()[2])
+    where = sharding_on(jax.devices()[2])
 
     def program(side):
         return jax.jit(lambda x: getattr(side, kind)(np.sin, x, x, sharding=where) + x)(x)

@@ -19,7 +19,14 @@ import numpy as np
 from jax import lax
 from jax.experimental import checkify, serialize_executable
 
-from support.programs import scan, turned_on, while_loop, with_custom_jvp, with_custom_vjp
+from support.programs import (
+    scan,
+    sharding_on,
+    turned_on,
+    while_loop,
+    with_custom_jvp,
+    with_custom_vjp,
+)
 
 ONE = np.float32(1)
 
@@ -95,7 +102,7 @@ class Programs:
         return self.read() == 0
 
     def placed(self):
-        where = jax.sharding.NamedSharding(jax.sharding.Mesh(jax.devices()[1:2], "x"), jax.P())
+        where = sharding_on(jax.devices()[1])
         call = functools.partial(self.fj.pure_callback, np.negative, sharding=where)
         return jax.jit(lambda x: call(x, x))(self.sharded()).sum() == -4
 

@@ -1,4 +1,4 @@
-"""Pieces of JAX programs that put a step under control flow or a custom derivative."""
+"""Pieces of JAX programs, in forms that every supported JAX accepts."""
 
 import contextlib
 
@@ -35,3 +35,8 @@ def turned_on(option):
         yield
     finally:
         jax.config.update(option, before)
+
+
+def sharding_on(device):
+    """A single device's sharding, whose class JAX is giving up."""
+    return jax.device_put(0, device).sharding

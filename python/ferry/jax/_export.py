@@ -21,11 +21,13 @@ def export_checks() -> list[jax.export.DisabledSafetyCheck]:
 
 
 def has_ferry_calls(*values: Any) -> bool:
-    """Whether an exported program among `values` has one. A pure call has no effect to go by."""
-    return any(
-        isinstance(value, jax.export.Exported) and b"ferry_" in value.mlir_module_serialized
-        for value in values
-    )
+    """Whether an exported program among `values` has one.
+
+    A pure call has no effect to go by, so this looks in the module, whichever field holds that.
+    """
+    programs = (value for value in values if isinstance(value, jax.export.Exported))
+    fields = (field for program in programs for field in vars(program).values())
+    return any(isinstance(field, bytes | bytearray) and b"ferry_" in field for field in fields)
 
 
 def lower_exported(rule: _Rule, ctx: Any, *args: Any, **params: Any) -> Any:

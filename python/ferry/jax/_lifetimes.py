@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferry import _core
-from ferry.jax._compat import private
+from ferry.jax._compat import features, private
 
 
 class _Keeper:
@@ -21,6 +21,7 @@ class _Keeper:
         return self._function
 
 
+@features.UNNAMED.guard
 def keep_while_running(ctx: Any, function: _core.Function) -> None:
     """Tie `function` to the program that is being lowered."""
     ctx.module_context.add_host_callback(_Keeper(function))

@@ -63,6 +63,19 @@ def numbers():
 
 
 @pytest.fixture
+def step(numbers, outfeed):
+    """Neither the read nor the first write has an operand that varies in a loop."""
+
+    def step(x):
+        outfeed.write(0.0)
+        x = x * numbers.read()
+        outfeed.write(x)
+        return x
+
+    return step
+
+
+@pytest.fixture
 def drain():
     """Waits for programs, closes an outfeed, and gives the values in it as Python's own types."""
 

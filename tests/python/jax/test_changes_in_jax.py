@@ -92,12 +92,8 @@ def test_a_missing_name_costs_only_the_features_that_need_it(try_out):
         for feature, outcome in zip(
             [f for f in needing if f not in ONLY_LOGGED], refusals, strict=True
         ):
-            if feature is features.SEVERAL_DEVICES:
-                assert re.match("ValueError after 0 reads.*more than 1 device", outcome)
-            else:
-                named = (f"cannot support {other.name} (" in outcome for other in needing)
-                assert outcome.startswith("refused after 0 reads"), (target, outcome)
-                assert any(named), (target, outcome)
+            assert outcome.startswith("refused after 0 reads"), (target, outcome)
+            assert any(f"cannot support {other.name} (" in outcome for other in needing), feature
 
 
 def test_a_name_that_has_become_something_else_is_as_good_as_missing(try_out):
@@ -184,6 +180,31 @@ def test_a_newer_jax_gets_one_log_line_and_a_tested_one_none(try_out):
     assert newer["outcomes"][0] == "exact" or jax.__version_info__ < (0, 10)
     assert all(map(is_sound, newer["outcomes"]))
     assert not any(result["started_back_end"] for result in (own, nightly, newer))
+
+
+def test_a_rule_with_other_parameters_is_logged_as_lost(try_out):
+    (result,) = try_out(
+        {
+            "programs": ["while_vmap", "order"],
+            "version": f"{jax.__version__}.dev1",
+            "change": "parameter",
+        }
+    )
+    assert "lost vmap of a while_loop with ferry calls (its internals" in result["log"][0]
+    assert result["outcomes"][0].startswith("refused after 0 reads")
+    assert result["outcomes"][1] == "exact"
+
+
+def test_an_exported_program_is_told_apart_whatever_its_fields_are_called():
+    with fj.Outfeed(name="log") as log:
+        programs = [
+            jax.export.export(jax.jit(f), disabled_checks=fj.export_checks())(1.0)
+            for f in (abs, log.write)
+        ]
+    for program in programs:
+        vars(program)["renamed"] = vars(program).pop("mlir_module_serialized")
+    (patch,) = (p for p in APPLIED if p.lost_without is features.EXPORTED)
+    assert [patch.concerns(program) for program in programs] == [False, True]
 
 
 class Touchy:

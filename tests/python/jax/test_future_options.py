@@ -83,17 +83,6 @@ def may_be_refused(option, nesting):
     )
 
 
-@pytest.fixture
-def step(numbers, outfeed):
-    def step(x):
-        outfeed.write(0.0)
-        x = x * numbers.read()
-        outfeed.write(x)
-        return x
-
-    return step
-
-
 @pytest.mark.parametrize(("mode", "option", "outer", "inner"), NESTINGS)
 def test_any_nesting_is_exact_or_refused(mode, option, outer, inner, turn_on, step, outfeed, drain):
     turn_on(option)

@@ -36,19 +36,6 @@ PROGRAMS = {
 }
 
 
-@pytest.fixture
-def step(numbers, outfeed):
-    """Neither the read nor the first write has an operand that varies in a loop."""
-
-    def step(x):
-        outfeed.write(0.0)
-        x = x * numbers.read()
-        outfeed.write(x)
-        return x
-
-    return step
-
-
 THREE_STEPS = [0, 2, 0, 4, 0, 12]
 
 HOISTS_FROM_SCAN = jax.__version_info__ < (0, 12, 2)

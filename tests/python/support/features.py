@@ -101,6 +101,9 @@ class Programs:
         jax.jit(lambda x: self.fj.debug_callback(id, x))(ONE)
         return self.read() == 0
 
+    def unnamed(self):
+        return jax.jit(lambda x: self.fj.pure_callback(np.negative, x, x))(ONE) == -1
+
     def placed(self):
         where = sharding_on(jax.devices()[1])
         call = functools.partial(self.fj.pure_callback, np.negative, sharding=where)
@@ -241,6 +244,9 @@ class Programs:
 def _changed_for_ferry(target, change):
     """JAX goes on with its own object, as it would after giving that another name."""
     resolve = pkgutil.resolve_name
+    owner, _, field = (target or "").rpartition(".")
+    fields = getattr(resolve(owner), "__dataclass_fields__", {}) if ":" in owner else {}
+    hidden = {field: fields.pop(field)} if field in fields else {}
 
     def resolve_otherwise(name):
         if name != target:
@@ -254,6 +260,15 @@ def _changed_for_ferry(target, change):
         yield
     finally:
         pkgutil.resolve_name = resolve
+        fields.update(hidden)
+
+
+def _give_while_a_parameter():
+    from jax.extend.core.primitives import while_p
+
+    bind, rule = while_p.bind, while_p.abstract_eval
+    while_p.bind = lambda *args, **params: bind(*args, **params | {"novel": 1})
+    while_p.abstract_eval = lambda *args, novel, **params: rule(*args, **params)
 
 
 def _outcome(programs, name):
@@ -273,6 +288,8 @@ def _trial(programs, target=None, change="missing", bypassed=None, version=None)
     logging.getLogger("ferry").addHandler(handler)
     jax.config.update("jax_num_cpu_devices", 4)
     jax.__version__ = version or jax.__version__
+    if change == "parameter":
+        _give_while_a_parameter()
     with _changed_for_ferry(target, change), _bypassing(bypassed):
         import ferry.jax as fj
     started = jax._src.xla_bridge.backends_are_initialized()

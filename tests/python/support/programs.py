@@ -39,4 +39,5 @@ def turned_on(option):
 
 def sharding_on(device):
     """A single device's sharding, whose class JAX is giving up."""
-    return jax.device_put(0, device).sharding
+    make = getattr(jax.sharding, "make_single_device_sharding", None)
+    return (make or jax.sharding.SingleDeviceSharding)(device)

@@ -17,23 +17,31 @@ _R = TypeVar("_R")
 _lost: list["Feature"] = []
 
 
+class Unsupported(InvalidArgument):
+    """The refusal of a feature."""
+
+    feature: "Feature"
+    cause: str
+
+
 @dataclasses.dataclass(eq=False)
 class Feature:
     """Something that works only while certain internals of JAX are as ferry knows them."""
 
     name: str
     cause: str | None = None  # Why it is lost, if it is.
+    _error: Exception | None = None
 
-    def lose(self, cause: str) -> None:
+    def lose(self, cause: str, error: Exception | None = None) -> None:
         """Refuse the feature from now on. The first cause is kept, since others follow from it."""
         if self.cause is None:
-            self.cause = cause
+            self.cause, self._error = cause, error
             _lost.append(self)
 
     def require(self) -> None:
         """Raise if the feature is lost."""
         if self.cause is not None:
-            raise self._refusal(self.cause)
+            raise self._refusal(self.cause) from self._error
 
     @contextlib.contextmanager
     def set_up(self, target: str) -> Iterator[None]:
@@ -41,7 +49,7 @@ class Feature:
         try:
             yield
         except Exception as error:
-            self.lose(f"{target.replace(':', '.')} is missing or has changed: {error}")
+            self.lose(f"{target.replace(':', '.')} is missing or has changed", error)
 
     def guard(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         """`function`, which handles JAX's internal objects, refusing where it cannot do so.
@@ -64,19 +72,22 @@ class Feature:
 
         return guarded
 
-    def _refusal(self, cause: str) -> InvalidArgument:
-        return InvalidArgument(
+    def _refusal(self, cause: str) -> Unsupported:
+        refusal = Unsupported(
             f"on JAX {INSTALLED} ferry cannot support {self.name} ({cause}): "
             f"use {SUPPORTED}, or a newer ferry"
         )
+        refusal.feature, refusal.cause = self, cause
+        return refusal
 
 
 def report() -> None:
     """Log one line if this JAX is not one that ferry was tested with, or has cost a feature."""
     if IS_TESTED and not _lost:
         return
-    losses = "; ".join(f"{feature.name} ({feature.cause})" for feature in _lost)
-    outcome = f"ferry has lost {' '.join(losses.split())}" if _lost else "it passed ferry's checks"
+    lost = [CALLS] if CALLS in _lost else _lost  # Without that, the others make no difference.
+    losses = "; ".join(f"{feature.name} ({feature.cause})" for feature in lost)
+    outcome = f"ferry has lost {losses}" if _lost else "it passed ferry's checks"
     logging.getLogger("ferry").warning(
         "ferry.jax supports %s, and this is JAX %s: %s", SUPPORTED, INSTALLED, outcome
     )
@@ -90,6 +101,7 @@ EAGER = Feature("feeds and callbacks outside jit")
 AHEAD_OF_TIME = Feature("feeds and ordered callbacks in a program that is compiled ahead of time")
 TRANSFER_GUARD = Feature("feeds and ordered callbacks under a transfer guard")
 DEFERRED = Feature("an unordered debug_callback")
+UNNAMED = Feature("callbacks to unnamed functions")
 PLACED = Feature("a callback with sharding=")
 SHARDED_JIT = Feature("ferry calls in a sharded jit, outside shard_map")
 SHARD_MAP = Feature("reads and device calls in shard_map")
@@ -115,8 +127,6 @@ CUSTOM3 = Feature("ferry calls in a custom derivative under jax_custom_jvp3 or j
 PARTIAL_SHARD_MAP = Feature("ferry calls in a shard_map over some of the axes")
 EXPORTED = Feature("calling an exported program with ferry calls")
 EXPORTED_DERIVATIVE = Feature("differentiating around an exported program with ferry calls")
-
-# JAX refuses this one itself, and says which effect it cannot order.
 SEVERAL_DEVICES = Feature("feeds and ordered callbacks in a program for several devices")
 
 # Programs are exact without these, so they run, and only the log tells of the loss.

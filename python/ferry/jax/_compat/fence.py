@@ -18,6 +18,7 @@ import jax
 from ferry.jax._compat import features, private
 from ferry.jax._compat.features import Feature
 from ferry.jax._compat.versions import Versions
+from ferry.jax._effects import OrderedEffect
 
 # A transformation is known by the module that defines one of these.
 _DIFFERENTIATION = "jax.interpreters.ad:JVPTracer"
@@ -29,11 +30,11 @@ _COND = "jax.lax:cond"
 _CUSTOM_DERIVATIVE = "jax:custom_vjp"
 _HIJAX = "jax.experimental.hijax:HiType"
 
-_Test = Callable[[Any, dict[str, Any]], bool]
+_Test = Callable[[Any, Sequence[Any]], bool]  # It gets a primitive, and its operands and params.
 
 
 def _is(name: str) -> _Test:
-    def test(primitive: Any, _: dict[str, Any]) -> bool:
+    def test(primitive: Any, _: Sequence[Any]) -> bool:
         found = _find(f"jax.extend.core.primitives:{name}")
         return found is None or primitive is found
 
@@ -49,8 +50,18 @@ def _is_classic_checkpoint(*_: Any) -> bool:
     return not getattr(jax.config, "jax_remat3", Versions(since="0.10.2").include_installed())
 
 
-def _is_exported(_: Any, params: dict[str, Any]) -> bool:
-    return any(isinstance(value, jax.export.Exported) for value in params.values())
+def _is_exported(_: Any, values: Sequence[Any]) -> bool:
+    return any(isinstance(value, jax.export.Exported) for value in values)
+
+
+def _is_ordered_on_a_mesh(primitive: Any, values: Sequence[Any]) -> bool:
+    """Where no mesh shows until the program is lowered, JAX refuses the effect itself."""
+    is_ordered = primitive.name in ("ferry_read", "ferry_write") or any(
+        isinstance(getattr(value, "effect", None), OrderedEffect) for value in values
+    )
+    arrays = (jax.typeof(value) for value in values if isinstance(value, jax.Array))
+    meshes = (jax.sharding.get_abstract_mesh(), *(array.sharding.mesh for array in arrays))
+    return is_ordered and any(mesh.size > 1 for mesh in meshes)
 
 
 def _is_partly_manual(*_: Any) -> bool:
@@ -87,6 +98,7 @@ _CASES = (
     _Case(features.CUSTOM3, _HIJAX, _is_on("jax_custom_jvp3")),
     _Case(features.CUSTOM3, _HIJAX, _is_on("jax_custom_vjp3")),
     _Case(features.PARTIAL_SHARD_MAP, test=_is_partly_manual),
+    _Case(features.SEVERAL_DEVICES, test=_is_ordered_on_a_mesh),
     _Case(features.EXPORTED, test=_is_exported),
     _Case(features.EXPORTED_DERIVATIVE, _DIFFERENTIATION, _is_exported),
     # An exported program is not traced, so ferry's own code is not there to ask for this.
@@ -105,15 +117,15 @@ def put_up(has_ferry_calls: Callable[..., Any]) -> None:
         @functools.wraps(bind)
         def checked(primitive: Any, /, *args: Any, **params: Any) -> Any:
             if primitive.name.startswith("ferry_") or has_ferry_calls(*params.values()):
-                _check(cases, primitive, params)
+                _check(cases, primitive, [*args, *params.values()])
             return bind(primitive, *args, **params)
 
         private.Primitive.bind = checked
 
 
-def _check(cases: Sequence[_Case], primitive: Any, params: dict[str, Any]) -> None:
+def _check(cases: Sequence[_Case], primitive: Any, values: Sequence[Any]) -> None:
     for case in cases:
-        if case.test(primitive, params) and (case.under is None or is_called_from(case.under)):
+        if case.test(primitive, values) and (case.under is None or is_called_from(case.under)):
             case.feature.require()
 
 

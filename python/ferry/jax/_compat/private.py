@@ -39,6 +39,16 @@ def _need(target: str, feature: Feature, versions: Versions = ALL) -> Any:
     return None
 
 
+def _need_attributes(target: str, names: str, feature: Feature) -> None:
+    """Those of a class's instances, which ferry is handed later, when it is too late to log it."""
+    for name in names.split():
+        NEEDS.append(Need(f"{target}.{name}", feature))
+        with feature.set_up(f"{target}.{name}"):
+            is_field = name in getattr(find(target), "__dataclass_fields__", ())
+            if not is_field:  # A field with no default is no attribute of the class.
+                find(f"{target}.{name}")
+
+
 def open_jaxpr(jaxpr: Any) -> Any:
     """Before JAX 0.11, a jaxpr may be wrapped in one that also holds its constants."""
     return getattr(jaxpr, "jaxpr", jaxpr)
@@ -94,6 +104,19 @@ jaxpr_as_fun = _need("jax.extend.core:jaxpr_as_fun", features.SCAN3, Versions(si
 # Lowering and compiling.
 register_lowering = _need("jax.interpreters.mlir:register_lowering", features.CALLS)
 lower_fun = _need("jax.interpreters.mlir:lower_fun", features.SHARDED_JIT)
+_MLIR = "jax._src.interpreters.mlir"
+_need_attributes(
+    f"{_MLIR}:LoweringRuleContext", "module_context avals_in avals_out", features.CALLS
+)
+_need_attributes(f"{_MLIR}:LoweringRuleContext", "tokens_in set_tokens_out replace", features.ORDER)
+_need_attributes(f"{_MLIR}:TokenSet", "get update_tokens", features.ORDER)
+_need_attributes(f"{_MLIR}:ModuleContext", "platforms", features.ORDER)
+_need_attributes(
+    f"{_MLIR}:ModuleContext",
+    "axis_context keepalives add_keepalive lowering_parameters",
+    features.CALLS,
+)
+_need_attributes(f"{_MLIR}:ModuleContext", "add_host_callback", features.UNNAMED)
 primitives_given_devices = _need(
     "jax._src.dispatch:prim_requires_devices_during_lowering", features.PLACED
 )
@@ -103,12 +126,15 @@ is_persistent_cache_enabled = _need(
     Versions(before="0.11"),
 )
 
-# Launching. Attributes are checked now, since by the time of their use a program may have run.
+# Launching.
 apply_primitive = _need("jax._src.dispatch:apply_primitive", features.EAGER)
 runtime_tokens = _need("jax._src.dispatch:runtime_tokens", features.CALLS)
-_need("jax._src.dispatch:runtime_tokens.output_runtime_tokens", features.CALLS)
-_need("jax._src.dispatch:runtime_tokens.current_tokens", features.ORDER)
-_need("jax._src.dispatch:runtime_tokens.get_token_input", features.TRANSFER_GUARD)
-for _name in ("_local_devices", "has_unordered_effects", "keepalive", "ordered_effects"):
-    _need(f"jax._src.interpreters.pxla:ExecuteReplicated.{_name}", features.CALLS)
-_need("jax._src.interpreters.pxla:ExecuteReplicated.out_handler", features.EFFECTS)
+_TOKENS = "jax._src.dispatch:runtime_tokens"
+_need_attributes(_TOKENS, "output_runtime_tokens", features.CALLS)
+_need_attributes(_TOKENS, "current_tokens", features.ORDER)
+_need_attributes(_TOKENS, "get_token_input", features.TRANSFER_GUARD)
+_PROGRAM = "jax._src.interpreters.pxla:ExecuteReplicated"
+_need_attributes(
+    _PROGRAM, "_local_devices has_unordered_effects keepalive ordered_effects", features.CALLS
+)
+_need_attributes(_PROGRAM, "out_handler", features.EFFECTS)

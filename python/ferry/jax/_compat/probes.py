@@ -97,6 +97,9 @@ class _Probe:
         with _turned_on(self.option):
             try:
                 jaxpr = _trace(self.transform(self.program))
+            except features.Unsupported as refusal:  # A wrapper no longer fits JAX's rule.
+                refusal.feature.lose(refusal.cause)
+                return True
             except Exception:
                 return True
         if self.drops_dead_code:

@@ -207,6 +207,13 @@ def test_an_exported_program_is_told_apart_whatever_its_fields_are_called():
     assert [patch.concerns(program) for program in programs] == [False, True]
 
 
+def test_an_untested_jax_without_ordered_effects_keeps_the_rest(try_out):
+    change = {"target": "jax._src.effects:ordered_effects", "version": f"{jax.__version__}.dev1"}
+    (result,) = try_out({"programs": ["effects"], **change})
+    assert re.fullmatch(r".*has lost feeds and ordered callbacks \([^;]*\)", result["log"][0])
+    assert result["outcomes"] == ["exact"]
+
+
 class Touchy:
     def __getattr__(self, name):
         raise RuntimeError(f"asked for {name}")

@@ -10,7 +10,8 @@ def adapt_to_jax() -> None:
         for patch in patches.PATCHES:
             if patch.versions.include_installed() and patch.lost_without.cause is None:
                 patch.apply()
-        if not versions.IS_TESTED:
+        # The probes read and write feeds.
+        if not versions.IS_TESTED and not (features.EFFECTS.cause or features.ORDER.cause):
             probes.run()
     fence.put_up(lambda *params: _effects.effects_in(*params) or _export.has_ferry_calls(*params))
     features.report()

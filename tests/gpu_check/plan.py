@@ -86,6 +86,8 @@ def python_tests(setup: Setup) -> Steps:
 def jax_tests(setup: Setup) -> Steps:
     """A step for each file: compiling for a GPU is too slow for one process to do them all."""
     files = sorted((BUNDLE / "tests" / "python" / "jax").glob("test_*.py"))
+    # This one is slow, and its children always run on the CPU, so it says nothing of a GPU.
+    files = [file for file in files if file.name != "test_changes_in_jax.py"]
     for file in [*files, BUNDLE / "gpu_check" / "test_driver_kernel.py"]:
         yield setup.pytest(f"JAX {file.stem}", "-p", "gpu_check.jax_on_gpu", file)
 

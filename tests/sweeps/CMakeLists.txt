@@ -11,5 +11,5 @@ endif()
 # The `load` suite runs them on the other stand-ins too.
 foreach(topic IN ITEMS transfers feeds calls)
   ferry_add_test(sweep_${topic}_test SOURCES ${topic}_test.c LIBRARIES sweeps)
-  ferry_add_standin_test(sweep_${topic}_test PERSONALITIES cuda-13.0)
+  ferry_add_standin_test(sweep_${topic}_test PERSONALITIES cuda-13.0 hip-7.0)
 endforeach()

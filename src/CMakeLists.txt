@@ -4,6 +4,7 @@ foreach(module IN LISTS modules)
   add_subdirectory(${module})
 endforeach()
 
+list(APPEND modules common)
 list(TRANSFORM modules REPLACE ".+" "$<TARGET_OBJECTS:ferry_\\0>" OUTPUT_VARIABLE objects)
 add_library(ferry SHARED ${objects})
 add_library(ferry_static STATIC ${objects})

@@ -118,14 +118,28 @@ typedef struct ferry_call_site_options {
   // What a kernel will ask ferry for in one call, to be reserved.
   uint64_t pinned_scratch_bytes;
   uint64_t device_scratch_bytes;
+  // What ends a call's waits for earlier calls, besides a device fault. A call that gives up has
+  // not run its function, unless that was a kernel waiting for scratch.
+  int64_t timeout_ns;   // For each call. Default: FERRY_FOREVER.
+  ferry_cancel *cancel; // Borrowed for as long as the site lives. Default: none.
 } ferry_call_site_options;
 
-// Keeps room on the device for calls like this, until the manager is trimmed. Do it before
-// the program runs: on a GPU a call cannot make room, and without any it uses the pool's idle
-// memory or else unpinned memory. It can wait for the whole device, but is quick when the room is
+// Reserves memory on the device for calls like this, until the manager is trimmed. Do it before the
+// program runs: on a GPU a call cannot allocate, so without a reservation it uses the pool's idle
+// memory or else unpinned memory. It can wait for the whole device, but is quick when the memory is
 // there. Only the shapes, the kind and the scratch sizes count.
 FERRY_API FERRY_CHECKED ferry_error *ferry_calls_reserve(ferry_device *device,
                                                          const ferry_call_site_options *options);
+
+// The same with an owner, such as a compiled program: a trim leaves this much memory in place for
+// as long as the reservation lives. Destroying it frees nothing until the next trim, does not
+// block, and accepts null.
+typedef struct ferry_call_reservation ferry_call_reservation;
+
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_call_reservation_create(ferry_device *device, const ferry_call_site_options *options,
+                              ferry_call_reservation **out_reservation);
+FERRY_API void ferry_call_reservation_destroy(ferry_call_reservation *reservation);
 
 // Blocks until the deferred calls made on the device so far have returned. Then gives the first of
 // their failures that it has not given before; each failure goes to the log hook as well. It is
@@ -157,7 +171,7 @@ FERRY_API void ferry_call_site_destroy(ferry_call_site *site);
 // Calls the function. A host callback waits for `stream` once, or not at all if it is deferred, and
 // only queues its results there. A kernel waits only to read the sizes of dynamic operands. With a
 // null stream the call blocks until it is all done. Any kind also waits while the program is too
-// far ahead of its earlier calls, and none of these waits has a timeout. It gives FERRY_NOT_FOUND
+// far ahead of its earlier calls, within the site's timeout and cancel. It gives FERRY_NOT_FOUND
 // if no function has the name, or else the function's error. After a failure the results are
 // invalid.
 FERRY_API FERRY_CHECKED ferry_error *

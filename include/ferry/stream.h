@@ -28,6 +28,11 @@ FERRY_API void ferry_stream_destroy(ferry_device *device, ferry_stream *stream);
 FERRY_API FERRY_CHECKED ferry_error *ferry_stream_synchronize(ferry_device *device,
                                                               ferry_stream *stream);
 
+// Sets `bytes` of device memory to `value`, with no staging memory. With a stream the fill is only
+// queued; with null the call blocks.
+FERRY_API FERRY_CHECKED ferry_error *ferry_stream_fill(ferry_device *device, ferry_stream *stream,
+                                                       void *data, uint8_t value, size_t bytes);
+
 // The host platform's kernel launch: queues `kernel` to run on the stream's thread. A GPU gives
 // FERRY_UNIMPLEMENTED; launch its kernels through the driver. Does not block.
 FERRY_API FERRY_CHECKED ferry_error *ferry_stream_launch(ferry_device *device, ferry_stream *stream,

@@ -1,10 +1,8 @@
 #define FY_DEFINING_ERRORS
 #include "base/error.h"
 
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,51 +41,6 @@ ferry_error *fy_closed(void) {
   return &closed;
 }
 
-// Returns null when memory runs out.
-__attribute__((format(printf, 3, 0))) static ferry_error *
-format_error(ferry_code code, const char *cause, const char *format, va_list arguments) {
-  va_list measured;
-  va_copy(measured, arguments);
-  int length = vsnprintf(NULL, 0, format, measured);
-  va_end(measured);
-  if (length < 0) {
-    return NULL;
-  }
-
-  size_t capacity = (size_t)length + (cause ? strlen(cause) + sizeof ": " : 1);
-  ferry_error *error = malloc(sizeof *error + capacity);
-  if (error == NULL) {
-    return NULL;
-  }
-  char *message = (char *)(error + 1);
-  (void)vsnprintf(message, capacity, format, arguments);
-  if (cause != NULL) {
-    (void)snprintf(message + length, capacity - (size_t)length, ": %s", cause);
-  }
-  *error = (ferry_error){.code = code, .references = 1, .message = message};
-  return error;
-}
-
-ferry_error *fy_error(ferry_code code, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  ferry_error *error = format_error(code, NULL, format, arguments);
-  va_end(arguments);
-  return error ? error : &out_of_memory;
-}
-
-ferry_error *fy_error_wrap(ferry_error *cause, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  ferry_error *error = format_error(cause->code, cause->message, format, arguments);
-  va_end(arguments);
-  if (error == NULL) {
-    return cause;
-  }
-  ferry_error_destroy(cause);
-  return error;
-}
-
 ferry_error *fy_error_share(const ferry_error *error) {
   ferry_error *shared = (ferry_error *)error;
   if (shared != NULL && !shared->is_static) {
@@ -96,17 +49,18 @@ ferry_error *fy_error_share(const ferry_error *error) {
   return shared;
 }
 
-ferry_error *fy_error_first(ferry_error *first, ferry_error *second) {
-  if (first == NULL) {
-    return second;
-  }
-  ferry_error_destroy(second);
-  return first;
-}
-
 ferry_error *ferry_error_create(ferry_code code, const char *message) {
+  message = message ? message : "";
+  size_t bytes = strlen(message) + 1;
+  ferry_error *error = malloc(sizeof *error + bytes);
+  if (error == NULL) {
+    return &out_of_memory;
+  }
   bool is_failure = code > FERRY_OK && code <= FERRY_UNAUTHENTICATED;
-  return fy_error(is_failure ? code : FERRY_UNKNOWN, "%s", message ? message : "");
+  *error = (ferry_error){.code = is_failure ? code : FERRY_UNKNOWN,
+                         .references = 1,
+                         .message = memcpy(error + 1, message, bytes)};
+  return error;
 }
 
 ferry_code ferry_error_code(const ferry_error *error) {

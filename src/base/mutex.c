@@ -26,9 +26,8 @@ void fy_futex_wake_one(atomic_uint *word) {
 void fy_lock_contended(fy_mutex *mutex) {
   for (int spin = 0; spin < SPINS_BEFORE_SLEEP; spin++) {
     fy_cpu_relax();
-    unsigned expected = FY_MUTEX_FREE;
     if (atomic_load_explicit(&mutex->state, memory_order_relaxed) == FY_MUTEX_FREE &&
-        atomic_compare_exchange_strong(&mutex->state, &expected, FY_MUTEX_HELD)) {
+        fy_try_lock(mutex)) {
       return;
     }
   }

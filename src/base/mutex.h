@@ -6,6 +6,7 @@
 #define FY_BASE_MUTEX_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 enum {
@@ -28,9 +29,13 @@ void fy_futex_wake_one(atomic_uint *word);
 
 void fy_lock_contended(fy_mutex *mutex);
 
-static inline void fy_lock(fy_mutex *mutex) {
+static inline bool fy_try_lock(fy_mutex *mutex) {
   unsigned expected = FY_MUTEX_FREE;
-  if (!atomic_compare_exchange_strong(&mutex->state, &expected, FY_MUTEX_HELD)) {
+  return atomic_compare_exchange_strong(&mutex->state, &expected, FY_MUTEX_HELD);
+}
+
+static inline void fy_lock(fy_mutex *mutex) {
+  if (!fy_try_lock(mutex)) {
     fy_lock_contended(mutex);
   }
 }

@@ -76,7 +76,7 @@ static void *help(void *helper_index) {
   int node = -1;
   fy_numa_run_near(node); // Sheds the affinity of whichever thread started this one.
   for (;;) {
-    fy_wait_forever(&pool.posted, is_needed, helper_index);
+    fy_signal_await(&pool.posted, is_needed, helper_index);
     int preferred = atomic_load_explicit(&preferred_node, memory_order_relaxed);
     if (preferred != node) {
       node = preferred;
@@ -125,6 +125,6 @@ void fy_parallel_run(size_t parts, void (*run)(void *context, size_t part), void
   while (atomic_load(&pool.unclaimed) > 0) {
     try_one_part();
   }
-  fy_wait_forever(&pool.finished, is_finished, NULL);
+  fy_signal_await(&pool.finished, is_finished, NULL);
   atomic_store(&pool.is_taken, false);
 }

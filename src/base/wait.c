@@ -1,188 +1,96 @@
 #include "base/wait.h"
 
+#include <errno.h>
 #include <inttypes.h>
-#include <sched.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
 
 enum {
-  // Sleeping and waking cost about this much in a virtual machine, so spinning for as long at most
-  // doubles the price. With less, two ends of a queue fall into taking turns to sleep.
-  SPIN_NS = 50000,
-  // Each look pulls a cache line away from the other side, so they are spaced out.
-  MAX_PAUSES_BETWEEN_LOOKS = 64,
-  SLEEPERS_ON_STACK = 10,
+  SLEEPERS_ON_STACK = 12
 };
 
-// One waiter's entry in one signal's list.
-typedef struct fy_sleeper {
-  fy_signal *signal;
-  atomic_uint *woken;
-  struct fy_sleeper *next;
-  struct fy_sleeper **link; // What points here, or null once unlisted.
-} fy_sleeper;
-
-void fy_signal_wake_sleepers(fy_signal *signal) {
-  atomic_store_explicit(&signal->waker_cpu, sched_getcpu() + 1, memory_order_relaxed);
-  fy_lock(&signal->mutex);
-  atomic_store(&signal->has_sleepers, false);
-  for (fy_sleeper *sleeper = signal->sleepers; sleeper != NULL; sleeper = sleeper->next) {
-    sleeper->link = NULL;
-    atomic_store(sleeper->woken, 1);
-    fy_futex_wake_one(sleeper->woken);
-  }
-  signal->sleepers = NULL;
-  fy_unlock(&signal->mutex);
-}
-
-static void enlist(fy_sleeper *sleeper) {
-  fy_signal *signal = sleeper->signal;
-  fy_lock(&signal->mutex);
-  sleeper->next = signal->sleepers;
-  sleeper->link = &signal->sleepers;
-  if (sleeper->next != NULL) {
-    sleeper->next->link = &sleeper->next;
-  }
-  signal->sleepers = sleeper;
-  atomic_store(&signal->has_sleepers, true);
-  fy_unlock(&signal->mutex);
-}
-
-// Takes the mutex even when woken, because the waker may still be looking at the sleeper.
-static void unlist(fy_sleeper *sleeper) {
-  fy_signal *signal = sleeper->signal;
-  fy_lock(&signal->mutex);
-  if (sleeper->link != NULL) {
-    *sleeper->link = sleeper->next;
-    if (sleeper->next != NULL) {
-      sleeper->next->link = sleeper->link;
-    }
-    atomic_store(&signal->has_sleepers, signal->sleepers != NULL);
-  }
-  fy_unlock(&signal->mutex);
-}
-
 typedef struct waiter {
-  const fy_wait *wait;
-  bool (*condition)(void *context);
+  ferry_cancel *latches[3];
+  fy_condition_fn *condition;
   void *context;
-  int64_t deadline_ns;
+  ferry_cancel *checked; // The caller's cancel, once its check has been called.
+  unsigned rechecks;     // Its count before that call.
+  bool is_over;
   ferry_error *error;
 } waiter;
 
-static bool is_over(waiter *self) {
-  if (self->condition(self->context)) {
-    return true;
+static bool should_wake(void *context) {
+  waiter *self = context;
+  self->is_over = self->condition(self->context);
+  for (size_t i = 0; !self->is_over && i < FY_COUNT_OF(self->latches); i++) {
+    self->error = fy_cancel_reason(self->latches[i]);
+    self->is_over = self->error != NULL;
   }
-  self->error = fy_cancel_check(self->wait->fault);
-  if (self->error == NULL) {
-    self->error = fy_cancel_check(self->wait->cancel);
-  }
-  if (self->error == NULL && self->deadline_ns != FY_NEVER && fy_now_ns() >= self->deadline_ns) {
-    self->error = fy_timed_out();
-  }
-  return self->error != NULL;
+  return self->is_over ||
+         (self->checked != NULL && atomic_load(&self->checked->rechecks) != self->rechecks);
 }
 
-// Then spinning would only keep the other side from running.
-static bool shares_cpu_with_waker(const fy_signal *signal) {
-  return atomic_load_explicit(&signal->waker_cpu, memory_order_relaxed) == sched_getcpu() + 1;
-}
-
-static bool spin_until_over(waiter *self, int64_t give_up_ns) {
-  int pauses = 8;
-  while (!is_over(self)) {
-    if (fy_now_ns() >= give_up_ns) {
-      return false;
+// The check runs while the thread is in no signal's list, because an interpreter may end the thread
+// inside it.
+static ferry_error *sleep_between_checks(waiter *self, ferry_cancel *cancel, fy_sleeper *sleepers,
+                                         size_t count, int64_t deadline_ns) {
+  do {
+    int64_t until_ns = deadline_ns;
+    if (cancel != NULL && cancel->check != NULL) {
+      self->checked = cancel;
+      self->rechecks = atomic_load(&cancel->rechecks);
+      FY_TRY(cancel->check(cancel->context));
+      until_ns = fy_earlier(deadline_ns, fy_deadline(fy_now_ns(), cancel->interval_ns));
     }
-    for (int pause = 0; pause < pauses; pause++) {
-      fy_cpu_relax();
-    }
-    pauses = pauses < MAX_PAUSES_BETWEEN_LOOKS ? 2 * pauses : pauses;
+    fy_signal_sleep(sleepers, count, until_ns, should_wake, self);
+  } while (!self->is_over && fy_now_ns() < deadline_ns);
+  if (!self->is_over) {
+    should_wake(self);
   }
-  return true;
+  return self->is_over ? self->error : fy_timed_out();
 }
 
-static void sleep_until_over(waiter *self, fy_signal *const *signals, size_t count) {
+static ferry_error *sleep_on(waiter *self, ferry_cancel *cancel, fy_signal *const *signals,
+                             size_t count, int64_t deadline_ns) {
   fy_sleeper on_stack[SLEEPERS_ON_STACK];
-  ferry_cancel *latches[] = {self->wait->cancel, self->wait->fault};
-  size_t most = count + FY_COUNT_OF(latches);
+  size_t most = count + FY_COUNT_OF(self->latches);
   fy_sleeper *sleepers = most <= SLEEPERS_ON_STACK ? on_stack : malloc(most * sizeof *sleepers);
   if (sleepers == NULL) {
-    self->error = fy_out_of_memory();
-    return;
+    return fy_out_of_memory();
   }
-
-  atomic_uint woken;
   for (size_t i = 0; i < count; i++) {
-    sleepers[i] = (fy_sleeper){.signal = signals[i], .woken = &woken};
+    sleepers[i].signal = signals[i];
   }
-  for (size_t i = 0; i < FY_COUNT_OF(latches); i++) {
-    if (latches[i] != NULL) {
-      sleepers[count++] = (fy_sleeper){.signal = &latches[i]->triggered, .woken = &woken};
+  for (size_t i = 0; i < FY_COUNT_OF(self->latches); i++) {
+    if (self->latches[i] != NULL) {
+      sleepers[count++].signal = &self->latches[i]->changed;
     }
   }
-
-  for (bool over = false; !over;) {
-    atomic_store(&woken, 0);
-    for (size_t i = 0; i < count; i++) {
-      enlist(&sleepers[i]);
-    }
-    over = is_over(self);
-    if (!over) {
-      fy_futex_wait(&woken, 0, self->deadline_ns);
-    }
-    for (size_t i = 0; i < count; i++) {
-      unlist(&sleepers[i]);
-    }
-    over = over || is_over(self);
-  }
+  ferry_error *error = sleep_between_checks(self, cancel, sleepers, count, deadline_ns);
   if (sleepers != on_stack) {
     free(sleepers);
   }
+  return error;
 }
 
 ferry_error *fy_wait_any(fy_wait *wait, fy_signal *const *signals, size_t count,
-                         bool (*condition)(void *context), void *context) {
-  waiter self = {.wait = wait, .condition = condition, .context = context, .deadline_ns = FY_NEVER};
-  if (is_over(&self)) {
+                         fy_condition_fn *condition, void *context) {
+  waiter self = {{wait->closed, wait->fault, wait->cancel}, condition, .context = context};
+  if (should_wake(&self)) {
     return self.error;
   }
   if (wait->timeout_ns == 0) {
     return fy_timed_out();
   }
-
   int64_t start_ns = fy_now_ns();
-  if (wait->timeout_ns > 0 && wait->timeout_ns < FY_NEVER - start_ns) {
-    self.deadline_ns = start_ns + wait->timeout_ns - wait->waited_ns;
-  }
-  bool is_worth_spinning = count > 0 && !shares_cpu_with_waker(signals[0]);
-  if (!is_worth_spinning || !spin_until_over(&self, start_ns + SPIN_NS)) {
-    sleep_until_over(&self, signals, count);
-  }
+  int64_t deadline_ns = fy_deadline(start_ns - wait->waited_ns, wait->timeout_ns);
+  ferry_error *error = fy_signal_spin(signals[0], deadline_ns, should_wake, &self)
+                           ? self.error
+                           : sleep_on(&self, wait->cancel, signals, count, deadline_ns);
   wait->waited_ns += fy_now_ns() - start_ns;
-  return self.error;
-}
-
-void fy_wait_forever(fy_signal *signal, bool (*condition)(void *context), void *context) {
-  fy_wait wait = {.timeout_ns = FERRY_FOREVER};
-  ferry_error_destroy(fy_wait_for(&wait, signal, condition, context));
-}
-
-static bool take_turn(void *context) {
-  fy_turn *turn = context;
-  return !atomic_exchange(&turn->is_taken, true);
-}
-
-void fy_turn_begin(fy_turn *turn) {
-  fy_wait_forever(&turn->ended, take_turn, turn);
-}
-
-void fy_turn_end(fy_turn *turn) {
-  atomic_store(&turn->is_taken, false);
-  fy_signal_notify(&turn->ended);
+  return error;
 }
 
 ferry_error *fy_timeout_check(int64_t timeout_ns) {
@@ -197,7 +105,7 @@ ferry_error *fy_timeout_check(int64_t timeout_ns) {
 void fy_cancel_latch(ferry_cancel *cancel, ferry_error *reason) {
   ferry_error *none = NULL;
   if (atomic_compare_exchange_strong(&cancel->reason, &none, reason)) {
-    fy_signal_notify(&cancel->triggered);
+    fy_signal_notify(&cancel->changed);
   } else {
     ferry_error_destroy(reason);
   }
@@ -213,10 +121,33 @@ ferry_error *ferry_cancel_create(ferry_cancel **out_cancel) {
   return NULL;
 }
 
+ferry_error *ferry_cancel_create_with_check(ferry_cancel_check_fn *check, void *context,
+                                            int64_t interval_ns, ferry_cancel **out_cancel) {
+  FY_REQUIRE(check);
+  FY_REQUIRE(out_cancel);
+  if (interval_ns <= 0 && interval_ns != FERRY_FOREVER) {
+    return fy_error(FERRY_INVALID_ARGUMENT,
+                    "the interval is %" PRId64 " ns; it must be positive, or -1 for none",
+                    interval_ns);
+  }
+  FY_TRY(ferry_cancel_create(out_cancel));
+  **out_cancel = (ferry_cancel){.check = check, .context = context, .interval_ns = interval_ns};
+  return NULL;
+}
+
 void ferry_cancel_trigger(ferry_cancel *cancel, const char *reason) {
   if (cancel != NULL) {
     fy_cancel_latch(
         cancel, ferry_error_create(FERRY_CANCELLED, reason ? reason : "the wait was cancelled"));
+  }
+}
+
+void ferry_cancel_recheck(ferry_cancel *cancel) {
+  if (cancel != NULL) {
+    int saved_errno = errno;
+    atomic_fetch_add(&cancel->rechecks, 1);
+    fy_signal_notify_without_blocking(&cancel->changed);
+    errno = saved_errno;
   }
 }
 

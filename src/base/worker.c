@@ -16,10 +16,10 @@ struct fy_worker {
   fy_signal progressed;
 };
 
-static _Thread_local bool on_worker_thread;
+static _Thread_local fy_worker *current;
 
-bool fy_on_worker_thread(void) {
-  return on_worker_thread;
+fy_worker *fy_worker_current(void) {
+  return current;
 }
 
 ferry_error *fy_thread_start(const char *name, void *(*run)(void *), void *context,
@@ -51,9 +51,9 @@ static bool has_work_or_stops(void *context) {
 
 static void *run_tasks(void *context) {
   fy_worker *worker = context;
-  on_worker_thread = true;
+  current = worker;
   for (;;) {
-    fy_wait_forever(&worker->has_work, has_work_or_stops, worker);
+    fy_signal_await(&worker->has_work, has_work_or_stops, worker);
     fy_lock(&worker->mutex);
     fy_task *task = worker->first;
     worker->first = NULL;
@@ -110,7 +110,7 @@ static bool is_reached(void *context) {
 
 void fy_worker_drain(fy_worker *worker) {
   milestone goal = {.worker = worker, .tasks = atomic_load(&worker->posted)};
-  fy_wait_forever(&worker->progressed, is_reached, &goal);
+  fy_signal_await(&worker->progressed, is_reached, &goal);
 }
 
 void fy_worker_destroy(fy_worker *worker) {

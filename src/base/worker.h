@@ -4,7 +4,8 @@
 
 #include <pthread.h>
 
-#include "base/wait.h"
+#include "base/error.h"
+#include "base/signal.h"
 
 // Embedded in whatever it works on, so that posting cannot fail.
 typedef struct fy_task {
@@ -25,8 +26,8 @@ void fy_worker_drain(fy_worker *worker);
 // Drains, then ends the thread. Accepts null.
 void fy_worker_destroy(fy_worker *worker);
 
-// Whether the calling thread is any worker's.
-bool fy_on_worker_thread(void);
+// The worker whose thread this is, or null. Each library knows only its own workers.
+fy_worker *fy_worker_current(void);
 
 // Starts a named thread that takes no asynchronous signals, which belong to the application.
 FERRY_CHECKED ferry_error *fy_thread_start(const char *name, void *(*run)(void *), void *context,

@@ -21,7 +21,8 @@ static bool has_space(void *context) {
   uint64_t pending = atomic_load(&service->posted) - finished;
   size_t bytes = fy_saturating_add(atomic_load(&service->pending_bytes), deferred->bytes);
   return pending < FY_MIN_PENDING_CALLS ||
-         (pending < FY_MAX_PENDING_CALLS && bytes <= FY_MAX_PENDING_BYTES) || fy_on_worker_thread();
+         (pending < FY_MAX_PENDING_CALLS && bytes <= FY_MAX_PENDING_BYTES) ||
+         fy_worker_current() != NULL;
 }
 
 ferry_error *fy_deferred_admit(ferry_device *device, size_t bytes, fy_deferred *deferred) {
@@ -31,7 +32,7 @@ ferry_error *fy_deferred_admit(ferry_device *device, size_t bytes, fy_deferred *
   }
   FY_TRY(atomic_load(&service->worker) == NULL ? start_worker(service) : NULL);
   *deferred = (fy_deferred){.service = service, .bytes = bytes};
-  fy_wait_forever(&service->call_finished, has_space, deferred);
+  fy_signal_await(&service->call_finished, has_space, deferred);
   return NULL;
 }
 
@@ -102,8 +103,8 @@ static bool is_reached(void *context) {
 
 void fy_service_await_deferred(fy_service *service) {
   milestone goal = {service, atomic_load(&service->posted)};
-  if (!is_reached(&goal) && !fy_on_worker_thread()) {
-    fy_wait_forever(&service->call_finished, is_reached, &goal);
+  if (!is_reached(&goal) && fy_worker_current() == NULL) {
+    fy_signal_await(&service->call_finished, is_reached, &goal);
   }
 }
 
@@ -111,7 +112,7 @@ ferry_error *ferry_calls_wait(ferry_device *device, int64_t timeout_ns, ferry_ca
   FY_REQUIRE(device);
   FY_TRY(fy_fork_check());
   FY_TRY(fy_timeout_check(timeout_ns));
-  if (fy_on_worker_thread()) {
+  if (fy_worker_current() != NULL) {
     return fy_error(FERRY_FAILED_PRECONDITION,
                     "cannot wait for deferred calls inside one of them, or inside a completion");
   }

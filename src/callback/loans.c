@@ -50,17 +50,17 @@ static ferry_error *reserve_in(fy_call_room *room, ferry_call_kind kind, size_t 
   if (bytes <= atomic_load(&room->reserved_bytes)) {
     return NULL;
   }
-  fy_turn_begin(&room->resizing);
+  fy_blocking_lock_acquire(&room->resizing);
   ferry_error *error =
       bytes > atomic_load(&room->reserved_bytes) ? replace_slabs(room, bytes) : NULL;
-  fy_turn_end(&room->resizing);
+  fy_blocking_lock_release(&room->resizing);
   return error;
 }
 
 static ferry_error *reserve(ferry_device *device, const fy_signature *signature,
                             const ferry_call_site_options *options) {
   // The host platform's rooms grow during a call.
-  if (device->driver->memory_is_host) {
+  if (device->driver->capabilities.cpu_addresses_memory) {
     return NULL;
   }
   fy_service *service = fy_service_of(device);
@@ -99,7 +99,7 @@ static bool is_settled(void *context) {
   room_request *request = context;
   bool more_will_come = atomic_load(&request->room->handed_over_blocks) > 0;
   request->block = fy_pool_acquire_or_null(request->room->pool, request->bytes, request->growth);
-  return request->block != NULL || !more_will_come || fy_on_worker_thread();
+  return request->block != NULL || !more_will_come || fy_worker_current() != NULL;
 }
 
 ferry_error *fy_borrow(ferry_device *device, ferry_scratch_kind kind, size_t bytes, fy_loan **loans,
@@ -113,7 +113,7 @@ ferry_error *fy_borrow(ferry_device *device, ferry_scratch_kind kind, size_t byt
   room_request request = {.room = is_pinned ? &service->pinned : &service->on_device,
                           .bytes = bytes,
                           .growth = fy_growth(device, true)};
-  fy_wait_forever(&request.room->block_returned, is_settled, &request);
+  fy_signal_await(&request.room->block_returned, is_settled, &request);
   *loan = (fy_loan){.next = *loans, .block = request.block, .room = request.room};
   ferry_error *error = NULL;
   if (loan->block == NULL) {

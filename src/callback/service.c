@@ -13,14 +13,14 @@ static bool is_idle(void *context) {
 
 static void drain(fy_tenant *tenant) {
   fy_service *service = (fy_service *)tenant;
-  fy_wait_forever(&service->call_finished, is_idle, service);
+  fy_signal_await(&service->call_finished, is_idle, service);
 }
 
 static void trim_room(fy_call_room *room) {
-  fy_turn_begin(&room->resizing);
+  fy_blocking_lock_acquire(&room->resizing);
   atomic_store(&room->reserved_bytes, 0);
   fy_pool_trim(room->pool);
-  fy_turn_end(&room->resizing);
+  fy_blocking_lock_release(&room->resizing);
 }
 
 static void trim(fy_tenant *tenant) {
@@ -43,7 +43,8 @@ static ferry_error *create_room(fy_service *service, fy_call_room *room, size_t 
   room->limit_bytes = limit_bytes & ~(options.alignment - 1);
   options.slab_bytes = FY_MIN_CALL_ROOM_BYTES;
   // Where only reserving grows the pool, a larger slab must fit beside the one that it replaces.
-  options.limit_bytes = service->device->driver->memory_is_host ? room->limit_bytes : INT64_MAX;
+  options.limit_bytes =
+      service->device->driver->capabilities.cpu_addresses_memory ? room->limit_bytes : INT64_MAX;
   return fy_pool_create(&options, &room->pool);
 }
 

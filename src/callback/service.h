@@ -22,7 +22,7 @@ enum {
 typedef struct fy_call_room {
   fy_pool *pool;
   size_t limit_bytes;
-  fy_turn resizing;             // Taken to reserve or trim, and never by a call.
+  fy_blocking_lock resizing;    // Taken to reserve or trim, and never by a call.
   atomic_size_t reserved_bytes; // In one piece.
   atomic_size_t handed_over_blocks;
   fy_signal block_returned;

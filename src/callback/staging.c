@@ -75,8 +75,8 @@ static ferry_error *zero_tails(fy_staging *staging) {
     size_t bytes = fy_slot_tail_bytes(&slots[i]);
     if (bytes > 0) {
       char *tail = (char *)staging->results[i].data + fy_slot_image_bytes(&slots[i]);
-      FY_TRY(call->device->driver->fill_zero(call->device->context, staging->route.stream, tail,
-                                             bytes));
+      FY_TRY(
+          call->device->driver->fill(call->device->context, staging->route.stream, tail, 0, bytes));
     }
   }
   return NULL;

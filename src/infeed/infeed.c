@@ -7,7 +7,7 @@
 
 fy_footprint fy_infeed_footprint(const ferry_device *device, const ferry_shape *shape) {
   fy_footprint footprint = {.queue_bytes = shape->total_packed_bytes};
-  if (device->driver->memory_is_host) {
+  if (device->driver->capabilities.cpu_addresses_memory) {
     footprint.header_bytes = FY_STORED_HEADER_BYTES;
     footprint.payload_bytes = fy_payload_bytes(shape);
   } else {

@@ -193,9 +193,10 @@ static ferry_error *enqueue(offer *self, size_t count) {
   FY_TRY(fy_queue_admit(&base->queue, bytes, &self->wait));
 
   fy_infeed_item *item = NULL;
-  ferry_error *error = !base->device->driver->memory_is_host ? upload(self, &item)
-                       : self->is_lent                       ? borrow(self, &item)
-                                                             : store(self, &item);
+  ferry_error *error = !base->device->driver->capabilities.cpu_addresses_memory
+                           ? upload(self, &item)
+                       : self->is_lent ? borrow(self, &item)
+                                       : store(self, &item);
   if (error != NULL) {
     fy_queue_withdraw(&base->queue, bytes);
     return error;

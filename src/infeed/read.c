@@ -49,7 +49,7 @@ static ferry_error *zero_tail(reading *self, const ferry_shape *leaf, char *data
     memset(data + from, 0, bytes);
     return NULL;
   }
-  return device->driver->fill_zero(device->context, self->route.stream, data + from, bytes);
+  return device->driver->fill(device->context, self->route.stream, data + from, 0, bytes);
 }
 
 // Adds the copies from the item's payload to the program's memory, and zeroes the padding.

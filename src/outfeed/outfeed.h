@@ -14,7 +14,8 @@ struct ferry_outfeed {
 // Whether a value is copied on the device first, so that the program's stream need not wait for the
 // link. A small one crosses it sooner than a second stream would start.
 static inline bool fy_outfeed_snapshots(const ferry_device *device, const ferry_shape *shape) {
-  return !device->driver->memory_is_host && shape->total_packed_bytes > FY_SMALL_PAYLOAD_BYTES;
+  return !device->driver->capabilities.cpu_addresses_memory &&
+         shape->total_packed_bytes > FY_SMALL_PAYLOAD_BYTES;
 }
 
 #endif

@@ -175,7 +175,7 @@ static bool any_is_ready(void *context) {
   for (size_t i = 0; i < self->count; i++) {
     fy_feed *feed = &self->feeds[i]->base;
     if (fy_queue_has_ready(&feed->queue) ||
-        (self->error = fy_cancel_check(&feed->device->context->fault)) != NULL) {
+        (self->error = fy_cancel_reason(&feed->device->context->fault)) != NULL) {
       self->index = i;
       return true;
     }
@@ -197,7 +197,7 @@ static ferry_error *wait_for_any(selection *self, fy_wait *wait) {
   for (size_t i = 0; i < self->count; i++) {
     fy_feed *feed = &self->feeds[i]->base;
     signals[2 * i] = &feed->queue.has_item;
-    signals[2 * i + 1] = &feed->device->context->fault.triggered;
+    signals[2 * i + 1] = &feed->device->context->fault.changed;
   }
   ferry_error *error = fy_wait_any(wait, signals, 2 * self->count, any_is_ready, self);
   if (signals != on_stack) {

@@ -200,7 +200,7 @@ static ferry_error *fill_message(writing *self) {
     return NULL;
   }
   complete_download(message, fy_fence_wait(self->fence));
-  return fy_cancel_check(self->wait.fault);
+  return fy_cancel_reason(self->wait.fault);
 }
 
 static ferry_error *enqueue(writing *self, size_t count, uint64_t tag) {

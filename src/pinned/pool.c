@@ -151,9 +151,9 @@ static void grow_in_turn(fy_pool *pool, request *wanted) {
 
 static void grow(fy_pool *pool, request *wanted) {
   if (wanted->bytes <= pool->options.limit_bytes) {
-    fy_turn_begin(&pool->supply.turn);
+    fy_blocking_lock_acquire(&pool->supply.turn);
     grow_in_turn(pool, wanted);
-    fy_turn_end(&pool->supply.turn);
+    fy_blocking_lock_release(&pool->supply.turn);
   }
 }
 
@@ -267,7 +267,7 @@ ferry_error *fy_pool_reserve(fy_pool *pool, size_t bytes) {
 
 ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, size_t count) {
   size_t block_bytes = fy_pool_block_bytes(pool, bytes);
-  fy_turn_begin(&pool->supply.turn);
+  fy_blocking_lock_acquire(&pool->supply.turn);
   fy_lock(&pool->mutex);
   for (const fy_slab *slab = pool->heap.slabs; slab != NULL; slab = slab->next) {
     count -= fy_min(count, slab->range.bytes / block_bytes);
@@ -279,18 +279,18 @@ ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, size_t count) {
   if (wanted.bytes > 0) {
     add_slab(pool, &wanted, room);
   }
-  fy_turn_end(&pool->supply.turn);
+  fy_blocking_lock_release(&pool->supply.turn);
   return wanted.cause;
 }
 
 void fy_pool_trim(fy_pool *pool) {
-  fy_turn_begin(&pool->supply.turn);
+  fy_blocking_lock_acquire(&pool->supply.turn);
   fy_lock(&pool->mutex);
   fy_slab *idle = remove_idle_slabs(pool, SIZE_MAX);
   fy_unlock(&pool->mutex);
   fy_supply_give_back(&pool->supply, idle);
   fy_supply_forget_refusal(&pool->supply);
-  fy_turn_end(&pool->supply.turn);
+  fy_blocking_lock_release(&pool->supply.turn);
 }
 
 ferry_block *fy_pool_retain_at(fy_pool *pool, const void *address) {

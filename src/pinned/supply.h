@@ -13,7 +13,7 @@
 // Zeroed but for `options`, it is ready. The turn guards all that follows it.
 typedef struct fy_supply {
   const fy_pool_options *options;
-  fy_turn turn;
+  fy_blocking_lock turn;
   size_t last_large_bytes; // The size of the latest slab above the usual size.
   ferry_error *refusal;    // The source's last error, until it recovers.
   size_t refused_bytes;    // The least that it has refused since it last recovered.

@@ -33,10 +33,17 @@ typedef struct fy_copy {
   size_t bytes; // Never zero.
 } fy_copy;
 
+// The differences between platforms that the code above this folder acts on.
+typedef struct fy_capabilities {
+  bool cpu_addresses_memory;   // The CPU can read and write device memory itself.
+  bool allocates_without_wait; // Allocating and freeing never wait for work on the device.
+  bool copies_unpinned_memory; // Copies are just as quick and asynchronous without pinning.
+} fy_capabilities;
+
 struct fy_driver {
   ferry_platform platform;
   int32_t device_count; // The host opens any ordinal, and says 1.
-  bool memory_is_host;  // The CPU can address device memory, and any memory can be copied as is.
+  fy_capabilities capabilities;
   char version[32];
 
   ferry_error *(*open)(const fy_driver *driver, int32_t ordinal, fy_context **out_context);
@@ -57,7 +64,8 @@ struct fy_driver {
   // may have been queued. With pageable memory the call may wait for the stream.
   ferry_error *(*copy)(fy_context *context, ferry_stream *stream, fy_direction direction,
                        const fy_copy *copies, size_t count);
-  ferry_error *(*fill_zero)(fy_context *context, ferry_stream *stream, void *data, size_t bytes);
+  ferry_error *(*fill)(fy_context *context, ferry_stream *stream, void *data, uint8_t value,
+                       size_t bytes);
 
   ferry_error *(*stream_create)(fy_context *context, ferry_stream **out_stream);
   void (*stream_destroy)(fy_context *context, ferry_stream *stream); // The stream must be idle.

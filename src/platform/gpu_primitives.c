@@ -131,10 +131,11 @@ static ferry_error *copy(fy_context *context, ferry_stream *stream, fy_direction
   return error ? copy_failure(error, direction, copies, count) : NULL;
 }
 
-static ferry_error *fill_zero(fy_context *context, ferry_stream *stream, void *data, size_t bytes) {
+static ferry_error *fill(fy_context *context, ferry_stream *stream, void *data, uint8_t value,
+                         size_t bytes) {
   fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
   if (bytes > 0) {
-    FY_GPU_CALL(&scope, fill, data, 0, bytes, stream);
+    FY_GPU_CALL(&scope, fill, data, value, bytes, stream);
   }
   return fy_gpu_leave(&scope);
 }
@@ -243,7 +244,7 @@ const fy_driver fy_gpu_primitives = {
     .pinned_free = pinned_free,
     .is_pinned = is_pinned,
     .copy = copy,
-    .fill_zero = fill_zero,
+    .fill = fill,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_synchronize = stream_synchronize,

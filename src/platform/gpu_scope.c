@@ -46,7 +46,7 @@ static void finish_device(fy_gpu_scope *scope, ferry_error *reason) {
   scope->error = reason;
   if (scope->context != NULL) {
     fy_cancel_latch(&scope->context->base.fault, reason);
-    scope->error = fy_cancel_check(&scope->context->base.fault);
+    scope->error = fy_cancel_reason(&scope->context->base.fault);
   }
 }
 
@@ -119,7 +119,7 @@ fy_gpu_scope fy_gpu_enter(fy_context *context, unsigned flags) {
   };
   admit(&scope);
   if (scope.error == NULL && !(flags & FY_GPU_TEARDOWN)) {
-    scope.error = fy_cancel_check(&context->fault);
+    scope.error = fy_cancel_reason(&context->fault);
   }
   prepare_thread(&scope, flags);
   // Nobody can repeat a teardown, so a failure on the way in must not stop it: that would leak.

@@ -15,7 +15,8 @@ bool fy_host_is_pinned(fy_context *context, const void *data, size_t bytes);
 
 ferry_error *fy_host_copy(fy_context *context, ferry_stream *stream, fy_direction direction,
                           const fy_copy *copies, size_t count);
-ferry_error *fy_host_fill_zero(fy_context *context, ferry_stream *stream, void *data, size_t bytes);
+ferry_error *fy_host_fill(fy_context *context, ferry_stream *stream, void *data, uint8_t value,
+                          size_t bytes);
 ferry_error *fy_host_launch(fy_context *context, ferry_stream *stream, void (*kernel)(void *),
                             void *argument);
 

@@ -43,9 +43,12 @@ typedef struct operation {
       void *argument;
     };
     point awaited;
-    size_t count;
+    struct {
+      size_t count;
+      uint8_t fill_value;
+    };
   };
-  fy_copy copies[]; // One with no source writes zeros.
+  fy_copy copies[]; // One with no source writes `fill_value`.
 } operation;
 
 static _Thread_local const ferry_stream *running_stream;
@@ -77,7 +80,7 @@ static ferry_error *block_until(point goal) {
     return fy_error(FERRY_FAILED_PRECONDITION,
                     "a kernel cannot wait for the stream that it is running on");
   }
-  fy_wait_forever(&goal.stream->progressed, is_reached, &goal);
+  fy_signal_await(&goal.stream->progressed, is_reached, &goal);
   return NULL;
 }
 
@@ -101,18 +104,19 @@ static void enqueue(ferry_stream *stream, operation *next, void (*perform)(opera
   fy_unlock(&stream->mutex);
 }
 
-static void copy_all(const fy_copy *copies, size_t count) {
+static void copy_all(const fy_copy *copies, size_t count, uint8_t fill_value) {
   for (const fy_copy *copy = copies; copy < copies + count; copy++) {
     if (copy->source != NULL) {
       fy_copy_bytes(copy->destination, copy->source, copy->bytes);
     } else {
-      memset(copy->destination, 0, copy->bytes);
+      memset(copy->destination, fill_value, copy->bytes);
     }
   }
 }
 
 // An idle stream may start its work at once, so the caller does a small amount itself.
-static bool copy_in_place(ferry_stream *stream, const fy_copy *copies, size_t count) {
+static bool copy_in_place(ferry_stream *stream, const fy_copy *copies, size_t count,
+                          uint8_t fill_value) {
   size_t bytes = 0;
   for (size_t i = 0; i < count; i++) {
     bytes = fy_saturating_add(bytes, copies[i].bytes);
@@ -123,21 +127,19 @@ static bool copy_in_place(ferry_stream *stream, const fy_copy *copies, size_t co
   fy_lock(&stream->mutex);
   bool is_idle = atomic_load(&stream->finished) == atomic_load(&stream->queued);
   if (is_idle) {
-    copy_all(copies, count);
+    copy_all(copies, count, fill_value);
   }
   fy_unlock(&stream->mutex);
   return is_idle;
 }
 
 static void perform_copies(operation *self) {
-  copy_all(self->copies, self->count);
+  copy_all(self->copies, self->count, self->fill_value);
 }
 
-ferry_error *fy_host_copy(fy_context *context, ferry_stream *stream, fy_direction direction,
-                          const fy_copy *copies, size_t count) {
-  (void)context;
-  (void)direction;
-  if (count == 0 || copy_in_place(stream, copies, count)) {
+static ferry_error *submit_copies(ferry_stream *stream, const fy_copy *copies, size_t count,
+                                  uint8_t fill_value) {
+  if (count == 0 || copy_in_place(stream, copies, count, fill_value)) {
     return NULL;
   }
   operation *next = malloc(sizeof *next + count * sizeof *copies);
@@ -145,15 +147,23 @@ ferry_error *fy_host_copy(fy_context *context, ferry_stream *stream, fy_directio
     return fy_out_of_memory();
   }
   next->count = count;
+  next->fill_value = fill_value;
   memcpy(next->copies, copies, count * sizeof *copies);
   enqueue(stream, next, perform_copies);
   return NULL;
 }
 
-ferry_error *fy_host_fill_zero(fy_context *context, ferry_stream *stream, void *data,
-                               size_t bytes) {
-  fy_copy zeros = {.destination = data, .bytes = bytes};
-  return fy_host_copy(context, stream, FY_DEVICE_TO_DEVICE, &zeros, bytes > 0);
+ferry_error *fy_host_copy(fy_context *context, ferry_stream *stream, fy_direction direction,
+                          const fy_copy *copies, size_t count) {
+  (void)context;
+  (void)direction;
+  return submit_copies(stream, copies, count, 0);
+}
+
+ferry_error *fy_host_fill(fy_context *context, ferry_stream *stream, void *data, uint8_t value,
+                          size_t bytes) {
+  (void)context;
+  return submit_copies(stream, &(fy_copy){.destination = data, .bytes = bytes}, bytes > 0, value);
 }
 
 static void perform_kernel(operation *self) {
@@ -174,7 +184,7 @@ ferry_error *fy_host_launch(fy_context *context, ferry_stream *stream, void (*ke
 }
 
 static void perform_wait(operation *self) {
-  fy_wait_forever(&self->awaited.stream->progressed, is_reached, &self->awaited);
+  fy_signal_await(&self->awaited.stream->progressed, is_reached, &self->awaited);
   release(self->awaited.stream);
 }
 

@@ -58,7 +58,7 @@ FERRY_CHECKED ferry_error *fy_device_allocate(ferry_device *device, size_t bytes
 
 // Whether work given this stream is done by the calling thread, with no stream and no staging.
 static inline bool fy_works_in_place(const ferry_device *device, const ferry_stream *stream) {
-  return stream == NULL && device->driver->memory_is_host;
+  return stream == NULL && device->driver->capabilities.cpu_addresses_memory;
 }
 
 #endif

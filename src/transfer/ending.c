@@ -2,42 +2,11 @@
 
 #include <stdlib.h>
 
-struct ferry_event {
-  atomic_uint references;
-  atomic_bool is_done;
-  ferry_error *error; // Written once, before `is_done`.
-  fy_signal done;
-};
-
-static bool is_done(void *context) {
-  ferry_event *event = context;
-  return atomic_load(&event->is_done);
-}
-
-ferry_error *ferry_event_wait(ferry_event *event, int64_t timeout_ns, ferry_cancel *cancel) {
-  FY_REQUIRE(event);
-  FY_TRY(fy_fork_check());
-  FY_TRY(fy_timeout_check(timeout_ns));
-  fy_wait wait = {.timeout_ns = timeout_ns, .cancel = cancel};
-  FY_TRY(fy_wait_for(&wait, &event->done, is_done, event));
-  return fy_error_share(event->error);
-}
-
-void ferry_event_release(ferry_event *event) {
-  if (event != NULL && atomic_fetch_sub(&event->references, 1) == 1) {
-    ferry_error_destroy(event->error);
-    free(event);
-  }
-}
+#include "base/event.h"
 
 ferry_error *fy_ending_add_event(fy_ending *ending, ferry_event **out_event) {
-  ferry_event *event = calloc(1, sizeof *event);
-  if (event == NULL) {
-    return fy_out_of_memory();
-  }
-  atomic_init(&event->references, 2);
-  ending->event = event;
-  *out_event = event;
+  FY_TRY(ferry_event_create(out_event));
+  ending->event = fy_event_retain(*out_event);
   return NULL;
 }
 
@@ -78,13 +47,7 @@ void fy_ending_finish(fy_ending *ending, ferry_error *error) {
   if (ending->done != NULL) {
     ending->done(ending->context, error);
   }
-  ferry_event *event = ending->event;
-  if (event == NULL) {
-    ferry_error_destroy(error);
-    return;
-  }
-  event->error = error;
-  atomic_store(&event->is_done, true);
-  fy_signal_notify(&event->done);
-  ferry_event_release(event);
+  ferry_event_complete(ending->event, error);
+  ferry_event_release(ending->event);
+  ferry_error_destroy(error);
 }

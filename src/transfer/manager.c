@@ -40,7 +40,8 @@ static ferry_error *create_pinned_pool(ferry_manager *manager,
       options->pinned_limit_bytes ? options->pinned_limit_bytes : physical_bytes / 4;
 
   // With no DMA engine, unpinned memory is no slower, so there is nothing to warn of.
-  fy_fallback fallback = manager->driver->memory_is_host ? FY_FALLBACK_SILENT : FY_FALLBACK_WARN;
+  fy_fallback fallback =
+      manager->driver->capabilities.copies_unpinned_memory ? FY_FALLBACK_SILENT : FY_FALLBACK_WARN;
   fy_pool_options pool = {
       .name = "pinned memory",
       .source = {.context = manager, .allocate = pin_slab, .free = unpin_slab},
@@ -209,7 +210,7 @@ ferry_error *ferry_manager_destroy(ferry_manager *manager) {
     return fy_error(FERRY_INVALID_ARGUMENT, "the shared %s manager cannot be destroyed",
                     ferry_platform_name(manager->driver->platform));
   }
-  if (fy_on_worker_thread()) {
+  if (fy_worker_current() != NULL) {
     return fy_error(FERRY_FAILED_PRECONDITION,
                     "cannot destroy a manager inside a completion, which it would wait for");
   }

@@ -129,7 +129,7 @@ static ferry_error *queue_pieces(fy_pipeline *pipeline, fy_chunk *chunk, fy_rout
   for (piece cut; cut_piece(pipeline, &pipeline->next, &used, &cut);) {
     char *on_device = cut.segment->device + cut.offset;
     if (cut.segment->kind == FY_SEGMENT_ZEROS) {
-      FY_TRY(device->driver->fill_zero(device->context, route->stream, on_device, cut.bytes));
+      FY_TRY(device->driver->fill(device->context, route->stream, on_device, 0, cut.bytes));
       continue;
     }
     char *on_host = host_side(chunk, &cut);

@@ -46,7 +46,7 @@ static ferry_error *create_pools(fy_room *room) {
   options.limit_bytes = fy_min(limit_bytes, device->manager->pinned_limit_bytes / 2);
   room->keep_limit_bytes = fy_min(room->capacity_bytes, options.limit_bytes) / 2;
   FY_TRY(fy_pool_create(&options, &room->pinned));
-  if (device->driver->memory_is_host) {
+  if (device->driver->capabilities.cpu_addresses_memory) {
     return NULL;
   }
 

@@ -12,7 +12,7 @@ typedef struct fy_stock {
 } fy_stock;
 
 static inline unsigned fy_growth(const ferry_device *device, bool in_handler) {
-  return in_handler && !device->driver->memory_is_host ? 0 : FY_POOL_MAY_GROW;
+  return in_handler && !device->driver->capabilities.allocates_without_wait ? 0 : FY_POOL_MAY_GROW;
 }
 
 // A block that the work cannot do without: unpinned if need be, unless pinning is strict.

@@ -1,5 +1,7 @@
 #include "ferry/stream.h"
 
+#include <string.h>
+
 #include "transfer/route.h"
 
 ferry_error *ferry_stream_create(ferry_device *device, ferry_stream **out_stream) {
@@ -26,6 +28,30 @@ ferry_error *ferry_stream_synchronize(ferry_device *device, ferry_stream *stream
   FY_TRY(fy_fork_check());
   FY_TRY(device->driver->stream_check(device->context, stream));
   return device->driver->stream_synchronize(device->context, stream);
+}
+
+ferry_error *ferry_stream_fill(ferry_device *device, ferry_stream *stream, void *data,
+                               uint8_t value, size_t bytes) {
+  FY_REQUIRE(device);
+  FY_TRY(fy_fork_check());
+  if (bytes == 0) {
+    return NULL;
+  }
+  FY_REQUIRE(data);
+  if (stream != NULL) {
+    FY_TRY(device->driver->stream_check(device->context, stream));
+    return device->driver->fill(device->context, stream, data, value, bytes);
+  }
+  if (fy_works_in_place(device, NULL)) {
+    memset(data, value, bytes);
+    return NULL;
+  }
+  fy_route route;
+  FY_TRY(fy_route_open(device, NULL, FY_HOST_TO_DEVICE, &route));
+  ferry_error *error = device->driver->fill(device->context, route.stream, data, value, bytes);
+  error = fy_error_first(error, fy_stream_drain(device, route.stream));
+  fy_route_close(&route);
+  return error;
 }
 
 ferry_error *ferry_stream_launch(ferry_device *device, ferry_stream *stream,

@@ -110,8 +110,8 @@ ferry_error *fy_upload_queue(fy_upload *upload, const fy_ending *ending, fy_fenc
 }
 
 ferry_error *fy_upload_start(fy_upload *upload, const fy_ending *ending) {
-  bool in_background =
-      upload->plan != NULL && upload->stream == NULL &&
-      (upload->device->driver->memory_is_host || fy_staging_bytes(upload->plan) > FY_CHUNK_BYTES);
+  bool in_background = upload->plan != NULL && upload->stream == NULL &&
+                       (upload->device->driver->capabilities.cpu_addresses_memory ||
+                        fy_staging_bytes(upload->plan) > FY_CHUNK_BYTES);
   return submit(upload, in_background, ending, NULL);
 }

@@ -6,13 +6,12 @@ if(NOT TARGET ferry_ffi_headers)
   return()
 endif()
 
-# It has its own copy of the few base helpers that it uses, since libferry does not export them.
 add_library(ferry_xla SHARED
   attachments.c attributes.c buffers.c call.c devices.c error.c feeds.c ffi.c functions.c
-  handlers.c labels.c results.c runs.c sites.c ../base/mutex.c)
+  handlers.c labels.c results.c runs.c sites.c)
 add_library(ferry::ferry_xla ALIAS ferry_xla)
 target_include_directories(ferry_xla PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(ferry_xla PUBLIC ferry PRIVATE ferry_ffi_headers Threads::Threads)
+target_link_libraries(ferry_xla PUBLIC ferry PRIVATE ferry_common ferry_ffi_headers Threads::Threads)
 ferry_freeze_library(ferry_xla ferry_xla.map)
 set_target_properties(ferry_xla PROPERTIES INSTALL_RPATH $ORIGIN)
 

@@ -76,9 +76,12 @@ static void an_error_is_still_reported_when_malloc_fails(void **state) {
   (void)state;
   malloc_fail_after(0);
   assert_fails(fy_error(FERRY_INTERNAL, "unsaid"), FERRY_RESOURCE_EXHAUSTED, "out of host memory");
-  malloc_fail_after(1);
-  assert_fails(fy_error_wrap(fy_error(FERRY_INTERNAL, "cause"), "unsaid"), FERRY_INTERNAL, "cause");
-  assert_true(malloc_has_failed());
+  for (size_t successes = 0; successes < 3; successes++) {
+    ferry_error *cause = fy_error(FERRY_INTERNAL, "cause");
+    malloc_fail_after(successes);
+    assert_fails(fy_error_wrap(cause, "unsaid"), FERRY_INTERNAL, "cause");
+    assert_true(malloc_has_failed());
+  }
 }
 
 static ferry_error *increment(int *counter) {

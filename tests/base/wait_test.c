@@ -120,7 +120,7 @@ static void a_cancel_or_a_fault_wakes_a_sleeper_with_its_reason(void **state) {
                     .signal_count = 1};
     pthread_t thread = start_thread(wait_on_thread, &self);
     ferry_cancel *latch = is_fault ? self.wait.fault : self.wait.cancel;
-    await_sleeper(&latch->triggered);
+    await_sleeper(&latch->changed);
     ferry_cancel_trigger(latch, "enough");
     ferry_error *result = finish(&self, thread);
     ferry_cancel_destroy(self.wait.cancel);
@@ -143,13 +143,114 @@ static void success_outranks_a_fault_then_a_cancel_then_a_timeout(void **state) 
   ferry_cancel_destroy(self.wait.fault);
 }
 
+typedef struct checker {
+  atomic_int calls;
+  atomic_int failing_call; // The first that fails, counted from 1, or 0 for none.
+} checker;
+
+static ferry_error *check(void *context) {
+  checker *self = context;
+  bool fails = ++self->calls >= self->failing_call && self->failing_call > 0;
+  return fails ? fy_error(FERRY_ABORTED, "the check says no") : NULL;
+}
+
+static waiting waiting_with_check(checker *context, int64_t interval_ns) {
+  waiting self = {.wait.timeout_ns = FERRY_FOREVER, .signal_count = 1};
+  assert_ok(ferry_cancel_create_with_check(check, context, interval_ns, &self.wait.cancel));
+  return self;
+}
+
+static void a_check_is_called_at_its_interval_but_never_by_a_poll(void **state) {
+  (void)state;
+  checker context = {.failing_call = 3};
+  waiting self = waiting_with_check(&context, MILLISECOND_NS);
+  assert_fails(wait_for_token(&self), FERRY_ABORTED, "the check says no");
+  assert_int_equal(context.calls, 3);
+  assert_true(self.wait.waited_ns >= 2 * MILLISECOND_NS);
+
+  self.wait = (fy_wait){.cancel = self.wait.cancel};
+  assert_ptr_equal(wait_for_token(&self), fy_timed_out());
+  assert_int_equal(context.calls, 3);
+
+  // An error of the check's is not latched, and the checks do not renew the timeout.
+  context.failing_call = 0;
+  self.wait.timeout_ns = 5 * MILLISECOND_NS;
+  assert_ptr_equal(wait_for_token(&self), fy_timed_out());
+  ferry_cancel_destroy(self.wait.cancel);
+}
+
+static void with_no_interval_a_check_is_called_once_for_each_recheck(void **state) {
+  (void)state;
+  checker context = {.failing_call = 20};
+  waiting self = waiting_with_check(&context, FERRY_FOREVER);
+  pthread_t thread = start_thread(wait_on_thread, &self);
+  for (int calls = 1; calls < context.failing_call; calls++) {
+    while (context.calls < calls) {
+      sched_yield();
+    }
+    fy_signal_notify(&self.signals[0]);
+    assert_int_equal(context.calls, calls);
+    ferry_cancel_recheck(self.wait.cancel);
+  }
+  assert_fails(finish(&self, thread), FERRY_ABORTED, "the check says no");
+  ferry_cancel_destroy(self.wait.cancel);
+}
+
+// A signal handler may have interrupted the very thread that holds the list of sleepers.
+static void a_recheck_that_finds_the_list_locked_still_wakes_every_sleeper(void **state) {
+  (void)state;
+  checker context = {0};
+  waiting self = waiting_with_check(&context, FERRY_FOREVER);
+  ferry_cancel *cancel = self.wait.cancel;
+  pthread_t thread = start_thread(wait_on_thread, &self);
+  await_sleeper(&cancel->changed);
+  fy_lock(&cancel->changed.mutex);
+  context.failing_call = 1;
+  ferry_cancel_recheck(cancel);
+  fy_unlock(&cancel->changed.mutex);
+
+  atomic_int token = 1;
+  assert_true(
+      fy_signal_sleep(&(fy_sleeper){.signal = &cancel->changed}, 1, FY_NEVER, take_token, &token));
+  assert_fails(finish(&self, thread), FERRY_ABORTED, "the check says no");
+  ferry_cancel_destroy(cancel);
+}
+
+static void *complete_event(void *event) {
+  ferry_error *error = fy_error(FERRY_DATA_LOSS, "it went wrong");
+  ferry_event_complete(event, error);
+  ferry_error_destroy(error);
+  return NULL;
+}
+
+static void a_user_event_gives_its_first_outcome_to_every_wait(void **state) {
+  (void)state;
+  ferry_event *event = NULL;
+  assert_ok(ferry_event_create(&event));
+  assert_fails(ferry_event_wait(event, MILLISECOND_NS, NULL), FERRY_DEADLINE_EXCEEDED, "timed out");
+  pthread_t thread = start_thread(complete_event, event);
+  assert_fails(ferry_event_wait(event, FERRY_FOREVER, NULL), FERRY_DATA_LOSS, "it went wrong");
+  ferry_event_complete(event, NULL);
+  assert_fails(ferry_event_wait(event, 0, NULL), FERRY_DATA_LOSS, "it went wrong");
+  ferry_event_release(event);
+  pthread_join(thread, NULL);
+}
+
 static void bad_arguments_are_refused_and_null_is_accepted(void **state) {
   (void)state;
   assert_ok(fy_timeout_check(FERRY_FOREVER));
   assert_ok(fy_timeout_check(0));
   assert_fails(fy_timeout_check(-2), FERRY_INVALID_ARGUMENT, "-2 ns");
   assert_fails(ferry_cancel_create(NULL), FERRY_INVALID_ARGUMENT, "out_cancel is null");
-  assert_null(fy_cancel_check(NULL));
+  ferry_cancel *cancel = NULL;
+  assert_fails(ferry_cancel_create_with_check(NULL, NULL, 1, &cancel), FERRY_INVALID_ARGUMENT,
+               "check is null");
+  assert_fails(ferry_cancel_create_with_check(check, NULL, 0, &cancel), FERRY_INVALID_ARGUMENT,
+               "0 ns");
+  assert_fails(ferry_event_create(NULL), FERRY_INVALID_ARGUMENT, "out_event is null");
+  assert_null(fy_cancel_reason(NULL));
+  ferry_cancel_recheck(NULL);
+  ferry_event_complete(NULL, NULL);
   ferry_cancel_trigger(NULL, "nobody");
   ferry_cancel_destroy(NULL);
 }
@@ -182,7 +283,7 @@ static void *run_legs(void *context) {
   relay *race = context;
   size_t runner = race->arrivals++;
   for (int lap = 0; lap < LAPS; lap++) {
-    fy_wait_forever(&race->passed, take_token, &race->batons[runner]);
+    fy_signal_await(&race->passed, take_token, &race->batons[runner]);
     int64_t pass_ns = fy_now_ns() + race->legs++ % 40 * 1000;
     while (fy_now_ns() < pass_ns) {
       fy_cpu_relax();
@@ -210,6 +311,10 @@ int main(void) {
       cmocka_unit_test(a_cancel_or_a_fault_wakes_a_sleeper_with_its_reason),
       cmocka_unit_test(success_outranks_a_fault_then_a_cancel_then_a_timeout),
       cmocka_unit_test(bad_arguments_are_refused_and_null_is_accepted),
+      cmocka_unit_test(a_check_is_called_at_its_interval_but_never_by_a_poll),
+      cmocka_unit_test(with_no_interval_a_check_is_called_once_for_each_recheck),
+      cmocka_unit_test(a_recheck_that_finds_the_list_locked_still_wakes_every_sleeper),
+      cmocka_unit_test(a_user_event_gives_its_first_outcome_to_every_wait),
       cmocka_unit_test(a_failed_malloc_is_an_error),
       cmocka_unit_test(no_wake_up_is_lost_among_sleepers_on_one_signal),
   };

@@ -114,7 +114,7 @@ typedef struct portrait {
 
 static void describe_thread(fy_task *task) {
   portrait *self = FY_CONTAINER_OF(task, portrait, task);
-  self->is_worker = fy_on_worker_thread();
+  self->is_worker = fy_worker_current() != NULL;
   pthread_getname_np(pthread_self(), self->name, sizeof self->name);
   pthread_sigmask(SIG_BLOCK, NULL, &self->blocked);
 }

@@ -37,7 +37,7 @@ foreach(topic IN ITEMS backlog channels loading)
 endforeach()
 
 # Only code that is linked into the program can have its allocations failed.
-add_pjrt_test(sweep ${standin} pjrt_standin_rig failing_malloc)
+add_pjrt_test(sweep ${standin} pjrt_standin_rig failing_malloc ferry_common)
 target_sources(pjrt_sweep_test PRIVATE $<TARGET_OBJECTS:ferry_xla>)
 
 if(TARGET pjrt_channels)

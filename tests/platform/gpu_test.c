@@ -30,7 +30,7 @@ static ferry_error *acquire_and_use(belongings *own) {
   int32_t ordinal = -1;
   FY_TRY(driver->stream_ordinal(driver, own->stream, &ordinal));
   FY_TRY(driver->stream_check(own->context, own->stream));
-  FY_TRY(driver->fill_zero(own->context, own->stream, own->device, BYTES));
+  FY_TRY(driver->fill(own->context, own->stream, own->device, 0, BYTES));
   fy_copy halves[] = {{own->pinned, own->device, BYTES / 2},
                       {own->pinned + BYTES / 2, own->device + BYTES / 2, BYTES / 2}};
   FY_TRY(driver->copy(own->context, own->stream, FY_DEVICE_TO_HOST, halves, 2));
@@ -210,7 +210,7 @@ static void assert_finished_by(int status, ferry_code code, const char *number) 
   assert_ok(rig_upload(0, RIG_BYTES));
   standin->fault(0, status);
   assert_fails(driver->stream_synchronize(context, stream), code, "no longer be used", number);
-  assert_fails(fy_cancel_check(&context->fault), code, number);
+  assert_fails(fy_cancel_reason(&context->fault), code, number);
 
   standin->clear_counters();
   void *data = NULL;
@@ -240,7 +240,7 @@ static bool is_latched(int status) {
   fy_context *own = NULL;
   assert_ok(driver->open(driver, RIG_ORDINAL, &own));
   standin->fail_call(1, status);
-  ferry_error *error = driver->fill_zero(own, stream, device_memory, 1);
+  ferry_error *error = driver->fill(own, stream, device_memory, 0, 1);
   assert_non_null(error);
   ferry_error_destroy(error);
   bool latched = atomic_load(&own->fault.reason) != NULL;

@@ -97,7 +97,7 @@ static void a_queued_wait_outlives_its_event_and_that_events_stream(void **state
   assert_ok(driver->stream_create(context, &producer));
   assert_ok(driver->event_create(context, false, &produced));
   rig_stall(producer);
-  assert_ok(driver->fill_zero(context, producer, device_memory, RIG_BYTES));
+  assert_ok(driver->fill(context, producer, device_memory, 0, RIG_BYTES));
   assert_ok(driver->event_record(context, produced, producer));
   assert_ok(driver->event_record(context, event, producer));
   assert_ok(driver->stream_wait(context, stream, produced));

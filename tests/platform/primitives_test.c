@@ -30,7 +30,9 @@ static void upload_pattern(void) {
 static void the_device_is_described(void **state) {
   (void)state;
   assert_int_equal(driver->platform, rig_platform());
-  assert_int_equal(driver->memory_is_host, standin == NULL);
+  assert_int_equal(driver->capabilities.cpu_addresses_memory, standin == NULL);
+  assert_int_equal(driver->capabilities.allocates_without_wait, standin == NULL);
+  assert_int_equal(driver->capabilities.copies_unpinned_memory, standin == NULL);
   assert_int_equal(driver->launch != NULL, standin == NULL);
   assert_ptr_equal(context->driver, driver);
   assert_int_equal(context->ordinal, RIG_ORDINAL);
@@ -100,12 +102,12 @@ static void many_copies_are_one_batch_where_the_driver_has_that(void **state) {
   }
 }
 
-static void fill_zero_clears_only_its_range(void **state) {
+static void a_fill_sets_only_its_range(void **state) {
   (void)state;
   static const uint8_t zeros[100001];
   upload_pattern();
-  assert_ok(driver->fill_zero(context, stream, device_memory + 1, 0));
-  assert_ok(driver->fill_zero(context, stream, device_memory + 3, sizeof zeros));
+  assert_ok(driver->fill(context, stream, device_memory + 1, 0, 0));
+  assert_ok(driver->fill(context, stream, device_memory + 3, 0, sizeof zeros));
   assert_ok(rig_download(0, RIG_BYTES));
   assert_ok(driver->stream_synchronize(context, stream));
   assert_pattern(pinned_memory, 0, 3);
@@ -130,7 +132,7 @@ static void a_stream_waits_for_another_streams_event(void **state) {
   assert_ok(driver->stream_create(context, &producer));
   upload_pattern();
   rig_stall(producer);
-  assert_ok(driver->fill_zero(context, producer, device_memory, 8));
+  assert_ok(driver->fill(context, producer, device_memory, 0, 8));
   assert_ok(driver->event_record(context, event, producer));
   assert_ok(driver->stream_wait(context, stream, event));
   assert_ok(rig_download(0, 16));
@@ -218,7 +220,7 @@ int main(void) {
       rig_test(bytes_pass_in_all_three_directions),
       rig_test(pageable_memory_is_copied_too),
       rig_test(many_copies_are_one_batch_where_the_driver_has_that),
-      rig_test(fill_zero_clears_only_its_range),
+      rig_test(a_fill_sets_only_its_range),
       rig_test(an_event_does_not_wait_for_later_work),
       rig_test(a_stream_waits_for_another_streams_event),
       rig_test(only_a_range_inside_one_pinned_allocation_is_pinned),

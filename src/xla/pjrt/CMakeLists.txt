@@ -7,5 +7,5 @@ endif()
 
 target_sources(ferry_xla PRIVATE
   arguments.c array.c channels.c client.c executable.c execution.c latch.c launch.c plugin.c
-  proto.c scheduler.c serialize.c signature.c transfers.c watch.c ../../base/sized.c)
+  proto.c scheduler.c serialize.c signature.c transfers.c watch.c)
 target_link_libraries(ferry_xla PRIVATE ferry_pjrt_headers ${CMAKE_DL_LIBS})

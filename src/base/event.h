@@ -1,0 +1,9 @@
+// What libferry itself needs of events, beyond the public calls.
+#ifndef FY_BASE_EVENT_H
+#define FY_BASE_EVENT_H
+
+#include "ferry/wait.h"
+
+ferry_event *fy_event_retain(ferry_event *event);
+
+#endif

@@ -1,0 +1,65 @@
+// How one thread sleeps until another has made a condition true. Every wait in ferry is built on
+// this; wait.h adds timeouts, cancellation and faults.
+#ifndef FY_BASE_SIGNAL_H
+#define FY_BASE_SIGNAL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/mutex.h"
+
+// A condition is called with no lock held. When it returns true it may take what it waited for.
+typedef bool fy_condition_fn(void *context);
+
+// Announces that a condition may have come true. Zeroed memory is a signal; it needs no teardown.
+typedef struct fy_signal {
+  atomic_bool has_sleepers;
+  atomic_bool owes_wake; // A signal handler found the mutex taken, so its holder does the waking.
+  atomic_int waker_cpu;  // One more than the CPU that last woke a sleeper, or 0.
+  fy_mutex mutex;
+  struct fy_sleeper *sleepers;
+} fy_signal;
+
+// One thread's entry in one signal's list. The caller sets only `signal`.
+typedef struct fy_sleeper {
+  fy_signal *signal;
+  atomic_uint *woken;
+  struct fy_sleeper *next;
+  struct fy_sleeper **link; // What points here, or null while it is not in the list.
+} fy_sleeper;
+
+void fy_signal_wake_sleepers(fy_signal *signal);
+
+// Call it after changing the condition, either under a mutex that the condition takes too or with a
+// sequentially consistent atomic. It costs one load when nobody sleeps.
+static inline void fy_signal_notify(fy_signal *signal) {
+  if (atomic_load(&signal->has_sleepers)) {
+    fy_signal_wake_sleepers(signal);
+  }
+}
+
+// The same without waiting for any lock, which makes it safe in a POSIX signal handler.
+void fy_signal_notify_without_blocking(fy_signal *signal);
+
+// Both return whether the condition came true. Spinning gives up at `deadline_ns`, or as soon as
+// sleeping would be cheaper.
+bool fy_signal_spin(const fy_signal *signal, int64_t deadline_ns, fy_condition_fn *condition,
+                    void *context);
+bool fy_signal_sleep(fy_sleeper *sleepers, size_t count, int64_t deadline_ns,
+                     fy_condition_fn *condition, void *context);
+
+// Spins and then sleeps, with no timeout. It is for ferry's own threads while they are idle, and
+// for waits inside a call that has no way to give up, such as a destructor.
+void fy_signal_await(fy_signal *signal, fy_condition_fn *condition, void *context);
+
+// A lock that may be held across driver calls, such as those that grow a pool. On a GPU a handler
+// never takes one. Zeroed memory is an unlocked one.
+typedef struct fy_blocking_lock {
+  atomic_bool is_held;
+  fy_signal released;
+} fy_blocking_lock;
+
+void fy_blocking_lock_acquire(fy_blocking_lock *lock);
+void fy_blocking_lock_release(fy_blocking_lock *lock);
+
+#endif

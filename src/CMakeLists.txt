@@ -1,5 +1,5 @@
 # A module uses only those before it.
-set(modules base shape layout queue platform pinned transfer infeed outfeed callback)
+set(modules base shape layout platform pinned manager value transfer feed infeed outfeed callback channel)
 foreach(module IN LISTS modules)
   add_subdirectory(${module})
 endforeach()

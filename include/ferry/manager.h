@@ -58,12 +58,12 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_manager_create(ferry_platform platfor
 
 // Waits for work in flight, then frees all driver memory, which can wait for the whole device. No
 // other thread may be using the manager. Refused, with the manager intact, while a buffer, block,
-// stream, feed, message or set of channels of it is held, inside a completion, and for a shared
-// manager. Accepts null.
+// stream, feed, message, set of channels or ferry_call_reservation of it is held, inside a
+// completion, and for a shared manager. Accepts null.
 FERRY_API FERRY_CHECKED ferry_error *ferry_manager_destroy(ferry_manager *manager);
 
 // Gives idle pinned and device memory back to the driver, which can wait for the whole device. That
-// includes the room that ferry_calls_reserve made, but not the feeds'.
+// includes what ferry_calls_reserve set aside, but not what a feed or a ferry_call_reservation has.
 FERRY_API FERRY_CHECKED ferry_error *ferry_manager_trim(ferry_manager *manager);
 
 FERRY_API ferry_platform ferry_manager_platform(const ferry_manager *manager);

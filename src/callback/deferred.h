@@ -2,29 +2,32 @@
 #ifndef FY_CALLBACK_DEFERRED_H
 #define FY_CALLBACK_DEFERRED_H
 
-#include "callback/service.h"
+#include "callback/calls.h"
 
 // Embedded in a deferred call.
 typedef struct fy_deferred {
   fy_task task;
-  fy_service *service;
+  fy_calls *calls;
   size_t bytes;
   ferry_error *(*run)(struct fy_deferred *deferred); // May free it.
 } fy_deferred;
 
 // Waits while too many deferred calls are pending. Afterwards `deferred` can be posted or dropped.
-FERRY_CHECKED ferry_error *fy_deferred_admit(ferry_device *device, size_t bytes,
+FERRY_CHECKED ferry_error *fy_deferred_admit(ferry_device *device, size_t bytes, fy_wait *wait,
                                              fy_deferred *deferred);
 void fy_deferred_post(fy_deferred *deferred, ferry_error *(*run)(fy_deferred *deferred));
 
-void fy_service_await_deferred(fy_service *service);
-
-// Blocks until the deferred calls posted so far have returned.
-static inline void fy_await_deferred(ferry_device *device) {
-  fy_service *service = fy_service_find(device);
-  if (service != NULL) {
-    fy_service_await_deferred(service);
+static inline bool fy_deferred_are_pending(ferry_device *device) {
+  fy_calls *calls = fy_calls_find(device);
+  if (calls == NULL) {
+    return false;
   }
+  uint64_t posted = atomic_load(&calls->posted);
+  return atomic_load(&calls->finished) < posted;
 }
+
+// Waits until the deferred calls posted so far have returned. On a thread of ferry's it does
+// nothing.
+FERRY_CHECKED ferry_error *fy_deferred_await(ferry_device *device, fy_wait *wait);
 
 #endif

@@ -1,23 +1,12 @@
 #include "callback/function.h"
 
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/fork.h"
-#include "base/mutex.h"
 #include "base/sized.h"
 
-_Atomic uint64_t fy_function_generation = 1;
-
-static fy_mutex mutex;
-static void *functions;
-
-static int compare(const void *left, const void *right) {
-  const ferry_function *a = left;
-  const ferry_function *b = right;
-  return strcmp(a->options.name, b->options.name);
-}
+fy_registry fy_functions;
 
 ferry_error *fy_function_check_name(const char *name) {
   if (name == NULL || name[0] == '\0') {
@@ -44,6 +33,17 @@ static ferry_error *check_options(const ferry_function_options *options) {
   return NULL;
 }
 
+static void retire(fy_entry *entry) {
+  const ferry_function_options *options = &((ferry_function *)entry)->options;
+  if (options->release != NULL) {
+    options->release(options->context);
+  }
+}
+
+static void destroy(fy_entry *entry) {
+  free(entry);
+}
+
 ferry_error *ferry_function_register(const ferry_function_options *options,
                                      ferry_function **out_function) {
   FY_REQUIRE(options);
@@ -59,63 +59,22 @@ ferry_error *ferry_function_register(const ferry_function_options *options,
   if (function == NULL) {
     return fy_out_of_memory();
   }
-  *function = (ferry_function){.options = known, .users = 1, .memory_users = 1};
-  function->options.name = memcpy(function + 1, known.name, name_bytes);
-
-  fy_lock(&mutex);
-  ferry_function **node = tsearch(function, &functions, compare);
-  if (node != NULL) {
-    *node = function;
-    atomic_fetch_add(&fy_function_generation, 1);
-  }
-  fy_unlock(&mutex);
-  if (node == NULL) {
+  known.name = memcpy(function + 1, known.name, name_bytes);
+  *function =
+      (ferry_function){.entry = {{.text = known.name}, retire, destroy, .uses = 1, .references = 1},
+                       .options = known};
+  ferry_error *error = fy_registry_replace(&fy_functions, &function->entry);
+  if (error != NULL) {
     free(function);
-    return fy_out_of_memory();
+    return error;
   }
   *out_function = function;
   return NULL;
 }
 
 void ferry_function_unregister(ferry_function *function) {
-  if (function == NULL || fy_in_forked_child) {
-    return;
+  if (function != NULL && !fy_in_forked_child) {
+    fy_registry_remove(&fy_functions, &function->entry);
+    fy_entry_end_use(&function->entry);
   }
-  fy_lock(&mutex);
-  ferry_function **node = tfind(function, &functions, compare);
-  if (node != NULL && *node == function) {
-    tdelete(function, &functions, compare);
-    atomic_fetch_add(&fy_function_generation, 1);
-  }
-  fy_unlock(&mutex);
-  fy_function_end_use(function);
-}
-
-static void release_memory(ferry_function *function) {
-  if (function != NULL && atomic_fetch_sub(&function->memory_users, 1) == 1) {
-    free(function);
-  }
-}
-
-void fy_function_retire(ferry_function *function) {
-  if (function->options.release != NULL) {
-    function->options.release(function->options.context);
-  }
-  release_memory(function);
-}
-
-void fy_function_link_refresh(fy_function_link *link, const char *name) {
-  release_memory(link->function);
-  ferry_function key = {.options.name = name};
-  fy_lock(&mutex);
-  ferry_function **node = tfind(&key, &functions, compare);
-  *link = (fy_function_link){atomic_load(&fy_function_generation), node ? *node : NULL};
-  if (link->function != NULL) {
-    atomic_fetch_add(&link->function->memory_users, 1);
-  }
-  fy_unlock(&mutex);
-}
-
-void fy_function_link_free(fy_function_link *link) {
-  release_memory(link->function);
 }

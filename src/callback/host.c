@@ -23,7 +23,7 @@ static ferry_error *download_and_run(fy_staging *staging, const ferry_function *
   FY_TRY(fy_staging_open(staging, stream));
   FY_TRY(fy_staging_download(staging, false, &fence));
   FY_TRY(fy_fence_wait(fence));
-  fy_await_deferred(staging->invocation->call.device);
+  FY_TRY(fy_deferred_await(staging->invocation->call.device, &staging->wait));
   return fy_invocation_run(staging->invocation, function);
 }
 
@@ -56,7 +56,7 @@ static ferry_error *run_deferred(fy_deferred *base) {
   deferred_call *self = FY_CONTAINER_OF(base, deferred_call, base);
   ferry_function *function = self->function;
   ferry_error *error = fy_fence_wait(self->fence);
-  fy_route_close(&self->staging.route);
+  fy_stream_lease_close(&self->staging.lease);
   if (error == NULL) {
     const fy_trace_hooks *trace = fy_trace_begin("ferry deferred callback");
     error = fy_invocation_run(self->staging.invocation, function);
@@ -66,7 +66,7 @@ static ferry_error *run_deferred(fy_deferred *base) {
     error = fy_signature_explain(self->staging.invocation->signature, error);
   }
   error = free_deferred(self, error);
-  fy_function_end_use(function);
+  fy_entry_end_use(&function->entry);
   return error;
 }
 
@@ -79,7 +79,8 @@ static ferry_error *start_download(deferred_call *self, const fy_invocation *mod
   }
   FY_TRY(fy_invocation_place(staging->invocation, model->call.device, staging->operands,
                              model->call.operand_count, NULL, 0));
-  FY_TRY(fy_deferred_admit(model->call.device, model->signature->staging_bytes, &self->base));
+  FY_TRY(fy_deferred_admit(model->call.device, model->signature->staging_bytes, &staging->wait,
+                           &self->base));
   FY_TRY(fy_staging_open(staging, stream));
   return fy_staging_download(staging, true, &self->fence);
 }
@@ -90,13 +91,14 @@ ferry_error *fy_host_call_deferred(const fy_staging *request, ferry_function *fu
   if (self == NULL) {
     return fy_out_of_memory();
   }
-  *self = (deferred_call){.staging.operands = request->operands, .function = function};
+  *self = (deferred_call){.staging = {.operands = request->operands, .wait = request->wait},
+                          .function = function};
   ferry_error *error = start_download(self, request->invocation, stream);
   if (error != NULL) {
     return free_deferred(self, error);
   }
-  atomic_fetch_add(&function->users, 1);
-  fy_loans_hand_over(self->staging.loans);
+  atomic_fetch_add(&function->entry.uses, 1);
+  fy_scratch_set_in_flight(self->staging.scratch);
   fy_deferred_post(&self->base, run_deferred);
   return NULL;
 }

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "transfer/check.h"
-#include "transfer/device.h"
+#include "manager/device.h"
+#include "value/check.h"
 
 static void *carve(char **next, size_t count, size_t item_bytes) {
   void *items = *next;
@@ -41,7 +41,8 @@ fy_invocation *fy_invocation_create(fy_signature *signature) {
   size_t count = operands->leaf_count + results->leaf_count;
   size_t dim_count = operands->dim_count + results->dim_count;
   size_t table_size = 2 * operands->leaf_count + 1;
-  size_t slot_bytes = sizeof(fy_slot) + sizeof(ferry_view) + sizeof(size_t) + sizeof(void *);
+  size_t slot_bytes =
+      sizeof(fy_slot) + sizeof(ferry_view) + sizeof(ferry_region) + sizeof(size_t) + sizeof(void *);
   fy_invocation *self = malloc(sizeof *self + count * slot_bytes + table_size * sizeof(fy_slot *) +
                                3 * dim_count * sizeof(int64_t));
   if (self == NULL) {
@@ -55,6 +56,7 @@ fy_invocation *fy_invocation_create(fy_signature *signature) {
   char *next = (char *)(self + 1);
   self->views = carve(&next, count, sizeof(ferry_view));
   self->least_bytes = carve(&next, count, sizeof(size_t));
+  self->staged = carve(&next, count, sizeof(ferry_region));
   self->slots = carve(&next, count, sizeof(fy_slot));
   self->live = carve(&next, 2 * dim_count, sizeof(int64_t));
   self->plain_data = carve(&next, count, sizeof(void *));
@@ -157,10 +159,8 @@ static ferry_error *read_sizes(fy_invocation *self) {
 
 // Points the views of sub-byte leaves into one allocation, for the caller to free.
 static ferry_error *unpack(fy_invocation *self, char **out_memory) {
-  size_t bytes = 1;
-  for (const fy_slot *slot = self->slots; slot < self->slots + self->slot_count; slot++) {
-    bytes += fy_leaf_is_packed(slot->leaf) ? slot->leaf->element_count : 0;
-  }
+  size_t bytes = 1 + fy_offsets_of(self->call.operand_shape)->unpacked_bytes +
+                 fy_offsets_of(self->call.result_shape)->unpacked_bytes;
   char *next = *out_memory = malloc(bytes);
   if (next == NULL) {
     return fy_out_of_memory();
@@ -181,7 +181,7 @@ static ferry_error *unpack(fy_invocation *self, char **out_memory) {
   return NULL;
 }
 
-static void seal_results(fy_invocation *self) {
+static void encode_results(fy_invocation *self) {
   bool is_host_callback = self->signature->kind != FERRY_CALL_DEVICE;
   fy_slot *results = fy_invocation_results(self);
   for (fy_slot *slot = results; slot < results + self->call.result_count; slot++) {
@@ -237,7 +237,7 @@ __attribute__((noinline)) static ferry_error *run_converting(fy_invocation *self
   FY_TRY(self->has_packed_leaves ? unpack(self, &unpacked) : NULL);
   ferry_error *error = call_function(self, function);
   if (error == NULL) {
-    seal_results(self);
+    encode_results(self);
   }
   free(unpacked);
   return error;

@@ -1,32 +1,35 @@
 // What a function sees of a call, laid out once and used for one call after another.
 //
-// A call goes through three steps: its leaves are placed, the function is run, and the results are
-// sealed. Between the first two the views and stored sizes may be moved to staging memory.
+// A call goes through three steps: the slots are pointed at the program's memory, the function is
+// run, and the results are put into the device's form. Between the first two the views and stored
+// sizes may be moved to staging memory.
 #ifndef FY_CALLBACK_INVOCATION_H
 #define FY_CALLBACK_INVOCATION_H
 
 #include "callback/function.h"
 #include "callback/signature.h"
 #include "callback/slot.h"
+#include "value/check.h"
 
 typedef struct fy_invocation {
   ferry_call call;
   fy_signature *signature;
-  bool is_plain; // As both shapes are: a call only has to point the views at their memory.
+  bool is_plain; // Both shapes are plain, so a call only has to point the views at their memory.
   bool has_packed_leaves;
   size_t slot_count; // The operands, then the results, in each of the lists below.
   size_t dim_count;
   fy_slot *slots;
   ferry_view *views;
-  int64_t *live;       // Every slot's sizes, and then every slot's strides.
-  size_t *least_bytes; // What a static leaf's region must hold.
+  int64_t *live;        // Every slot's sizes, and then every slot's strides.
+  ferry_region *staged; // Where each slot's image and sizes are staged, for a call on a stream.
+  size_t *least_bytes;  // What a static leaf's region must hold.
 
   void **plain_data; // The arguments of a plain callback.
   int64_t *plain_dims;
   fy_slot **alias_table; // Operands by address, with open addressing.
   size_t alias_table_size;
 
-  struct fy_scratch *scratch; // While a kernel runs.
+  struct fy_kernel_run *kernel_run; // Null unless a kernel is running.
 } fy_invocation;
 
 // Retains the signature. Null when memory runs out.
@@ -51,7 +54,7 @@ static inline bool fy_invocation_point(fy_invocation *invocation, size_t first,
   ferry_view *views = invocation->views + first;
   const size_t *least_bytes = invocation->least_bytes + first;
   for (size_t i = 0; i < count; i++) {
-    if (regions == NULL || regions[i].data == NULL || regions[i].size_bytes < least_bytes[i]) {
+    if (regions == NULL || !fy_region_holds(&regions[i], least_bytes[i])) {
       return false;
     }
     views[i].data = regions[i].data;

@@ -6,20 +6,21 @@
 #include "ferry/device_call.h"
 
 // Memory from the site's allocator.
-typedef struct allocation {
-  struct allocation *next;
+typedef struct allocator_block {
+  struct allocator_block *next;
   void *data;
   size_t bytes;
-} allocation;
+} allocator_block;
 
-typedef struct fy_scratch {
-  fy_loan **loans;
-  allocation *allocations;
-} fy_scratch;
+// What ferry_call_allocate_scratch needs while a kernel runs.
+typedef struct fy_kernel_run {
+  fy_staging *staging;
+  allocator_block *allocations;
+} fy_kernel_run;
 
 static ferry_error *allocate(fy_invocation *invocation, size_t bytes, void **out_data) {
   const ferry_allocator *allocator = &invocation->signature->allocator;
-  allocation *made = calloc(1, sizeof *made);
+  allocator_block *made = calloc(1, sizeof *made);
   if (made == NULL) {
     return fy_out_of_memory();
   }
@@ -30,15 +31,15 @@ static ferry_error *allocate(fy_invocation *invocation, size_t bytes, void **out
     return error ? error : fy_error(FERRY_RESOURCE_EXHAUSTED, "the allocator gave null");
   }
   made->bytes = bytes;
-  made->next = invocation->scratch->allocations;
-  invocation->scratch->allocations = made;
+  made->next = invocation->kernel_run->allocations;
+  invocation->kernel_run->allocations = made;
   *out_data = made->data;
   return NULL;
 }
 
-static void deallocate_all(const fy_invocation *invocation, allocation *allocations) {
+static void deallocate_all(const fy_invocation *invocation, allocator_block *allocations) {
   const ferry_allocator *allocator = &invocation->signature->allocator;
-  for (allocation *made = allocations, *next; made != NULL; made = next) {
+  for (allocator_block *made = allocations, *next; made != NULL; made = next) {
     allocator->deallocate(allocator->context, ferry_device_ordinal(invocation->call.device),
                           made->data, made->bytes);
     next = made->next;
@@ -51,7 +52,7 @@ ferry_error *ferry_call_allocate_scratch(ferry_call *call, ferry_scratch_kind ki
   FY_REQUIRE(call);
   FY_REQUIRE(out_data);
   fy_invocation *invocation = FY_CONTAINER_OF(call, fy_invocation, call);
-  if (invocation->scratch == NULL) {
+  if (invocation->kernel_run == NULL) {
     return fy_error(FERRY_FAILED_PRECONDITION, "%s is only for a kernel that is running", __func__);
   }
   if (kind != FERRY_SCRATCH_DEVICE && kind != FERRY_SCRATCH_PINNED) {
@@ -62,10 +63,12 @@ ferry_error *ferry_call_allocate_scratch(ferry_call *call, ferry_scratch_kind ki
     *out_data = NULL;
     return NULL;
   }
+  fy_staging *staging = invocation->kernel_run->staging;
   ferry_error *error =
       kind == FERRY_SCRATCH_DEVICE && invocation->signature->allocator.allocate != NULL
           ? allocate(invocation, bytes, out_data)
-          : fy_borrow(call->device, kind, bytes, invocation->scratch->loans, out_data);
+          : fy_scratch_acquire(call->device, kind, bytes, &staging->wait, &staging->scratch,
+                               out_data);
   return error ? fy_error_wrap(error, "allocating %zu bytes of %s scratch", bytes,
                                kind == FERRY_SCRATCH_PINNED ? "pinned" : "device")
                : NULL;
@@ -74,14 +77,14 @@ ferry_error *ferry_call_allocate_scratch(ferry_call *call, ferry_scratch_kind ki
 static ferry_error *launch(fy_staging *staging, const ferry_function *function,
                            ferry_stream *stream) {
   fy_invocation *invocation = staging->invocation;
-  fy_scratch scratch = {.loans = &staging->loans};
+  fy_kernel_run run = {.staging = staging};
   invocation->call.stream = stream;
   invocation->call.operand_regions = staging->operands;
   invocation->call.result_regions = staging->results;
-  invocation->scratch = &scratch;
+  invocation->kernel_run = &run;
   ferry_error *error = fy_invocation_run(invocation, function);
-  invocation->scratch = NULL;
-  deallocate_all(invocation, scratch.allocations);
+  invocation->kernel_run = NULL;
+  deallocate_all(invocation, run.allocations);
   return error;
 }
 
@@ -99,7 +102,7 @@ ferry_error *fy_kernel_call(fy_staging *staging, const ferry_function *function,
                             ferry_stream *stream) {
   if (fy_works_in_place(staging->invocation->call.device, stream)) {
     ferry_error *error = launch(staging, function, NULL);
-    fy_loans_return(staging->loans);
+    fy_scratch_release(staging->scratch);
     return error;
   }
   ferry_error *error = fetch_sizes(staging, stream);

@@ -1,7 +1,7 @@
 // How a function gives its results their sizes and values.
 #include "base/numbers.h"
 #include "callback/invocation.h"
-#include "transfer/check.h"
+#include "value/check.h"
 
 // Null for an index past the last.
 static fy_slot *find_result(ferry_call *call, size_t index) {

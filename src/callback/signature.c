@@ -7,7 +7,7 @@
 
 #include "base/sized.h"
 #include "callback/function.h"
-#include "transfer/payload.h"
+#include "value/check.h"
 
 static size_t data_bytes(const ferry_constant *constant) {
   size_t element_bytes = ((size_t)ferry_type_bits((ferry_type)constant->type) + 7) / 8;
@@ -45,25 +45,25 @@ static ferry_error *check_constants(const ferry_call_site_options *options) {
   return NULL;
 }
 
-// For the bytes and a zero, such that what follows is aligned for any element.
-static size_t room_for(size_t bytes) {
+// The space for `bytes` and a zero byte, such that what follows is aligned for any element.
+static size_t padded_size(size_t bytes) {
   return fy_saturating_add(bytes, alignof(max_align_t)) & ~(alignof(max_align_t) - 1);
 }
 
 static void *append(char **next, const void *data, size_t bytes) {
   char *copy = *next;
-  *next += room_for(bytes);
+  *next += padded_size(bytes);
   return bytes > 0 ? memcpy(copy, data, bytes) : copy;
 }
 
 // A signature with only its name and constants, or null when memory runs out.
 static fy_signature *allocate(const ferry_call_site_options *options) {
   size_t head_bytes =
-      room_for(sizeof(fy_signature) + options->constant_count * sizeof(ferry_constant));
-  size_t bytes = head_bytes + room_for(strlen(options->function));
+      padded_size(sizeof(fy_signature) + options->constant_count * sizeof(ferry_constant));
+  size_t bytes = head_bytes + padded_size(strlen(options->function));
   for (size_t i = 0; i < options->constant_count; i++) {
-    bytes = fy_saturating_add(bytes, room_for(strlen(options->constants[i].name)));
-    bytes = fy_saturating_add(bytes, room_for(data_bytes(&options->constants[i])));
+    bytes = fy_saturating_add(bytes, padded_size(strlen(options->constants[i].name)));
+    bytes = fy_saturating_add(bytes, padded_size(data_bytes(&options->constants[i])));
   }
   fy_signature *signature = bytes <= PTRDIFF_MAX ? calloc(1, bytes) : NULL;
   if (signature == NULL) {
@@ -96,7 +96,7 @@ static size_t staging_bytes(const fy_signature *signature, const ferry_shape *sh
   if (signature->kind == FERRY_CALL_DEVICE) {
     return shape->dynamic_leaf_count > 0 ? shape->dim_count * sizeof(int32_t) : 0;
   }
-  return fy_align_up(fy_payload_bytes(shape), FY_CACHE_LINE);
+  return fy_align_up(fy_offsets_of(shape)->payload_bytes, FY_CACHE_LINE);
 }
 
 static ferry_error *fill(fy_signature *signature, const ferry_call_site_options *options) {
@@ -105,16 +105,19 @@ static ferry_error *fill(fy_signature *signature, const ferry_call_site_options 
                     "the kind is %" PRIu64 "; it must be 0 (host), 1 (deferred) or 2 (device)",
                     options->kind);
   }
+  FY_TRY(fy_timeout_check(options->timeout_ns));
   signature->kind = (ferry_call_kind)options->kind;
+  signature->timeout_ns = options->timeout_ns ? options->timeout_ns : FERRY_FOREVER;
+  signature->cancel = options->cancel;
   FY_TRY(keep_shape(options->operand_shape, &signature->operand_shape));
   FY_TRY(keep_shape(options->result_shape, &signature->result_shape));
   if (signature->kind == FERRY_CALL_DEFERRED && signature->result_shape->leaf_count > 0) {
     return fy_error(FERRY_INVALID_ARGUMENT, "a deferred call can have no results, but these are %s",
                     fy_shape_brief(signature->result_shape).text);
   }
-  signature->staging_bytes = fy_saturating_add(staging_bytes(signature, signature->operand_shape),
+  signature->results_offset = staging_bytes(signature, signature->operand_shape);
+  signature->staging_bytes = fy_saturating_add(signature->results_offset,
                                                staging_bytes(signature, signature->result_shape));
-
   return fy_allocator_read(options->scratch_allocator, &signature->allocator);
 }
 

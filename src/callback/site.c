@@ -26,14 +26,14 @@ ferry_error *ferry_call_site_create(const ferry_call_site_options *options,
 
 void ferry_call_site_destroy(ferry_call_site *site) {
   if (site != NULL) {
-    fy_function_link_free(&site->link);
+    fy_entry_release(site->link.entry);
     fy_invocation_destroy(site->invocation);
     free(site);
   }
 }
 
-// One run's arguments.
-typedef struct request {
+// The arguments of one call.
+typedef struct call_args {
   ferry_device *device;
   ferry_stream *stream;
   const ferry_region *operands;
@@ -41,12 +41,15 @@ typedef struct request {
   const ferry_region *results;
   size_t result_count;
   bool is_on_host; // The regions are ready, and the CPU can address them.
-} request;
+} call_args;
 
 __attribute__((noinline)) static ferry_error *
 dispatch_to_device(fy_invocation *invocation, ferry_function *function, ferry_stream *stream,
                    const ferry_region *operands, const ferry_region *results) {
-  fy_staging staging = {.invocation = invocation, .operands = operands, .results = results};
+  fy_staging staging = {.invocation = invocation,
+                        .operands = operands,
+                        .results = results,
+                        .wait = fy_signature_wait(invocation->signature, invocation->call.device)};
   ferry_call_kind kind = invocation->signature->kind;
   if (kind == FERRY_CALL_DEVICE) {
     return fy_kernel_call(&staging, function, stream);
@@ -57,21 +60,21 @@ dispatch_to_device(fy_invocation *invocation, ferry_function *function, ferry_st
 }
 
 static inline ferry_error *dispatch(fy_invocation *invocation, ferry_function *function,
-                                    const request *wanted) {
+                                    const call_args *args) {
   bool wants_kernel = invocation->signature->kind == FERRY_CALL_DEVICE;
   if (wants_kernel != (function->options.kernel != NULL)) {
     return fy_error(FERRY_INVALID_ARGUMENT, "it is a %s, but the program calls it as a %s",
                     wants_kernel ? "host callback" : "kernel",
                     wants_kernel ? "kernel" : "host callback");
   }
-  FY_TRY(fy_invocation_place(invocation, wanted->device, wanted->operands, wanted->operand_count,
-                             wanted->results, wanted->result_count));
+  FY_TRY(fy_invocation_place(invocation, args->device, args->operands, args->operand_count,
+                             args->results, args->result_count));
   const fy_trace_hooks *trace =
       fy_trace_begin(wants_kernel ? "ferry device call" : "ferry host callback");
-  ferry_error *error = wanted->is_on_host && !wants_kernel
-                           ? fy_host_call_in_place(invocation, function)
-                           : dispatch_to_device(invocation, function, wanted->stream,
-                                                wanted->operands, wanted->results);
+  ferry_error *error =
+      args->is_on_host && !wants_kernel
+          ? fy_host_call_in_place(invocation, function)
+          : dispatch_to_device(invocation, function, args->stream, args->operands, args->results);
   fy_trace_end(trace);
   return error;
 }
@@ -84,7 +87,7 @@ FY_FAILURE static ferry_error *refuse_name(const char *name) {
 }
 
 __attribute__((always_inline)) static inline ferry_error *run(ferry_call_site *site,
-                                                              const request *wanted) {
+                                                              const call_args *args) {
   const fy_signature *signature = site->invocation->signature;
   if (site->is_busy) {
     return fy_error(FERRY_FAILED_PRECONDITION, "\"%s\" has reached the site that is calling it",
@@ -95,9 +98,9 @@ __attribute__((always_inline)) static inline ferry_error *run(ferry_call_site *s
     return refuse_name(signature->name);
   }
   site->is_busy = true;
-  ferry_error *error = dispatch(site->invocation, function, wanted);
+  ferry_error *error = dispatch(site->invocation, function, args);
   site->is_busy = false;
-  fy_function_end_use(function);
+  fy_entry_end_use(&function->entry);
   return error ? fy_signature_explain(signature, error) : NULL;
 }
 
@@ -107,13 +110,13 @@ ferry_error *ferry_call_site_run(ferry_call_site *site, ferry_device *device, fe
   FY_REQUIRE(site);
   FY_REQUIRE(device);
   FY_TRY(fy_fork_check());
-  return run(site, &(request){device, stream, operands, operand_count, results, result_count,
-                              fy_works_in_place(device, stream)});
+  return run(site, &(call_args){device, stream, operands, operand_count, results, result_count,
+                                fy_works_in_place(device, stream)});
 }
 
 ferry_error *fy_call_site_run_on_host(ferry_call_site *site, ferry_device *device,
                                       const ferry_region *operands, const ferry_region *results) {
   const ferry_call *call = &site->invocation->call;
-  return run(site, &(request){device, NULL, operands, call->operand_count, results,
-                              call->result_count, true});
+  return run(site, &(call_args){device, NULL, operands, call->operand_count, results,
+                                call->result_count, true});
 }

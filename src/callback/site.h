@@ -6,7 +6,7 @@
 
 struct ferry_call_site {
   fy_invocation *invocation;
-  fy_function_link link;
+  fy_link link;
   bool is_busy;
 };
 

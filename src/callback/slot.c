@@ -4,12 +4,12 @@
 #include <string.h>
 
 // A plan for copying a value into a view, and the value that it was made for.
-typedef struct fy_conversion {
+typedef struct fy_slot_conversion {
   fy_layout layout;
   bool is_padded;
   bool has_strides;
   int64_t numbers[]; // The dims, then the strides.
-} fy_conversion;
+} fy_slot_conversion;
 
 void fy_slot_resize(fy_slot *slot, const int64_t *live) {
   for (int32_t axis = 0; axis < slot->leaf->rank; axis++) {
@@ -21,7 +21,8 @@ void fy_slot_resize(fy_slot *slot, const int64_t *live) {
           : fy_leaf_image_strides(slot->leaf, slot->live, slot->is_padded, slot->strides);
 }
 
-static bool serves(const fy_conversion *conversion, const fy_slot *slot, const ferry_view *value) {
+static bool serves(const fy_slot_conversion *conversion, const fy_slot *slot,
+                   const ferry_view *value) {
   size_t bytes = (size_t)value->rank * sizeof(int64_t);
   return conversion->is_padded == slot->is_padded &&
          conversion->has_strides == (value->byte_strides != NULL) &&
@@ -33,7 +34,7 @@ static bool serves(const fy_conversion *conversion, const fy_slot *slot, const f
 // Null when memory runs out. The value's rank is not zero.
 static const fy_layout *plan_conversion(fy_slot *slot, const ferry_view *value) {
   size_t bytes = (size_t)value->rank * sizeof(int64_t);
-  fy_conversion *conversion = slot->conversion;
+  fy_slot_conversion *conversion = slot->conversion;
   if (conversion != NULL && serves(conversion, slot, value)) {
     return &conversion->layout;
   }

@@ -6,22 +6,22 @@
 #ifndef FY_CALLBACK_SLOT_H
 #define FY_CALLBACK_SLOT_H
 
-#include "transfer/leaf.h"
+#include "value/leaf.h"
 
 typedef struct fy_slot {
   const ferry_shape *leaf;
   ferry_view *view;
   int64_t *live; // What the view's dims and strides point to.
   int64_t *strides;
-  bool stays_packed; // It is a kernel's.
+  bool stays_packed; // A kernel works on sub-byte elements as the device holds them.
 
   // For the current call.
   bool is_padded;
-  char *sizes;           // Where a dynamic leaf's are stored.
+  char *sizes;           // Where a dynamic leaf's sizes are stored.
   struct fy_slot *alias; // The operand that a result shares its memory with, or null.
   char *packed;          // The image, while the view points at an unpacked copy.
 
-  struct fy_conversion *conversion; // The last one that fy_slot_assign needed, or null.
+  struct fy_slot_conversion *conversion; // The last that fy_slot_assign needed, or null.
 } fy_slot;
 
 // Takes checked sizes, which may be the slot's own.

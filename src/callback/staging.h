@@ -4,29 +4,30 @@
 #define FY_CALLBACK_STAGING_H
 
 #include "callback/invocation.h"
-#include "callback/loans.h"
+#include "callback/scratch.h"
 
-// Starts zeroed but for the first three.
+// The caller sets the first four fields and zeroes the rest.
 typedef struct fy_staging {
-  fy_invocation *invocation; // Already placed in the regions below.
+  fy_invocation *invocation; // Its slots point at the regions below.
   const ferry_region *operands;
   const ferry_region *results;
-  fy_route route;
-  fy_loan *loans;
+  fy_wait wait;
+  fy_stream_lease lease;
+  fy_scratch *scratch; // The staging block, and any that a kernel has asked for.
 } fy_staging;
 
-// Opens the route, and moves the slots to the block. `stream` may be null.
+// Opens the lease, and moves the slots to the block. `stream` may be null.
 FERRY_CHECKED ferry_error *fy_staging_open(fy_staging *staging, ferry_stream *stream);
 
 // Queues the operands' copies as one batch, and gives the fence behind them.
 FERRY_CHECKED ferry_error *fy_staging_download(fy_staging *staging, bool sleeps,
                                                fy_fence **out_fence);
 
-// Queues the sealed results' copies as one batch.
+// Queues the results' copies as one batch.
 FERRY_CHECKED ferry_error *fy_staging_upload(fy_staging *staging);
 
-// Follows any attempt to open. The blocks go back once the route's work has run, if `is_in_use`
-// says that any may touch them.
+// Call it after fy_staging_open, even if that failed. If queued work may still touch the blocks,
+// pass `is_in_use`, and they are released once that work has run.
 FERRY_CHECKED ferry_error *fy_staging_close(fy_staging *staging, bool is_in_use);
 
 #endif

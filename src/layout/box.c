@@ -79,7 +79,7 @@ static fy_box_axis *axis_to_slice(const fy_conversion *conversion, fy_box *box) 
 // Shrinks the box to this thread's slice. False if that is empty.
 static bool keep_own_slice(const fy_conversion *conversion, fy_box *box) {
   fy_box_axis *axis = axis_to_slice(conversion, box);
-  fy_range own = fy_share(axis->size, conversion->part, conversion->parts);
+  fy_index_range own = fy_share(axis->size, conversion->part, conversion->parts);
   if (own.count == 0) {
     return false;
   }

@@ -36,20 +36,20 @@ typedef struct fy_conversion {
   size_t parts;
 } fy_conversion;
 
-typedef struct fy_range {
+typedef struct fy_index_range {
   size_t first;
   size_t count;
-} fy_range;
+} fy_index_range;
 
 #define FY_MIN_ALIGNED_SHARE (4 * FY_CACHE_LINE)
 
 // One of `parts` nearly equal pieces of [0, size). Long ones meet on multiples of a cache line.
-static inline fy_range fy_share(size_t size, size_t part, size_t parts) {
+static inline fy_index_range fy_share(size_t size, size_t part, size_t parts) {
   size_t unit = size / parts >= FY_MIN_ALIGNED_SHARE ? FY_CACHE_LINE : 1;
   size_t each = size / unit / parts;
   size_t spare = size / unit % parts;
   size_t first = (part * each + fy_min(part, spare)) * unit;
-  return (fy_range){first, part == parts - 1 ? size - first : (each + (part < spare)) * unit};
+  return (fy_index_range){first, part == parts - 1 ? size - first : (each + (part < spare)) * unit};
 }
 
 // In a box, image offsets and strides count bytes, or elements if those are packed.

@@ -25,7 +25,7 @@ static void convert_part(void *context, size_t part) {
   conversion.part = part;
   if (conversion.layout->element_bits < 8) {
     // Slices of a box could share a packed byte, so each part takes a stretch of its own.
-    fy_range own = fy_share(conversion.bytes, part, conversion.parts);
+    fy_index_range own = fy_share(conversion.bytes, part, conversion.parts);
     conversion.stretch += own.first;
     conversion.offset += own.first;
     conversion.bytes = own.count;

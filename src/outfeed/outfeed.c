@@ -1,30 +1,26 @@
-// An outfeed's life. Its device end is in write.c and its host end in take.c.
+// An outfeed's life.
 #include "outfeed/outfeed.h"
 
 #include <inttypes.h>
 
 #include "base/sized.h"
+#include "feed/footprint.h"
 
-static void discard_message(fy_queue_node *node) {
-  fy_message_drop((ferry_message *)node);
-}
-
-// Room for a full queue of the smallest messages, since the device end cannot make any.
-static ferry_error *reserve_a_start(fy_feed *feed) {
+// The device end cannot allocate, so a new outfeed is made ready for a full queue of scalars.
+static ferry_error *reserve_scalars(fy_feed *feed) {
   fy_footprint scalar = {
       .queue_bytes = sizeof(int64_t),
-      .header_bytes = sizeof(ferry_message) + sizeof(ferry_view),
+      .header_bytes = sizeof(fy_item) + sizeof(ferry_view),
       .payload_bytes = sizeof(int64_t),
   };
-  return fy_room_reserve(feed->room, &scalar);
+  return fy_feed_reserve(feed, &scalar);
 }
 
 static const fy_feed_kind outfeed_kind = {
     .noun = "outfeed",
-    .struct_bytes = sizeof(ferry_outfeed),
     .default_capacity_items = 16384,
-    .discard = discard_message,
-    .prepare_default = reserve_a_start,
+    .has_messages = true,
+    .prepare = reserve_scalars,
 };
 
 ferry_error *ferry_outfeed_create(ferry_device *device, const ferry_outfeed_options *options,
@@ -38,13 +34,13 @@ ferry_error *ferry_outfeed_create(ferry_device *device, const ferry_outfeed_opti
                     "when_full is %" PRIu64 "; it must be 0 (block), 1 (drop oldest) or 2 (error)",
                     known.when_full);
   }
-  fy_feed *base;
-  FY_TRY(fy_feed_create(device, &outfeed_kind, known.name, known.capacity_items,
-                        known.capacity_bytes, &base));
-  ferry_outfeed *feed = (ferry_outfeed *)base;
-  feed->when_full = (ferry_when_full)known.when_full;
-  FY_TRY(fy_feed_publish(base, reserve_a_start(base)));
-  *out_feed = feed;
+  fy_feed_options common = {.name = known.name,
+                            .capacity_items = known.capacity_items,
+                            .capacity_bytes = known.capacity_bytes,
+                            .when_full = (ferry_when_full)known.when_full};
+  fy_feed *feed;
+  FY_TRY(fy_feed_create(device, &outfeed_kind, &common, &feed));
+  *out_feed = (ferry_outfeed *)feed;
   return NULL;
 }
 
@@ -69,15 +65,10 @@ ferry_error *ferry_outfeed_reserve(ferry_outfeed *feed, const ferry_shape *shape
   FY_REQUIRE(feed);
   FY_REQUIRE(shape);
   FY_TRY(fy_fork_check());
-  ferry_error *error = fy_check_shape(shape);
-  if (error == NULL) {
-    fy_footprint footprint = fy_message_footprint(shape);
-    if (fy_outfeed_snapshots(feed->base.device, shape)) {
-      footprint.device_bytes = fy_payload_bytes(shape);
-    }
-    error = fy_room_reserve(feed->base.room, &footprint);
-  }
-  return error ? fy_error_wrap(error, "reserving room for %s", feed->base.label) : NULL;
+  fy_feed *base = (fy_feed *)feed;
+  ferry_error *error =
+      fy_feed_reserve_shape(base, fy_outfeed_stream_transport(base->device, shape), shape);
+  return error ? fy_error_wrap(error, "reserving room for %s", base->label) : NULL;
 }
 
 void ferry_outfeed_close(ferry_outfeed *feed, const ferry_error *reason) {
@@ -87,5 +78,5 @@ void ferry_outfeed_close(ferry_outfeed *feed, const ferry_error *reason) {
 ferry_error *ferry_outfeed_get_stats(ferry_outfeed *feed, ferry_feed_stats *out_stats) {
   FY_REQUIRE(feed);
   FY_REQUIRE(out_stats);
-  return fy_feed_get_stats(&feed->base, out_stats);
+  return fy_feed_get_stats((fy_feed *)feed, out_stats);
 }

@@ -1,21 +1,17 @@
-// The insides of an outfeed.
+// What an outfeed's two ends share. Its device end is in write.c and its host end in take.c.
 #ifndef FY_OUTFEED_OUTFEED_H
 #define FY_OUTFEED_OUTFEED_H
 
-#include "outfeed/message.h"
-#include "transfer/feed.h"
+#include "feed/engine.h"
 
-struct ferry_outfeed {
-  fy_feed base;
-  ferry_when_full when_full;
-  atomic_uint_fast64_t last_arrival; // Its sequence number, if the feed drops its oldest.
-};
-
-// Whether a value is copied on the device first, so that the program's stream need not wait for the
-// link. A small one crosses it sooner than a second stream would start.
-static inline bool fy_outfeed_snapshots(const ferry_device *device, const ferry_shape *shape) {
-  return !device->driver->capabilities.cpu_addresses_memory &&
-         shape->total_packed_bytes > FY_SMALL_PAYLOAD_BYTES;
+// For a write that does not work in place. A small value crosses the link sooner than a second
+// stream would start, so only a large one is worth a snapshot.
+static inline const fy_transport *fy_outfeed_stream_transport(const ferry_device *device,
+                                                              const ferry_shape *shape) {
+  bool crosses_link = !device->driver->capabilities.cpu_addresses_memory;
+  return crosses_link && shape->total_packed_bytes > FY_SMALL_PAYLOAD_BYTES
+             ? &fy_snapshot_transport
+             : &fy_download_transport;
 }
 
 #endif

@@ -1,46 +1,39 @@
 // An outfeed's host end.
-#include <inttypes.h>
+#include <stdlib.h>
 
-#include "base/trace.h"
+#include "outfeed/message.h"
 #include "outfeed/outfeed.h"
-#include "transfer/express.h"
 
 enum {
   FEEDS_ON_STACK = 16
 };
 
-// Uses up a message that cannot be read, and returns why.
-static ferry_error *consume_unreadable(ferry_message *message) {
-  ferry_error *error = fy_error_wrap(fy_error_share(message->error), "message %" PRIu64,
-                                     ferry_message_sequence(message));
-  fy_message_drop(message);
-  return error;
+static bool are_alike(const fy_item *a, const fy_item *b) {
+  const ferry_shape *shape = a->shape;
+  return a->error == NULL && b->error == NULL && a->tag == b->tag &&
+         (shape == b->shape || ferry_shape_equal(shape, b->shape)) &&
+         (shape->is_plain ||
+          memcmp(fy_item_live(a), fy_item_live(b), shape->dim_count * sizeof(int64_t)) == 0);
 }
 
-static bool continues_run(void *context, fy_queue_node *node, const fy_queue_node *first) {
+static bool continues_batch(void *context, fy_queue_node *node, const fy_queue_node *first) {
   (void)context;
-  ferry_message *message = (ferry_message *)node;
-  const ferry_message *leader = (const ferry_message *)first;
-  bool is_readable = fy_message_check(message);
-  return leader == NULL ||
-         (is_readable && leader->error == NULL && fy_messages_are_alike(leader, message));
+  return first == NULL || are_alike((const fy_item *)first, (const fy_item *)node);
 }
 
-static ferry_error *take_run(fy_feed *feed, size_t capacity, fy_wait *wait,
-                             ferry_message **out_messages, size_t *out_count) {
-  fy_queue_take take = {.capacity = capacity, .accepts = continues_run};
+static ferry_error *take_batch(fy_feed *feed, size_t capacity, fy_wait *wait,
+                               ferry_message **out_messages, size_t *out_count) {
+  fy_queue_take take = {.capacity = capacity, .accepts = continues_batch};
   FY_TRY(fy_queue_take_run(&feed->queue, &take, wait));
   fy_queue_finish(&feed->queue, &take);
-  ferry_message *message = (ferry_message *)take.first;
-  if (message->error != NULL) {
-    return consume_unreadable(message);
+  fy_item *item = (fy_item *)take.first;
+  if (item->error != NULL) {
+    return fy_item_consume_error(item);
   }
-  for (size_t i = 0; i < take.count; i++) {
-    fy_message_build_views(message);
-    out_messages[i] = message;
-    message = (ferry_message *)message->base.node.next;
+  for (size_t i = 0; i < take.count; i++, item = (fy_item *)item->node.next) {
+    out_messages[i] = fy_message_from_item(item);
   }
-  atomic_fetch_add_explicit(&feed->room->lent_items, take.count, memory_order_relaxed);
+  atomic_fetch_add_explicit(&feed->messages_out, take.count, memory_order_relaxed);
   *out_count = take.count;
   return NULL;
 }
@@ -55,101 +48,42 @@ ferry_error *ferry_outfeed_take(ferry_outfeed *feed, size_t capacity, int64_t ti
   if (capacity == 0) {
     return fy_error(FERRY_INVALID_ARGUMENT, "%s: capacity is 0; it must be at least 1", __func__);
   }
+  fy_feed *base = (fy_feed *)feed;
   const fy_trace_hooks *trace = fy_trace_begin("ferry outfeed take");
-  fy_wait wait = fy_feed_wait(&feed->base, timeout_ns, cancel);
-  ferry_error *error = take_run(&feed->base, capacity, &wait, out_messages, out_count);
+  fy_wait wait = fy_device_wait(base->device, timeout_ns, cancel);
+  ferry_error *error = take_batch(base, capacity, &wait, out_messages, out_count);
   fy_trace_end(trace);
-  return fy_feed_conclude(&feed->base, FY_HOST_END, "reading", &wait, error);
+  return fy_feed_conclude(base, FY_HOST_END, "reading", &wait, error);
 }
 
-typedef struct destination {
-  const ferry_view *views;
-  size_t count;
-  ferry_error *mismatch;
-} destination;
-
-static bool fits_views(void *context, fy_queue_node *node, const fy_queue_node *first) {
-  (void)first;
-  destination *self = context;
-  ferry_message *message = (ferry_message *)node;
-  const ferry_shape *shape = message->base.shape;
-  if (!fy_message_check(message)) {
-    return true;
-  }
-  self->mismatch = fy_check_destination(shape, self->views, self->count);
-  if (self->mismatch == NULL && shape->dynamic_leaf_count > 0) {
-    self->mismatch = fy_check_room(shape, self->views, fy_message_live(message));
-  }
-  return self->mismatch == NULL;
+static ferry_error *fit_views(const fy_feed_args *args, const fy_item *item) {
+  FY_TRY(fy_check_destination(item->shape, args->views, args->count));
+  return item->shape->is_plain ? NULL : fy_check_fit(item->shape, args->views, fy_item_live(item));
 }
 
-static ferry_error *copy_out(fy_feed *feed, destination *to, int64_t *out_dims, fy_wait *wait) {
-  fy_queue_take take = {.capacity = 1, .accepts = fits_views, .context = to};
-  FY_TRY(fy_queue_take_run(&feed->queue, &take, wait));
-  if (take.count == 0) {
-    return to->mismatch;
-  }
-  ferry_message *message = (ferry_message *)take.first;
-  ferry_error *error = NULL;
-  if (message->error != NULL) {
-    error = consume_unreadable(message);
-  } else {
-    fy_message_copy_out(message, to->views, out_dims);
-    fy_message_drop(message);
-  }
-  fy_queue_finish(&feed->queue, &take);
-  return error;
-}
-
-static bool get_express(fy_feed *feed, const ferry_view *views, size_t count, int64_t *out_dims) {
-  ferry_message *message = (ferry_message *)fy_queue_begin_pop(&feed->queue);
-  if (message == NULL) {
-    return false;
-  }
-  size_t payload_bytes;
-  if (message->error != NULL ||
-      !fy_express_takes_views(message->base.shape, views, count, &payload_bytes)) {
-    fy_queue_abort_pop(&feed->queue);
-    return false;
-  }
-  const ferry_shape *const *leaves = fy_leaves_of(message->base.shape);
-  for (size_t i = 0, end = 0; i < count; i++) {
-    memcpy(views[i].data, message->base.payload + fy_payload_place_static(&end, leaves[i]),
-           leaves[i]->packed_bytes);
-    if (out_dims != NULL) {
-      fy_numbers_copy(&out_dims, leaves[i]->dims, leaves[i]->rank);
-    }
-  }
-  fy_queue_end_pop(&feed->queue, &message->base.node);
-  fy_message_drop(message);
-  return true;
-}
+static const fy_feed_operation get = {"ferry outfeed get", "reading", FY_HOST_END,
+                                      .accept = fit_views};
 
 ferry_error *ferry_outfeed_get(ferry_outfeed *feed, const ferry_view *leaves, size_t count,
                                int64_t *out_dims, int64_t timeout_ns, ferry_cancel *cancel) {
   FY_REQUIRE(feed);
-  if (fy_express_is_open(&feed->base, NULL, timeout_ns) &&
-      get_express(&feed->base, leaves, count, out_dims)) {
-    return NULL;
-  }
-  FY_TRY(fy_feed_check_call(timeout_ns));
-  const fy_trace_hooks *trace = fy_trace_begin("ferry outfeed get");
-  fy_wait wait = fy_feed_wait(&feed->base, timeout_ns, cancel);
-  destination to = {.views = leaves, .count = count};
-  ferry_error *error = copy_out(&feed->base, &to, out_dims, &wait);
-  fy_trace_end(trace);
-  return fy_feed_conclude(&feed->base, FY_HOST_END, "reading", &wait, error);
+  return fy_feed_run(&get, (fy_feed_args){.feed = (fy_feed *)feed,
+                                          .views = leaves,
+                                          .count = count,
+                                          .timeout_ns = timeout_ns,
+                                          .cancel = cancel,
+                                          .out_dims = out_dims});
 }
 
 ferry_error *ferry_outfeed_flush(ferry_outfeed *feed, uint64_t count, int64_t timeout_ns,
                                  ferry_cancel *cancel) {
   FY_REQUIRE(feed);
   FY_TRY(fy_feed_check_call(timeout_ns));
-  uint64_t written = fy_queue_count(&feed->base.queue).written;
-  fy_wait wait = fy_feed_wait(&feed->base, timeout_ns, cancel);
-  ferry_error *error =
-      fy_queue_await_ready(&feed->base.queue, count < written ? count : written, &wait);
-  return fy_feed_conclude(&feed->base, FY_HOST_END, "flushing", &wait, error);
+  fy_feed *base = (fy_feed *)feed;
+  uint64_t written = fy_queue_count(&base->queue).written;
+  fy_wait wait = fy_device_wait(base->device, timeout_ns, cancel);
+  ferry_error *error = fy_queue_await_ready(&base->queue, count < written ? count : written, &wait);
+  return fy_feed_conclude(base, FY_HOST_END, "flushing", &wait, error);
 }
 
 typedef struct selection {
@@ -159,21 +93,25 @@ typedef struct selection {
   ferry_error *error;
 } selection;
 
-// All are drained. A reason that someone gave tells more than the plain one.
+static ferry_error *close_reason(const selection *self, size_t index) {
+  return atomic_load(&((fy_feed *)self->feeds[index])->queue.closed.reason);
+}
+
+// All the feeds are drained. The first that was closed with a reason is the one to report.
 static void report_closed(selection *self) {
   for (size_t i = self->count; i-- > 0;) {
-    if (atomic_load(&self->feeds[i]->base.queue.closed) != fy_closed()) {
+    if (close_reason(self, i) != fy_closed()) {
       self->index = i;
     }
   }
-  self->error = fy_error_share(atomic_load(&self->feeds[self->index]->base.queue.closed));
+  self->error = fy_error_share(close_reason(self, self->index));
 }
 
 static bool any_is_ready(void *context) {
   selection *self = context;
   size_t drained = 0;
   for (size_t i = 0; i < self->count; i++) {
-    fy_feed *feed = &self->feeds[i]->base;
+    fy_feed *feed = (fy_feed *)self->feeds[i];
     if (fy_queue_has_ready(&feed->queue) ||
         (self->error = fy_cancel_reason(&feed->device->context->fault)) != NULL) {
       self->index = i;
@@ -195,7 +133,7 @@ static ferry_error *wait_for_any(selection *self, fy_wait *wait) {
     return fy_out_of_memory();
   }
   for (size_t i = 0; i < self->count; i++) {
-    fy_feed *feed = &self->feeds[i]->base;
+    fy_feed *feed = (fy_feed *)self->feeds[i];
     signals[2 * i] = &feed->queue.has_item;
     signals[2 * i + 1] = &feed->device->context->fault.changed;
   }
@@ -223,5 +161,5 @@ ferry_error *ferry_outfeed_select(ferry_outfeed *const *feeds, size_t count, int
   if (error == NULL) {
     *out_index = self.index;
   }
-  return fy_feed_conclude(&feeds[self.index]->base, FY_HOST_END, "waiting for", &wait, error);
+  return fy_feed_conclude((fy_feed *)feeds[self.index], FY_HOST_END, "waiting for", &wait, error);
 }

@@ -25,6 +25,8 @@ struct ferry_block {
   struct fy_slab *slab; // Null for a fallback block.
   size_t references;    // Zero while idle.
   bool is_free;         // In a size class. One in a quick list is not, so that nothing joins it.
+  bool is_in_flight;    // These two are explained in pool.h, and are false while it is idle.
+  bool is_internal;
   unsigned quick_bytes; // What its quick list holds from here on.
   ferry_block *next;    // In its size class, its quick list or the spare records.
   ferry_block *previous;

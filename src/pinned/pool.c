@@ -9,10 +9,12 @@
 
 #define MAX_REQUEST_BYTES ((size_t)PTRDIFF_MAX)
 
-// A thread takes the supply's turn before the mutex, never after.
+// A thread takes the supply's lock before the mutex, never after.
 struct fy_pool {
   fy_mutex mutex; // Guards what follows, up to the options, and every block's references.
   size_t blocks_in_use;
+  size_t blocks_in_flight;
+  fy_signal block_returned; // Only blocks that were in flight notify it.
   ferry_pinned_stats stats;
   fy_heap heap;
   fy_ranges fallback_ranges;
@@ -99,7 +101,7 @@ static bool serve_from_idle(fy_pool *pool, request *wanted) {
   return true;
 }
 
-// Call it in a turn, with the mutex held, and give the slabs back before the turn ends.
+// Needs both locks. Give the slabs back before releasing the supply's.
 static fy_slab *remove_idle_slabs(fy_pool *pool, size_t bytes) {
   fy_slab *slabs = fy_heap_remove_idle_slabs(&pool->heap, bytes);
   for (const fy_slab *slab = slabs; slab != NULL; slab = slab->next) {
@@ -135,7 +137,7 @@ static void add_slab(fy_pool *pool, request *wanted, size_t room) {
 }
 
 // Idle slabs are given back only when that makes the request fit, and no more than it takes.
-static void grow_in_turn(fy_pool *pool, request *wanted) {
+static void grow_locked(fy_pool *pool, request *wanted) {
   fy_lock(&pool->mutex);
   size_t shortfall = wanted->bytes - fy_min(wanted->bytes, room_under_limit(pool));
   if (serve_from_idle(pool, wanted) || shortfall > pool->heap.idle_slab_bytes) {
@@ -151,10 +153,26 @@ static void grow_in_turn(fy_pool *pool, request *wanted) {
 
 static void grow(fy_pool *pool, request *wanted) {
   if (wanted->bytes <= pool->options.limit_bytes) {
-    fy_blocking_lock_acquire(&pool->supply.turn);
-    grow_in_turn(pool, wanted);
-    fy_blocking_lock_release(&pool->supply.turn);
+    fy_blocking_lock_acquire(&pool->supply.lock);
+    grow_locked(pool, wanted);
+    fy_blocking_lock_release(&pool->supply.lock);
   }
+}
+
+static void trim_and_grow(fy_pool *pool, request *wanted) {
+  ferry_pinned_stats stats;
+  fy_pool_get_stats(pool, &stats);
+  size_t idle_bytes = stats.reserved_bytes - stats.in_use_bytes;
+  if (idle_bytes < pool->options.max_idle_bytes) {
+    grow(pool, wanted);
+    if (ferry_error_code(wanted->cause) != FERRY_RESOURCE_EXHAUSTED || idle_bytes == 0) {
+      return;
+    }
+    ferry_error_destroy(wanted->cause);
+    wanted->cause = NULL;
+  }
+  fy_pool_trim(pool);
+  grow(pool, wanted);
 }
 
 // Takes `cause`, which is null for a lack of room.
@@ -204,7 +222,7 @@ acquire_slowly(fy_pool *pool, size_t bytes, unsigned flags, ferry_block **out_bl
                     .may_fall_back = (flags & FY_POOL_MAY_FALL_BACK) &&
                                      pool->options.fallback != FY_FALLBACK_NONE};
   if (may_grow) {
-    grow(pool, &wanted);
+    (pool->options.max_idle_bytes > 0 ? trim_and_grow : grow)(pool, &wanted);
   }
   bool is_first_fallback = false;
   if (!wanted.is_met && wanted.may_fall_back) {
@@ -254,6 +272,37 @@ ferry_error *fy_pool_acquire(fy_pool *pool, size_t bytes, unsigned flags, ferry_
   return NULL;
 }
 
+ferry_block *fy_pool_acquire_or_null(fy_pool *pool, size_t bytes, unsigned flags) {
+  ferry_block *block = take_idle(pool, bytes);
+  if (block == NULL && flags != 0) {
+    ferry_error_destroy(acquire_slowly(pool, bytes, flags, &block));
+  }
+  return block;
+}
+
+typedef struct block_wait {
+  fy_pool *pool;
+  size_t bytes;
+  ferry_block *block;
+} block_wait;
+
+// The count is read first, so that a block that returns in between is not missed.
+static bool has_block_or_none_is_coming(void *context) {
+  block_wait *self = context;
+  fy_lock(&self->pool->mutex);
+  bool none_is_coming = self->pool->blocks_in_flight == 0;
+  fy_unlock(&self->pool->mutex);
+  self->block = take_idle(self->pool, self->bytes);
+  return self->block != NULL || none_is_coming;
+}
+
+ferry_error *fy_pool_await(fy_pool *pool, size_t bytes, fy_wait *wait, ferry_block **out_block) {
+  block_wait self = {pool, bytes, NULL};
+  FY_TRY(fy_wait_for(wait, &pool->block_returned, has_block_or_none_is_coming, &self));
+  *out_block = self.block;
+  return NULL;
+}
+
 ferry_error *fy_pool_reserve(fy_pool *pool, size_t bytes) {
   request wanted = {.bytes = fy_pool_block_bytes(pool, bytes), .only_reserves = true};
   fy_lock(&pool->mutex);
@@ -267,7 +316,7 @@ ferry_error *fy_pool_reserve(fy_pool *pool, size_t bytes) {
 
 ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, size_t count) {
   size_t block_bytes = fy_pool_block_bytes(pool, bytes);
-  fy_blocking_lock_acquire(&pool->supply.turn);
+  fy_blocking_lock_acquire(&pool->supply.lock);
   fy_lock(&pool->mutex);
   for (const fy_slab *slab = pool->heap.slabs; slab != NULL; slab = slab->next) {
     count -= fy_min(count, slab->range.bytes / block_bytes);
@@ -279,18 +328,18 @@ ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, size_t count) {
   if (wanted.bytes > 0) {
     add_slab(pool, &wanted, room);
   }
-  fy_blocking_lock_release(&pool->supply.turn);
+  fy_blocking_lock_release(&pool->supply.lock);
   return wanted.cause;
 }
 
 void fy_pool_trim(fy_pool *pool) {
-  fy_blocking_lock_acquire(&pool->supply.turn);
+  fy_blocking_lock_acquire(&pool->supply.lock);
   fy_lock(&pool->mutex);
   fy_slab *idle = remove_idle_slabs(pool, SIZE_MAX);
   fy_unlock(&pool->mutex);
   fy_supply_give_back(&pool->supply, idle);
   fy_supply_forget_refusal(&pool->supply);
-  fy_blocking_lock_release(&pool->supply.turn);
+  fy_blocking_lock_release(&pool->supply.lock);
 }
 
 ferry_block *fy_pool_retain_at(fy_pool *pool, const void *address) {
@@ -326,6 +375,42 @@ size_t fy_pool_blocks_in_use(fy_pool *pool) {
   return blocks;
 }
 
+const fy_pool_options *fy_pool_get_options(const fy_pool *pool) {
+  return &pool->options;
+}
+
+fy_pool *fy_block_pool(const ferry_block *block) {
+  return block->pool;
+}
+
+void fy_block_set_in_flight(ferry_block *block) {
+  if (block == NULL) {
+    return;
+  }
+  fy_lock(&block->pool->mutex);
+  block->pool->blocks_in_flight += !block->is_in_flight;
+  block->is_in_flight = true;
+  fy_unlock(&block->pool->mutex);
+}
+
+void fy_block_set_internal(ferry_block *block) {
+  fy_lock(&block->pool->mutex);
+  block->pool->blocks_in_use--;
+  block->is_internal = true;
+  fy_unlock(&block->pool->mutex);
+}
+
+// Needs the mutex. A waiter that this wakes takes the mutex too, and so finds the block idle.
+__attribute__((noinline)) static void clear_marks(fy_pool *pool, ferry_block *block) {
+  pool->blocks_in_use += block->is_internal;
+  if (block->is_in_flight) {
+    pool->blocks_in_flight--;
+    fy_signal_notify(&pool->block_returned);
+  }
+  block->is_in_flight = false;
+  block->is_internal = false;
+}
+
 void *ferry_block_data(const ferry_block *block) {
   return block ? block->data : NULL;
 }
@@ -348,6 +433,9 @@ void ferry_block_release(ferry_block *block) {
   fallback_block *to_free = NULL;
   fy_lock(&pool->mutex);
   if (--block->references == 0) {
+    if (block->is_in_flight || block->is_internal) {
+      clear_marks(pool, block);
+    }
     pool->blocks_in_use--;
     if (block->slab != NULL) {
       pool->stats.in_use_bytes -= block->bytes;

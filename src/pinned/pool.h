@@ -1,10 +1,10 @@
 // A pool carves blocks from slabs, coalesces them when they return, and keeps the slabs until it is
-// trimmed. It never touches the memory, so it serves pinned memory, device memory, and a feed's
-// share of either. One mutex guards it, and its source is never called under that mutex.
+// trimmed. It never touches the memory, so it serves pinned memory, device memory, and a
+// reservation of either. One mutex guards it, and its source is never called under that mutex.
 #ifndef FY_PINNED_POOL_H
 #define FY_PINNED_POOL_H
 
-#include "base/error.h"
+#include "base/wait.h"
 #include "ferry/pinned.h"
 
 typedef struct fy_pool fy_pool;
@@ -31,6 +31,9 @@ typedef struct fy_pool_options {
   size_t slab_bytes; // The least that the pool grows by, where the limit allows.
   size_t alignment;  // 64 or 256.
   fy_fallback fallback;
+  // If set, the pool trims itself before it grows once this much is idle, and again before it
+  // accepts that the source has run out.
+  size_t max_idle_bytes;
   bool poisons_idle; // For host memory: AddressSanitizer then reports any use of an idle block.
 } fy_pool_options;
 
@@ -54,6 +57,23 @@ FERRY_CHECKED ferry_error *fy_pool_acquire(fy_pool *pool, size_t bytes, unsigned
 // An idle block, or null: no growth, no fallback, no error to build.
 ferry_block *fy_pool_try_acquire(fy_pool *pool, size_t bytes);
 
+// As fy_pool_acquire, but any failure gives null.
+ferry_block *fy_pool_acquire_or_null(fy_pool *pool, size_t bytes, unsigned flags);
+
+// Says that the block will be released with no help from any caller, once some queued work has run.
+// Accepts null.
+void fy_block_set_in_flight(ferry_block *block);
+
+// Waits for an idle block, for as long as any block is in flight. After that it gives null.
+FERRY_CHECKED ferry_error *fy_pool_await(fy_pool *pool, size_t bytes, fy_wait *wait,
+                                         ferry_block **out_block);
+
+// Says that ferry itself holds the block, so that fy_pool_blocks_in_use leaves it out.
+void fy_block_set_internal(ferry_block *block);
+
+fy_pool *fy_block_pool(const ferry_block *block);
+const fy_pool_options *fy_pool_get_options(const fy_pool *pool);
+
 // What a request of `bytes` really takes from a slab, or SIZE_MAX if nothing could hold it.
 size_t fy_pool_block_bytes(const fy_pool *pool, size_t bytes);
 
@@ -74,7 +94,7 @@ ferry_block *fy_pool_retain_at(fy_pool *pool, const void *address);
 // Fills the whole struct. Its byte counts leave out fallback blocks.
 void fy_pool_get_stats(fy_pool *pool, ferry_pinned_stats *out_stats);
 
-// Blocks that have not returned, fallback blocks included.
+// Blocks that have not returned, fallback blocks included and internal ones left out.
 size_t fy_pool_blocks_in_use(fy_pool *pool);
 
 #endif

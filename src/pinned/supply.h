@@ -1,8 +1,8 @@
 // A pool's dealings with its source: how large a slab to ask for, and when not to ask.
 //
-// Threads take turns here, so that several that miss at once pin one slab between them, and none is
-// refused for room that another is about to fill or free. Only a thread that would call the source
-// itself waits for a turn; the pool's mutex is not held meanwhile.
+// Its lock is held across calls to the source, so that threads that miss at once pin one slab
+// between them, and none is refused for space that another is about to fill or free. Only a thread
+// that would call the source itself takes the lock; the pool's mutex is not held meanwhile.
 #ifndef FY_PINNED_SUPPLY_H
 #define FY_PINNED_SUPPLY_H
 
@@ -10,10 +10,10 @@
 #include "pinned/heap.h"
 #include "pinned/pool.h"
 
-// Zeroed but for `options`, it is ready. The turn guards all that follows it.
+// Zeroed but for `options`, it is ready. The lock guards all that follows it.
 typedef struct fy_supply {
   const fy_pool_options *options;
-  fy_blocking_lock turn;
+  fy_blocking_lock lock;
   size_t last_large_bytes; // The size of the latest slab above the usual size.
   ferry_error *refusal;    // The source's last error, until it recovers.
   size_t refused_bytes;    // The least that it has refused since it last recovered.

@@ -23,6 +23,7 @@ void ferry_shape_release(ferry_shape *shape) {
   if (shape->depth > 1) {
     free((void *)atomic_load_explicit(&shape->leaves, memory_order_relaxed));
   }
+  free(atomic_load_explicit(&shape->offsets, memory_order_relaxed));
   free(shape);
 }
 

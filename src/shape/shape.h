@@ -22,7 +22,7 @@ struct ferry_shape {
   bool is_row_major;
   size_t element_count; // At the bounds.
   size_t packed_bytes;  // The elements at the bounds, at `type_bits` each.
-  size_t data_bytes;    // The room that XLA gives them, and so the offset of the stored sizes.
+  size_t data_bytes;    // The space that XLA gives them, and so the offset of the stored sizes.
 
   // Tuples.
   size_t child_count;
@@ -39,6 +39,7 @@ struct ferry_shape {
   bool is_plain; // Every leaf is static, row-major and in whole bytes: a memcpy moves it.
 
   _Atomic(const ferry_shape *const *) leaves; // Use fy_shape_leaves.
+  _Atomic(struct fy_offsets *) offsets;       // Set by src/value on first use, and freed here.
   atomic_size_t references;
 
   // For this folder alone.

@@ -11,7 +11,7 @@ static int32_t pointer_bytes(const ferry_device *device) {
 }
 
 static size_t region_count(const ferry_buffer *buffer) {
-  const ferry_shape *shape = buffer->tree.shape;
+  const ferry_shape *shape = buffer->tree.value.shape;
   return shape->leaf_count + (buffer->tree.tables ? shape->tuple_count : 0);
 }
 
@@ -26,24 +26,23 @@ static ferry_buffer *create_buffer(ferry_device *device, const ferry_shape *shap
   }
   buffer->tree = (fy_tree){
       .device = device,
-      .shape = ferry_shape_retain(shape),
-      .leaves = buffer->regions,
+      .value = {.shape = ferry_shape_retain(shape), .regions = buffer->regions},
       .tables = table_count > 0 ? buffer->regions + shape->leaf_count : NULL,
   };
   atomic_init(&buffer->references, 1);
-  atomic_fetch_add(&device->holders, 1);
+  atomic_fetch_add(&device->references, 1);
   return buffer;
 }
 
 static ferry_error *size_table(void *context, size_t index, const ferry_shape *tuple) {
   ferry_buffer *buffer = context;
-  buffer->regions[buffer->tree.shape->leaf_count + index].size_bytes =
+  buffer->regions[buffer->tree.value.shape->leaf_count + index].size_bytes =
       (size_t)ferry_shape_device_bytes(tuple, pointer_bytes(buffer->tree.device));
   return NULL;
 }
 
 static ferry_error *size_regions(ferry_buffer *buffer) {
-  const ferry_shape *shape = buffer->tree.shape;
+  const ferry_shape *shape = buffer->tree.value.shape;
   const ferry_shape *const *leaves = fy_leaves_of(shape);
   for (size_t i = 0; i < shape->leaf_count; i++) {
     buffer->regions[i].size_bytes = leaves[i]->data_bytes + fy_stored_size_bytes(leaves[i]);
@@ -60,7 +59,7 @@ static ferry_error *allocate_from_cache(ferry_buffer *buffer) {
     return NULL;
   }
   ferry_block *block;
-  FY_TRY(fy_device_allocate(buffer->tree.device, total_bytes, &block));
+  FY_TRY(fy_pool_acquire(buffer->tree.device->memory, total_bytes, FY_POOL_MAY_GROW, &block));
   buffer->block = block;
   buffer->tree.is_one_allocation = true;
   char *next = ferry_block_data(block);
@@ -73,7 +72,7 @@ static ferry_error *allocate_from_cache(ferry_buffer *buffer) {
 
 static ferry_error *allocate_from_allocator(ferry_buffer *buffer) {
   const ferry_allocator *allocator = &buffer->allocator;
-  const ferry_shape *shape = buffer->tree.shape;
+  const ferry_shape *shape = buffer->tree.value.shape;
   for (size_t i = 0; i < region_count(buffer); i++) {
     ferry_region *region = &buffer->regions[i];
     if (region->size_bytes == 0) {
@@ -200,9 +199,9 @@ void ferry_buffer_release(ferry_buffer *buffer) {
     buffer->release(buffer->release_context);
   }
   ferry_block_release(buffer->block);
-  ferry_shape_release((ferry_shape *)buffer->tree.shape);
+  ferry_shape_release((ferry_shape *)buffer->tree.value.shape);
   free(buffer);
-  atomic_fetch_sub(&device->holders, 1);
+  atomic_fetch_sub(&device->references, 1);
 }
 
 ferry_device *ferry_buffer_device(const ferry_buffer *buffer) {
@@ -210,11 +209,11 @@ ferry_device *ferry_buffer_device(const ferry_buffer *buffer) {
 }
 
 const ferry_shape *ferry_buffer_shape(const ferry_buffer *buffer) {
-  return buffer->tree.shape;
+  return buffer->tree.value.shape;
 }
 
 const ferry_region *ferry_buffer_leaves(const ferry_buffer *buffer) {
-  return buffer->tree.leaves;
+  return buffer->tree.value.regions;
 }
 
 const ferry_region *ferry_buffer_tables(const ferry_buffer *buffer) {

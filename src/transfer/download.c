@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/trace.h"
-#include "transfer/payload.h"
 #include "transfer/pipeline.h"
+#include "value/copies.h"
 
 typedef enum strategy {
   IN_PLACE,    // The CPU reads the device's memory.
@@ -15,21 +15,22 @@ typedef enum strategy {
 } strategy;
 
 // One allocation, with `live` and any copy of the views behind it.
-typedef struct job {
+typedef struct download_job {
   fy_task task;
   fy_download request;
   strategy strategy;
   int64_t *live;
-  fy_route route;
+  fy_stream_lease lease;
   fy_plan *plan;
   fy_pipeline pipeline;
+  fy_value on_host; // Where the CPU finds the value, unless it comes by the pipeline.
   ferry_block *payload;
   fy_fence *payload_fence;
-  fy_ending ending;
-} job;
+  fy_completion completion;
+} download_job;
 
 static strategy choose_strategy(const fy_download *request) {
-  const ferry_shape *shape = request->tree->shape;
+  const ferry_shape *shape = request->tree->value.shape;
   if (fy_works_in_place(request->tree->device, request->stream)) {
     return IN_PLACE;
   }
@@ -39,21 +40,23 @@ static strategy choose_strategy(const fy_download *request) {
   if (shape->dynamic_leaf_count == 0) {
     return KNOWN_SIZES;
   }
-  return fy_payload_bytes(shape) <= FY_SMALL_PAYLOAD_BYTES ? ALL_AT_ONCE : SIZES_FIRST;
+  return fy_offsets_of(shape)->payload_bytes <= FY_SMALL_PAYLOAD_BYTES ? ALL_AT_ONCE : SIZES_FIRST;
 }
 
 // Null when memory runs out.
-static job *create_job(const fy_download *request, bool outlives_call) {
-  const ferry_shape *shape = request->tree->shape;
+static download_job *create_job(const fy_download *request, bool outlives_call) {
+  const ferry_shape *shape = request->tree->value.shape;
   size_t live_bytes = shape->dim_count * sizeof(int64_t);
-  job *self = malloc(sizeof *self + live_bytes + (outlives_call ? fy_views_copy_bytes(shape) : 0));
+  download_job *self =
+      malloc(sizeof *self + live_bytes + (outlives_call ? fy_views_copy_bytes(shape) : 0));
   if (self == NULL) {
     return NULL;
   }
-  *self = (job){
+  *self = (download_job){
       .request = *request,
       .strategy = choose_strategy(request),
       .live = (int64_t *)(self + 1),
+      .on_host = request->tree->value,
       .pipeline.sleeps = outlives_call,
   };
   if (outlives_call) {
@@ -62,28 +65,24 @@ static job *create_job(const fy_download *request, bool outlives_call) {
   return self;
 }
 
-static void release_memory(job *self) {
+static void release_memory(download_job *self) {
   fy_pipeline_release(&self->pipeline);
   ferry_block_release(self->payload);
   free(self->plan);
 }
 
-static ferry_error *request_all_at_once(job *self) {
+static ferry_error *request_all_at_once(download_job *self) {
   const fy_tree *tree = self->request.tree;
-  FY_TRY(fy_stock_acquire(tree->device, &(fy_stock){0}, fy_payload_bytes(tree->shape),
-                          &self->payload));
-  fy_batch batch;
-  FY_TRY(fy_batch_init(&batch, fy_payload_most_copies(tree->shape)));
-  fy_payload_capture(&batch, tree->shape, tree->leaves, ferry_block_data(self->payload));
-  ferry_error *error = fy_route_copy(&self->route, FY_DEVICE_TO_HOST, batch.copies, batch.count);
-  fy_batch_destroy(&batch);
-  if (error != NULL) {
-    return fy_route_abandon(&self->route, error);
-  }
-  return fy_route_mark(&self->route, self->pipeline.sleeps, &self->payload_fence);
+  FY_TRY(fy_pinned_acquire(tree->device, fy_offsets_of(tree->value.shape)->payload_bytes,
+                           &self->payload));
+  self->on_host.payload = ferry_block_data(self->payload);
+  FY_TRY(fy_copy_value(
+      &self->lease, FY_DEVICE_TO_HOST,
+      &(fy_value_copy){.to = self->on_host, .from = tree->value, .parts = FY_COPY_ALL}));
+  return fy_fence_record(&self->lease, self->pipeline.sleeps, &self->payload_fence);
 }
 
-static ferry_error *request_by_pipeline(job *self) {
+static ferry_error *request_by_pipeline(download_job *self) {
   const fy_tree *tree = self->request.tree;
   self->plan = fy_plan_create(tree);
   if (self->plan == NULL) {
@@ -91,22 +90,22 @@ static ferry_error *request_by_pipeline(job *self) {
   }
   if (self->strategy == KNOWN_SIZES) {
     FY_TRY(fy_plan_decode_sizes(self->plan, tree, self->live));
-    fy_plan_add_download(self->plan, tree, self->request.views, self->live, FY_PLAN_LENT);
+    fy_plan_add_download(self->plan, tree, self->request.views, self->live);
   } else {
     fy_plan_add_sizes(self->plan, tree, NULL);
   }
   // A second pass may run on a lane's thread, which must not allocate, so it is provided for now.
   bool has_second_pass = self->strategy == SIZES_FIRST && self->request.wants_elements;
-  size_t staging_bytes =
-      has_second_pass ? fy_staging_bytes_for_shape(tree->shape) : fy_staging_bytes(self->plan);
-  FY_TRY(fy_pipeline_acquire(&self->pipeline, tree->device, &(fy_stock){0}, staging_bytes));
-  return fy_pipeline_request(&self->pipeline, self->plan, &self->route);
+  size_t staging_bytes = has_second_pass ? fy_staging_bytes_for_shape(tree->value.shape)
+                                         : fy_staging_bytes(self->plan);
+  FY_TRY(fy_pipeline_acquire(&self->pipeline, tree->device, staging_bytes, NULL, NULL));
+  return fy_pipeline_request(&self->pipeline, self->plan, &self->lease);
 }
 
 // Queues all that must be ordered on the caller's stream.
-static ferry_error *request(job *self) {
-  FY_TRY(fy_route_open(self->request.tree->device, self->request.stream, FY_DEVICE_TO_HOST,
-                       &self->route));
+static ferry_error *request(download_job *self) {
+  FY_TRY(fy_stream_lease_open(self->request.tree->device, self->request.stream, FY_DEVICE_TO_HOST,
+                              &self->lease));
   switch (self->strategy) {
   case IN_PLACE:
     return NULL;
@@ -117,14 +116,13 @@ static ferry_error *request(job *self) {
   }
 }
 
-static ferry_error *receive_sizes(job *self) {
+static ferry_error *receive_sizes(download_job *self) {
   const fy_tree *tree = self->request.tree;
   switch (self->strategy) {
   case IN_PLACE:
-    return fy_tree_load_sizes(tree, self->live);
   case ALL_AT_ONCE:
     FY_TRY(fy_fence_wait(self->payload_fence));
-    return fy_payload_decode_sizes(tree->shape, ferry_block_data(self->payload), self->live);
+    return fy_value_read_sizes(&self->on_host, self->live);
   case SIZES_FIRST:
     FY_TRY(fy_pipeline_receive(&self->pipeline, tree->device));
     return fy_plan_decode_sizes(self->plan, tree, self->live);
@@ -133,47 +131,33 @@ static ferry_error *receive_sizes(job *self) {
   }
 }
 
-static void deliver_payload(const job *self) {
-  const fy_tree *tree = self->request.tree;
-  const ferry_shape *const *leaves = fy_leaves_of(tree->shape);
-  const char *payload = ferry_block_data(self->payload);
-  const int64_t *live = self->live;
-  size_t end = 0;
-  for (size_t i = 0; i < tree->shape->leaf_count; live += leaves[i++]->rank) {
-    fy_leaf_decode(leaves[i], payload + fy_payload_place(&end, leaves[i]), live,
-                   fy_region_is_padded(leaves[i], &tree->leaves[i]),
-                   tree->device->manager->msb_first, &self->request.views[i]);
-  }
-}
-
-static ferry_error *run_second_pass(job *self) {
+static ferry_error *run_second_pass(download_job *self) {
   const fy_tree *tree = self->request.tree;
   fy_plan_clear(self->plan);
-  fy_plan_add_download(self->plan, tree, self->request.views, self->live, FY_PLAN_LENT);
+  fy_plan_add_download(self->plan, tree, self->request.views, self->live);
   if (self->plan->count == 0) {
     return NULL;
   }
-  fy_route route;
-  FY_TRY(fy_route_open(tree->device, NULL, FY_DEVICE_TO_HOST, &route));
-  ferry_error *error = fy_pipeline_request(&self->pipeline, self->plan, &route);
+  fy_stream_lease lease;
+  FY_TRY(fy_stream_lease_open(tree->device, NULL, FY_DEVICE_TO_HOST, &lease));
+  ferry_error *error = fy_pipeline_request(&self->pipeline, self->plan, &lease);
   if (error == NULL) {
     error = fy_pipeline_receive(&self->pipeline, tree->device);
   }
-  fy_route_close(&route);
+  fy_stream_lease_close(&lease);
   return error;
 }
 
-static ferry_error *receive_elements(job *self) {
+static ferry_error *receive_elements(download_job *self) {
   const fy_tree *tree = self->request.tree;
-  if (tree->shape->dynamic_leaf_count > 0) {
-    FY_TRY(fy_check_room(tree->shape, self->request.views, self->live));
+  if (tree->value.shape->dynamic_leaf_count > 0) {
+    FY_TRY(fy_check_fit(tree->value.shape, self->request.views, self->live));
   }
   switch (self->strategy) {
   case IN_PLACE:
-    fy_tree_load(tree, self->live, self->request.views);
-    return NULL;
   case ALL_AT_ONCE:
-    deliver_payload(self);
+    fy_value_decode(&self->on_host, self->live, self->request.views,
+                    tree->device->manager->msb_first);
     return NULL;
   case SIZES_FIRST:
     return run_second_pass(self);
@@ -182,26 +166,26 @@ static ferry_error *receive_elements(job *self) {
   }
 }
 
-static ferry_error *receive(job *self) {
+static ferry_error *receive(download_job *self) {
   FY_TRY(receive_sizes(self));
   if (self->request.wants_elements) {
     FY_TRY(receive_elements(self));
   }
   if (self->request.out_dims != NULL) {
     memcpy(self->request.out_dims, self->live,
-           self->request.tree->shape->dim_count * sizeof *self->live);
+           self->request.tree->value.shape->dim_count * sizeof *self->live);
   }
   return NULL;
 }
 
-static void destroy_job(job *self) {
+static void destroy_job(download_job *self) {
   release_memory(self);
-  fy_route_close(&self->route);
+  fy_stream_lease_close(&self->lease);
   free(self);
 }
 
 ferry_error *fy_download_run(const fy_download *download) {
-  job *self = create_job(download, false);
+  download_job *self = create_job(download, false);
   if (self == NULL) {
     return fy_out_of_memory();
   }
@@ -214,7 +198,7 @@ ferry_error *fy_download_run(const fy_download *download) {
 }
 
 static void receive_then_finish(fy_task *task) {
-  job *self = FY_CONTAINER_OF(task, job, task);
+  download_job *self = FY_CONTAINER_OF(task, download_job, task);
   const fy_trace_hooks *trace = fy_trace_begin("ferry download");
   ferry_error *error = receive(self);
   fy_trace_end(trace);
@@ -222,13 +206,13 @@ static void receive_then_finish(fy_task *task) {
     error = fy_error_wrap(error, "downloading from %s", self->request.tree->device->label);
   }
   release_memory(self);
-  fy_ending_finish(&self->ending, error);
-  fy_route_close(&self->route);
+  fy_completion_finish(&self->completion, error);
+  fy_stream_lease_close(&self->lease);
   free(self);
 }
 
-ferry_error *fy_download_start(const fy_download *download, const fy_ending *ending) {
-  job *self = create_job(download, true);
+ferry_error *fy_download_start(const fy_download *download, const fy_completion *completion) {
+  download_job *self = create_job(download, true);
   if (self == NULL) {
     return fy_out_of_memory();
   }
@@ -237,8 +221,8 @@ ferry_error *fy_download_start(const fy_download *download, const fy_ending *end
     destroy_job(self);
     return error;
   }
-  self->ending = *ending;
+  self->completion = *completion;
   self->task.run = receive_then_finish;
-  fy_route_post(&self->route, &self->task);
+  fy_worker_post(self->lease.lane->worker, &self->task);
   return NULL;
 }

@@ -2,7 +2,7 @@
 #ifndef FY_TRANSFER_DOWNLOAD_H
 #define FY_TRANSFER_DOWNLOAD_H
 
-#include "transfer/ending.h"
+#include "transfer/completion.h"
 #include "transfer/tree.h"
 
 typedef struct fy_download {
@@ -16,7 +16,8 @@ typedef struct fy_download {
 // Blocks until the results are written.
 FERRY_CHECKED ferry_error *fy_download_run(const fy_download *download);
 
-// On success it takes `ending`, which must keep the tree alive.
-FERRY_CHECKED ferry_error *fy_download_start(const fy_download *download, const fy_ending *ending);
+// On success it takes `completion`, which must keep the tree alive.
+FERRY_CHECKED ferry_error *fy_download_start(const fy_download *download,
+                                             const fy_completion *completion);
 
 #endif

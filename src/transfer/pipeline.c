@@ -52,8 +52,8 @@ size_t fy_chunk_bytes(const ferry_device *device, size_t staging_bytes) {
   return fy_min(most, fy_align_up(staging_bytes, FY_LAYOUT_GRANULE));
 }
 
-ferry_error *fy_pipeline_acquire(fy_pipeline *pipeline, ferry_device *device, fy_stock *stock,
-                                 size_t staging_bytes) {
+ferry_error *fy_pipeline_acquire(fy_pipeline *pipeline, ferry_device *device, size_t staging_bytes,
+                                 fy_reservation *reservation, fy_allocation *allocation) {
   size_t chunk_bytes = fy_chunk_bytes(device, staging_bytes);
   pipeline->chunk_bytes = chunk_bytes;
   pipeline->chunk_count = 1;
@@ -62,11 +62,13 @@ ferry_error *fy_pipeline_acquire(fy_pipeline *pipeline, ferry_device *device, fy
   }
   fy_parallel_prefer_node(device->context->numa_node);
   ferry_block *block;
-  FY_TRY(fy_stock_acquire(device, stock, chunk_bytes, &block));
+  FY_TRY(reservation ? fy_reservation_acquire(reservation, allocation, chunk_bytes, &block)
+                     : fy_pinned_acquire(device, chunk_bytes, &block));
+  fy_pool *pool = fy_block_pool(block);
   pipeline->chunks[0].block = block;
   size_t wanted = fy_min(FY_MAX_CHUNKS, (staging_bytes - 1) / chunk_bytes + 1);
   while (pipeline->chunk_count < wanted &&
-         (block = fy_stock_acquire_spare(device, stock, chunk_bytes)) != NULL) {
+         (block = fy_pool_acquire_or_null(pool, chunk_bytes, FY_POOL_MAY_GROW)) != NULL) {
     pipeline->chunks[pipeline->chunk_count++].block = block;
   }
   return NULL;
@@ -119,9 +121,9 @@ static fy_chunk *chunk_at(fy_pipeline *pipeline, size_t index) {
   return &pipeline->chunks[index % pipeline->chunk_count];
 }
 
-static ferry_error *queue_pieces(fy_pipeline *pipeline, fy_chunk *chunk, fy_route *route,
+static ferry_error *queue_pieces(fy_pipeline *pipeline, fy_chunk *chunk, fy_stream_lease *lease,
                                  fy_direction direction) {
-  ferry_device *device = route->device;
+  ferry_device *device = lease->device;
   bool uploads = direction == FY_HOST_TO_DEVICE;
   fy_copy *copies = pipeline->plan->copies;
   size_t count = 0;
@@ -129,7 +131,7 @@ static ferry_error *queue_pieces(fy_pipeline *pipeline, fy_chunk *chunk, fy_rout
   for (piece cut; cut_piece(pipeline, &pipeline->next, &used, &cut);) {
     char *on_device = cut.segment->device + cut.offset;
     if (cut.segment->kind == FY_SEGMENT_ZEROS) {
-      FY_TRY(device->driver->fill(device->context, route->stream, on_device, 0, cut.bytes));
+      FY_TRY(device->driver->fill(device->context, lease->stream, on_device, 0, cut.bytes));
       continue;
     }
     char *on_host = host_side(chunk, &cut);
@@ -143,17 +145,18 @@ static ferry_error *queue_pieces(fy_pipeline *pipeline, fy_chunk *chunk, fy_rout
                                 : (fy_copy){on_host, on_device, cut.bytes};
     }
   }
-  return fy_route_copy(route, direction, copies, count);
+  return fy_stream_copy(device, lease->stream, direction, copies, count);
 }
 
-static ferry_error *queue_chunk(fy_pipeline *pipeline, fy_route *route, fy_direction direction) {
+static ferry_error *queue_chunk(fy_pipeline *pipeline, fy_stream_lease *lease,
+                                fy_direction direction) {
   fy_chunk *chunk = chunk_at(pipeline, pipeline->queued);
   chunk->start = pipeline->next;
-  ferry_error *error = queue_pieces(pipeline, chunk, route, direction);
+  ferry_error *error = queue_pieces(pipeline, chunk, lease, direction);
   if (error != NULL) {
-    return fy_route_abandon(route, error);
+    return fy_stream_lease_abandon(lease, error);
   }
-  FY_TRY(fy_route_mark(route, pipeline->sleeps, &chunk->fence));
+  FY_TRY(fy_fence_record(lease, pipeline->sleeps, &chunk->fence));
   pipeline->queued++;
   return NULL;
 }
@@ -185,7 +188,7 @@ static void begin(fy_pipeline *pipeline, fy_plan *plan) {
   pipeline->retired = 0;
 }
 
-ferry_error *fy_pipeline_send(fy_pipeline *pipeline, fy_plan *plan, fy_route *route) {
+ferry_error *fy_pipeline_send(fy_pipeline *pipeline, fy_plan *plan, fy_stream_lease *lease) {
   begin(pipeline, plan);
   ferry_error *error = NULL;
   do {
@@ -193,7 +196,7 @@ ferry_error *fy_pipeline_send(fy_pipeline *pipeline, fy_plan *plan, fy_route *ro
       error = retire_oldest(pipeline);
     }
     if (error == NULL) {
-      error = queue_chunk(pipeline, route, FY_HOST_TO_DEVICE);
+      error = queue_chunk(pipeline, lease, FY_HOST_TO_DEVICE);
     }
   } while (error == NULL && has_more(pipeline));
   return abandon(pipeline, error);
@@ -211,16 +214,17 @@ ferry_error *fy_pipeline_await(fy_pipeline *pipeline) {
   return error;
 }
 
-ferry_error *fy_pipeline_request(fy_pipeline *pipeline, fy_plan *plan, fy_route *route) {
+ferry_error *fy_pipeline_request(fy_pipeline *pipeline, fy_plan *plan, fy_stream_lease *lease) {
   begin(pipeline, plan);
   ferry_error *error = NULL;
   do {
-    error = queue_chunk(pipeline, route, FY_DEVICE_TO_HOST);
+    error = queue_chunk(pipeline, lease, FY_DEVICE_TO_HOST);
   } while (error == NULL && has_more(pipeline) && !is_ring_full(pipeline));
   return abandon(pipeline, error);
 }
 
-static ferry_error *receive_chunks(fy_pipeline *pipeline, ferry_device *device, fy_route *route) {
+static ferry_error *receive_chunks(fy_pipeline *pipeline, ferry_device *device,
+                                   fy_stream_lease *lease) {
   while (pipeline->retired < pipeline->queued) {
     const fy_chunk *chunk = chunk_at(pipeline, pipeline->retired);
     FY_TRY(retire_oldest(pipeline));
@@ -232,18 +236,18 @@ static ferry_error *receive_chunks(fy_pipeline *pipeline, ferry_device *device, 
       }
     }
     if (has_more(pipeline)) {
-      if (route->lane == NULL) {
-        FY_TRY(fy_route_open(device, NULL, FY_DEVICE_TO_HOST, route));
+      if (lease->lane == NULL) {
+        FY_TRY(fy_stream_lease_open(device, NULL, FY_DEVICE_TO_HOST, lease));
       }
-      FY_TRY(queue_chunk(pipeline, route, FY_DEVICE_TO_HOST));
+      FY_TRY(queue_chunk(pipeline, lease, FY_DEVICE_TO_HOST));
     }
   }
   return NULL;
 }
 
 ferry_error *fy_pipeline_receive(fy_pipeline *pipeline, ferry_device *device) {
-  fy_route route = {0};
-  ferry_error *error = abandon(pipeline, receive_chunks(pipeline, device, &route));
-  fy_route_close(&route);
+  fy_stream_lease lease = {0};
+  ferry_error *error = abandon(pipeline, receive_chunks(pipeline, device, &lease));
+  fy_stream_lease_close(&lease);
   return error;
 }

@@ -4,9 +4,9 @@
 #define FY_TRANSFER_PIPELINE_H
 
 #include "base/numbers.h"
+#include "manager/fence.h"
+#include "pinned/reservation.h"
 #include "transfer/plan.h"
-#include "transfer/route.h"
-#include "transfer/stock.h"
 
 // A chunk takes some 75 µs on a 55 GB/s link, against some 10 µs to submit it and its fence.
 #define FY_CHUNK_BYTES (4 * FY_MIB)
@@ -42,9 +42,12 @@ size_t fy_staging_bytes_for_shape(const ferry_shape *shape);
 // The size of each chunk when `staging_bytes` pass through a pipeline.
 size_t fy_chunk_bytes(const ferry_device *device, size_t staging_bytes);
 
-// Takes as much of `staging_bytes` as the ring holds and the stock can spare.
+// Takes as much of `staging_bytes` as the ring holds and the pool can spare, but at least one
+// chunk. With a null `reservation` the chunks come from the manager's pool. Only the host's side
+// calls it.
 FERRY_CHECKED ferry_error *fy_pipeline_acquire(fy_pipeline *pipeline, ferry_device *device,
-                                               fy_stock *stock, size_t staging_bytes);
+                                               size_t staging_bytes, fy_reservation *reservation,
+                                               fy_allocation *allocation);
 
 // Nothing may be in flight.
 void fy_pipeline_release(fy_pipeline *pipeline);
@@ -52,7 +55,8 @@ void fy_pipeline_release(fy_pipeline *pipeline);
 // After any of the calls below fails, nothing is in flight.
 
 // Queues all of an upload, waiting only to reuse a chunk.
-FERRY_CHECKED ferry_error *fy_pipeline_send(fy_pipeline *pipeline, fy_plan *plan, fy_route *route);
+FERRY_CHECKED ferry_error *fy_pipeline_send(fy_pipeline *pipeline, fy_plan *plan,
+                                            fy_stream_lease *lease);
 
 // The fence behind the last chunk.
 fy_fence *fy_pipeline_last_fence(const fy_pipeline *pipeline);
@@ -62,7 +66,7 @@ FERRY_CHECKED ferry_error *fy_pipeline_await(fy_pipeline *pipeline);
 
 // Queues as much of a download as the ring holds.
 FERRY_CHECKED ferry_error *fy_pipeline_request(fy_pipeline *pipeline, fy_plan *plan,
-                                               fy_route *route);
+                                               fy_stream_lease *lease);
 
 // Waits for each chunk in turn and hands it to the host. The rest of the download is queued on the
 // device's own lane: the first wait has shown that the data is ready, and a borrowed stream may by

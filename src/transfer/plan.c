@@ -15,7 +15,7 @@ static size_t pointer_bytes(const fy_tree *tree) {
 }
 
 fy_plan *fy_plan_create(const fy_tree *tree) {
-  const ferry_shape *shape = tree->shape;
+  const ferry_shape *shape = tree->value.shape;
   size_t table_count = tree->tables ? shape->tuple_count : 0;
   size_t capacity = shape->leaf_count + 2 * shape->dynamic_leaf_count + table_count;
   size_t sizes_bytes = shape->dynamic_leaf_count > 0 ? shape->dim_count * sizeof(int32_t) : 0;
@@ -61,20 +61,15 @@ static bool converts(const fy_layout_spec *spec) {
   return !layout.is_memcpy;
 }
 
-static bool is_padded(const ferry_shape *leaf, const ferry_region *region, unsigned flags) {
-  return fy_region_is_padded(leaf, region) && !(flags & FY_PLAN_COMPACTED);
-}
-
 // Returns the image's size.
 static size_t add_image(fy_plan *plan, const fy_tree *tree, size_t index, const ferry_view *view,
-                        const int64_t *live, unsigned flags) {
-  const ferry_shape *leaf = fy_leaves_of(tree->shape)[index];
-  const ferry_region *region = &tree->leaves[index];
+                        const int64_t *live, bool is_lent) {
+  const ferry_shape *leaf = fy_value_leaf(&tree->value, index)->shape;
   ferry_device *device = tree->device;
-  bool padded = is_padded(leaf, region, flags);
+  bool padded = fy_value_is_padded(&tree->value, index);
   fy_segment segment = {
       .kind = FY_SEGMENT_BYTES,
-      .device = region->data,
+      .device = fy_value_image(&tree->value, index),
       .host = view->data,
       .bytes = fy_leaf_image_bytes(leaf, live, padded),
   };
@@ -84,8 +79,7 @@ static size_t add_image(fy_plan *plan, const fy_tree *tree, size_t index, const 
                                 device->manager->msb_first);
     segment.kind = converts(&segment.spec) ? FY_SEGMENT_CONVERTED : FY_SEGMENT_BYTES;
   }
-  if (segment.kind == FY_SEGMENT_BYTES && (flags & FY_PLAN_LENT) &&
-      segment.bytes >= MIN_DIRECT_BYTES &&
+  if (segment.kind == FY_SEGMENT_BYTES && is_lent && segment.bytes >= MIN_DIRECT_BYTES &&
       device->driver->is_pinned(device->context, segment.host, segment.bytes)) {
     segment.kind = FY_SEGMENT_PINNED;
   }
@@ -93,73 +87,64 @@ static size_t add_image(fy_plan *plan, const fy_tree *tree, size_t index, const 
   return segment.bytes;
 }
 
-// Returns the next free place for sizes.
-static char *add_leaf_sizes(fy_plan *plan, const fy_tree *tree, size_t index, const int64_t *live,
-                            char *host, bool may_join) {
-  const ferry_shape *leaf = fy_leaves_of(tree->shape)[index];
-  if (!fy_leaf_is_dynamic(leaf)) {
-    return host;
-  }
-  if (live != NULL) {
-    fy_leaf_encode_sizes(leaf, live, host);
+static char *host_sizes(const fy_plan *plan, const fy_leaf *leaf) {
+  return plan->sizes + leaf->first_dim * sizeof(int32_t);
+}
+
+// `live` is null for a read.
+static void add_leaf_sizes(fy_plan *plan, const fy_tree *tree, size_t index, const int64_t *live,
+                           bool may_join) {
+  const fy_leaf *leaf = fy_value_leaf(&tree->value, index);
+  if (!fy_leaf_is_dynamic(leaf->shape)) {
+    return;
   }
   fy_segment segment = {
       .kind = FY_SEGMENT_BYTES,
-      .device = fy_region_sizes(leaf, &tree->leaves[index]),
-      .host = host,
-      .bytes = fy_stored_size_bytes(leaf),
+      .device = fy_value_sizes(&tree->value, index),
+      .host = host_sizes(plan, leaf),
+      .bytes = fy_stored_size_bytes(leaf->shape),
   };
+  if (live != NULL) {
+    fy_leaf_encode_sizes(leaf->shape, live, segment.host);
+  }
   add(plan, segment, may_join);
-  return host + segment.bytes;
 }
 
-void fy_plan_add_upload(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
-                        unsigned flags) {
-  const ferry_shape *const *leaves = fy_leaves_of(tree->shape);
-  char *sizes = plan->sizes;
-  for (size_t i = 0; i < tree->shape->leaf_count; i++) {
-    const ferry_region *region = &tree->leaves[i];
-    bool padded = is_padded(leaves[i], region, flags);
-    size_t bytes = add_image(plan, tree, i, &views[i], views[i].dims, flags);
-    if (padded && bytes < leaves[i]->packed_bytes && !(flags & FY_PLAN_NO_PADDING_TAIL)) {
-      fy_segment tail = {
-          .kind = FY_SEGMENT_ZEROS,
-          .device = (char *)region->data + bytes,
-          .bytes = leaves[i]->packed_bytes - bytes,
-      };
-      add(plan, tail, false);
+void fy_plan_add_upload(fy_plan *plan, const fy_tree *tree, const ferry_view *views, bool is_lent) {
+  const fy_value *value = &tree->value;
+  for (size_t i = 0; i < value->shape->leaf_count; i++) {
+    size_t bytes = add_image(plan, tree, i, &views[i], views[i].dims, is_lent);
+    size_t tail_bytes = fy_value_tail_bytes(value, i, bytes);
+    if (tail_bytes > 0) {
+      char *tail = fy_value_image(value, i) + bytes;
+      add(plan, (fy_segment){.kind = FY_SEGMENT_ZEROS, .device = tail, .bytes = tail_bytes}, false);
     }
-    bool follows_own_image = region->padded_sizes == NULL && bytes > 0;
-    sizes = add_leaf_sizes(plan, tree, i, views[i].dims, sizes,
-                           tree->is_one_allocation || follows_own_image);
+    bool follows_own_image = bytes > 0 && !fy_value_is_padded(value, i);
+    add_leaf_sizes(plan, tree, i, views[i].dims, tree->is_one_allocation || follows_own_image);
   }
 }
 
 void fy_plan_add_download(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
-                          const int64_t *live, unsigned flags) {
-  for (size_t i = 0; i < tree->shape->leaf_count; live += views[i++].rank) {
-    add_image(plan, tree, i, &views[i], live, flags);
+                          const int64_t *live) {
+  for (size_t i = 0; i < tree->value.shape->leaf_count; i++) {
+    add_image(plan, tree, i, &views[i], live + fy_value_leaf(&tree->value, i)->first_dim, true);
   }
 }
 
 void fy_plan_add_sizes(fy_plan *plan, const fy_tree *tree, const int64_t *live) {
-  const ferry_shape *const *leaves = fy_leaves_of(tree->shape);
   // Between one leaf's sizes and the next lie elements, which may be read but not written.
   bool may_join = tree->is_one_allocation && live == NULL;
-  char *sizes = plan->sizes;
-  for (size_t i = 0; i < tree->shape->leaf_count; i++) {
-    sizes = add_leaf_sizes(plan, tree, i, live, sizes, may_join);
-    live = live ? live + leaves[i]->rank : NULL;
+  for (size_t i = 0; i < tree->value.shape->leaf_count; i++) {
+    size_t first_dim = fy_value_leaf(&tree->value, i)->first_dim;
+    add_leaf_sizes(plan, tree, i, live ? live + first_dim : NULL, may_join);
   }
 }
 
 ferry_error *fy_plan_decode_sizes(const fy_plan *plan, const fy_tree *tree, int64_t *out_live) {
-  const ferry_shape *const *leaves = fy_leaves_of(tree->shape);
-  const char *sizes = plan->sizes;
-  for (size_t i = 0; i < tree->shape->leaf_count; i++) {
-    FY_TRY(fy_leaf_decode_sizes(leaves[i], i, sizes, out_live));
-    sizes += fy_stored_size_bytes(leaves[i]);
-    out_live += leaves[i]->rank;
+  for (size_t i = 0; i < tree->value.shape->leaf_count; i++) {
+    const fy_leaf *leaf = fy_value_leaf(&tree->value, i);
+    FY_TRY(
+        fy_leaf_decode_sizes(leaf->shape, i, host_sizes(plan, leaf), out_live + leaf->first_dim));
   }
   return NULL;
 }
@@ -187,7 +172,7 @@ void fy_plan_add_tables(fy_plan *plan, const fy_tree *tree) {
   if (tree->tables != NULL) {
     fy_tables_render(tree, pointer_bytes(tree), plan->entries);
     table_planner planner = {.plan = plan, .tree = tree, .entries = plan->entries};
-    ferry_error_destroy(fy_for_each_tuple(tree->shape, add_table, &planner));
+    ferry_error_destroy(fy_for_each_tuple(tree->value.shape, add_table, &planner));
   }
 }
 

@@ -33,32 +33,25 @@ static inline bool fy_segment_is_staged(const fy_segment *segment) {
 typedef struct fy_plan {
   fy_segment *segments;
   size_t count;
-  fy_copy *copies;  // Scratch, with room for one copy per segment.
+  fy_copy *copies;  // Scratch, with space for one copy per segment.
   int64_t *numbers; // The next free place for dims and strides.
-  char *sizes;      // The host side of the stored sizes of every dynamic leaf, in order.
+  char *sizes;      // The host side of the stored sizes, with a place for every dimension.
   char *entries;    // The host side of the tables.
 } fy_plan;
 
-// An empty plan with room for any one transfer of `tree`. Null when memory runs out.
+// An empty plan with space for any one transfer of `tree`. Null when memory runs out.
 fy_plan *fy_plan_create(const fy_tree *tree);
 
 // Empties it for another transfer of the same tree.
 void fy_plan_clear(fy_plan *plan);
 
-enum {
-  // The views' memory stays lent until the copies end, so pinned leaves can skip staging.
-  FY_PLAN_LENT = 1,
-  FY_PLAN_NO_PADDING_TAIL = 2, // Do not zero what follows the image of a padded leaf.
-  FY_PLAN_COMPACTED = 4,       // Dynamic leaves are compacted even though their sizes lie apart.
-};
-
-// The elements and stored sizes of checked views.
-void fy_plan_add_upload(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
-                        unsigned flags);
+// The elements and stored sizes of checked views. If their memory `is_lent` until the copies end,
+// pinned leaves skip staging.
+void fy_plan_add_upload(fy_plan *plan, const fy_tree *tree, const ferry_view *views, bool is_lent);
 
 // The live elements, for checked views and sizes.
 void fy_plan_add_download(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
-                          const int64_t *live, unsigned flags);
+                          const int64_t *live);
 
 // The stored sizes alone: to be written from checked `live` sizes, or with null to be read.
 void fy_plan_add_sizes(fy_plan *plan, const fy_tree *tree, const int64_t *live);

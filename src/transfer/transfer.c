@@ -19,8 +19,7 @@ static fy_upload begin_upload(const fy_tree *tree, ferry_stream *stream) {
 static fy_upload plan_value(const fy_tree *tree, ferry_stream *stream, const ferry_view *views) {
   fy_upload upload = begin_upload(tree, stream);
   if (upload.plan != NULL) {
-    unsigned flags = fy_works_in_place(tree->device, stream) ? 0 : FY_PLAN_LENT;
-    fy_plan_add_upload(upload.plan, tree, views, flags);
+    fy_plan_add_upload(upload.plan, tree, views, !fy_works_in_place(tree->device, stream));
     fy_plan_add_tables(upload.plan, tree);
   }
   return upload;
@@ -46,7 +45,7 @@ ferry_error *ferry_buffer_upload(ferry_buffer *buffer, ferry_stream *stream,
   FY_REQUIRE(buffer);
   FY_TRY(fy_fork_check());
   const fy_trace_hooks *trace = fy_trace_begin("ferry upload");
-  ferry_error *error = fy_check_source(buffer->tree.shape, leaves, count);
+  ferry_error *error = fy_check_source(buffer->tree.value.shape, leaves, count);
   if (error == NULL) {
     error = catch_up_on_host(buffer->tree.device, &stream);
   }
@@ -62,7 +61,7 @@ ferry_error *ferry_buffer_download(ferry_buffer *buffer, ferry_stream *stream,
   FY_REQUIRE(buffer);
   FY_TRY(fy_fork_check());
   const fy_trace_hooks *trace = fy_trace_begin("ferry download");
-  ferry_error *error = fy_check_destination(buffer->tree.shape, leaves, count);
+  ferry_error *error = fy_check_destination(buffer->tree.value.shape, leaves, count);
   if (error == NULL) {
     fy_download download = {&buffer->tree, stream, .wants_elements = true, leaves, out_dims};
     error = download_now(&download);
@@ -70,23 +69,23 @@ ferry_error *ferry_buffer_download(ferry_buffer *buffer, ferry_stream *stream,
   return conclude(trace, "downloading from", buffer, error);
 }
 
-// An asynchronous call's ending, and the event that its caller gets if the call succeeds.
+// An asynchronous call's completion, and the event that its caller gets if the call succeeds.
 typedef struct submission {
-  fy_ending ending;
+  fy_completion completion;
   ferry_event *event;
 } submission;
 
 static ferry_error *hold_arguments(submission *self, ferry_buffer *buffer, const ferry_view *views,
                                    bool wants_event) {
-  self->ending.buffer = ferry_buffer_retain(buffer);
-  FY_TRY(fy_ending_hold_views(&self->ending, buffer->tree.device, views,
-                              buffer->tree.shape->leaf_count));
-  return wants_event ? fy_ending_add_event(&self->ending, &self->event) : NULL;
+  self->completion.buffer = ferry_buffer_retain(buffer);
+  FY_TRY(fy_completion_hold_views(&self->completion, buffer->tree.device, views,
+                                  buffer->tree.value.shape->leaf_count));
+  return wants_event ? fy_completion_add_event(&self->completion, &self->event) : NULL;
 }
 
 static ferry_error *settle(submission *self, ferry_error *error, ferry_event **out_event) {
   if (error != NULL) {
-    fy_ending_discard(&self->ending);
+    fy_completion_discard(&self->completion);
     ferry_event_release(self->event);
   } else if (out_event != NULL) {
     *out_event = self->event;
@@ -101,14 +100,14 @@ ferry_error *ferry_buffer_upload_async(ferry_buffer *buffer, ferry_stream *strea
   FY_REQUIRE(buffer);
   FY_TRY(fy_fork_check());
   const fy_trace_hooks *trace = fy_trace_begin("ferry start upload");
-  submission pending = {.ending = {.done = done, .context = context}};
-  ferry_error *error = fy_check_source(buffer->tree.shape, leaves, count);
+  submission pending = {.completion = {.done = done, .context = context}};
+  ferry_error *error = fy_check_source(buffer->tree.value.shape, leaves, count);
   if (error == NULL) {
     error = hold_arguments(&pending, buffer, leaves, out_event != NULL);
   }
   if (error == NULL) {
     fy_upload upload = plan_value(&buffer->tree, stream, leaves);
-    error = fy_upload_start(&upload, &pending.ending);
+    error = fy_upload_start(&upload, &pending.completion);
   }
   return settle(&pending, conclude(trace, "uploading to", buffer, error), out_event);
 }
@@ -120,14 +119,14 @@ ferry_error *ferry_buffer_download_async(ferry_buffer *buffer, ferry_stream *str
   FY_REQUIRE(buffer);
   FY_TRY(fy_fork_check());
   const fy_trace_hooks *trace = fy_trace_begin("ferry start download");
-  submission pending = {.ending = {.done = done, .context = context}};
-  ferry_error *error = fy_check_destination(buffer->tree.shape, leaves, count);
+  submission pending = {.completion = {.done = done, .context = context}};
+  ferry_error *error = fy_check_destination(buffer->tree.value.shape, leaves, count);
   if (error == NULL) {
     error = hold_arguments(&pending, buffer, leaves, out_event != NULL);
   }
   if (error == NULL) {
     fy_download download = {&buffer->tree, stream, .wants_elements = true, leaves, out_dims};
-    error = fy_download_start(&download, &pending.ending);
+    error = fy_download_start(&download, &pending.completion);
   }
   return settle(&pending, conclude(trace, "downloading from", buffer, error), out_event);
 }
@@ -146,11 +145,11 @@ ferry_error *ferry_buffer_read_sizes(ferry_buffer *buffer, ferry_stream *stream,
   FY_TRY(fy_fork_check());
   const fy_trace_hooks *trace = fy_trace_begin("ferry read sizes");
   const fy_tree *tree = &buffer->tree;
-  ferry_error *error = check_dim_count(tree->shape, out_dims, count);
+  ferry_error *error = check_dim_count(tree->value.shape, out_dims, count);
   if (error == NULL && count > 0) {
     fy_download download = {.tree = tree, .stream = stream, .out_dims = out_dims};
-    error = tree->shape->dynamic_leaf_count > 0 ? download_now(&download)
-                                                : fy_tree_load_sizes(tree, out_dims);
+    error = tree->value.shape->dynamic_leaf_count > 0 ? download_now(&download)
+                                                      : fy_value_read_sizes(&tree->value, out_dims);
   }
   return conclude(trace, "reading sizes from", buffer, error);
 }
@@ -159,7 +158,7 @@ ferry_error *ferry_buffer_read_shape(ferry_buffer *buffer, ferry_stream *stream,
                                      ferry_shape **out_shape) {
   FY_REQUIRE(buffer);
   FY_REQUIRE(out_shape);
-  const ferry_shape *shape = buffer->tree.shape;
+  const ferry_shape *shape = buffer->tree.value.shape;
   int64_t *dims = malloc(fy_max(shape->dim_count, 1) * sizeof *dims);
   if (dims == NULL) {
     return fy_out_of_memory();
@@ -176,8 +175,8 @@ static ferry_error *queue_or_run(fy_upload *upload, ferry_buffer *buffer) {
   if (upload->stream == NULL) {
     return fy_upload_run(upload);
   }
-  submission pending = {.ending.buffer = ferry_buffer_retain(buffer)};
-  return settle(&pending, fy_upload_queue(upload, &pending.ending, NULL), NULL);
+  submission pending = {.completion.buffer = ferry_buffer_retain(buffer)};
+  return settle(&pending, fy_upload_queue(upload, &pending.completion, NULL), NULL);
 }
 
 static ferry_error *check_sizes(const ferry_shape *shape, const int64_t *dims, size_t count) {
@@ -195,8 +194,8 @@ ferry_error *ferry_buffer_write_sizes(ferry_buffer *buffer, ferry_stream *stream
   FY_TRY(fy_fork_check());
   const fy_trace_hooks *trace = fy_trace_begin("ferry write sizes");
   const fy_tree *tree = &buffer->tree;
-  ferry_error *error = check_sizes(tree->shape, dims, count);
-  if (error == NULL && tree->shape->dynamic_leaf_count > 0) {
+  ferry_error *error = check_sizes(tree->value.shape, dims, count);
+  if (error == NULL && tree->value.shape->dynamic_leaf_count > 0) {
     fy_upload upload = begin_upload(tree, stream);
     if (upload.plan != NULL) {
       fy_plan_add_sizes(upload.plan, tree, dims);

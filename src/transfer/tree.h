@@ -1,15 +1,15 @@
-// A checked shape and the device memory that holds it: a buffer, or the operands of one call.
+// A value on a device, with its index tables if it has any: a buffer, a feed's item, or the results
+// of one call.
 #ifndef FY_TRANSFER_TREE_H
 #define FY_TRANSFER_TREE_H
 
 #include "ferry/buffer.h"
-#include "transfer/check.h"
-#include "transfer/device.h"
+#include "manager/device.h"
+#include "value/check.h"
 
 typedef struct fy_tree {
   ferry_device *device;
-  const ferry_shape *shape;
-  const ferry_region *leaves;
+  fy_value value;
   const ferry_region *tables; // Or null.
   // The leaves and then the tables lie in order in one allocation, with nothing that matters
   // between them, so one copy may span several.
@@ -39,11 +39,5 @@ static inline size_t fy_table_entry_count(const ferry_shape *shape) {
 
 // Writes the contents of every table, one after another, parents first.
 void fy_tables_render(const fy_tree *tree, size_t pointer_bytes, void *entries);
-
-// Move a checked value into and out of a tree whose memory the CPU can address. Storing leaves the
-// tables alone.
-void fy_tree_store(const fy_tree *tree, const ferry_view *views);
-void fy_tree_load(const fy_tree *tree, const int64_t *live, const ferry_view *views);
-FERRY_CHECKED ferry_error *fy_tree_load_sizes(const fy_tree *tree, int64_t *out_live);
 
 #endif

@@ -4,14 +4,14 @@
 
 #include "base/trace.h"
 
-typedef struct job {
+typedef struct upload_job {
   fy_task task;
   fy_plan *plan;
   bool in_place;
-  fy_route route;
+  fy_stream_lease lease;
   fy_pipeline pipeline;
-  fy_ending ending;
-} job;
+  fy_completion completion;
+} upload_job;
 
 static void encode_in_place(const fy_plan *plan) {
   for (size_t i = 0; i < plan->count; i++) {
@@ -21,25 +21,26 @@ static void encode_in_place(const fy_plan *plan) {
 }
 
 // Takes all the memory that the job will need, so that a lane's thread never has to.
-static ferry_error *prepare(job *self, fy_upload *upload) {
-  FY_TRY(fy_route_open(upload->device, upload->stream, FY_HOST_TO_DEVICE, &self->route));
-  return self->in_place ? NULL
-                        : fy_pipeline_acquire(&self->pipeline, upload->device, &upload->stock,
-                                              fy_staging_bytes(self->plan));
+static ferry_error *prepare(upload_job *self, fy_upload *upload) {
+  FY_TRY(fy_stream_lease_open(upload->device, upload->stream, FY_HOST_TO_DEVICE, &self->lease));
+  return self->in_place
+             ? NULL
+             : fy_pipeline_acquire(&self->pipeline, upload->device, fy_staging_bytes(self->plan),
+                                   upload->reservation, upload->allocation);
 }
 
-static void release(job *self) {
+static void release(upload_job *self) {
   fy_pipeline_release(&self->pipeline);
-  fy_route_close(&self->route);
+  fy_stream_lease_close(&self->lease);
   free(self->plan);
 }
 
-static ferry_error *send_and_await(job *self) {
+static ferry_error *send_and_await(upload_job *self) {
   if (self->in_place) {
     encode_in_place(self->plan);
     return NULL;
   }
-  FY_TRY(fy_pipeline_send(&self->pipeline, self->plan, &self->route));
+  FY_TRY(fy_pipeline_send(&self->pipeline, self->plan, &self->lease));
   return fy_pipeline_await(&self->pipeline);
 }
 
@@ -47,7 +48,8 @@ ferry_error *fy_upload_run(fy_upload *upload) {
   if (upload->plan == NULL) {
     return fy_out_of_memory();
   }
-  job self = {.plan = upload->plan, .in_place = fy_works_in_place(upload->device, upload->stream)};
+  upload_job self = {.plan = upload->plan,
+                     .in_place = fy_works_in_place(upload->device, upload->stream)};
   ferry_error *error = self.in_place ? NULL : prepare(&self, upload);
   if (error == NULL) {
     error = send_and_await(&self);
@@ -56,29 +58,29 @@ ferry_error *fy_upload_run(fy_upload *upload) {
   return error;
 }
 
-static void finish(job *self, ferry_error *error) {
+static void finish(upload_job *self, ferry_error *error) {
   fy_pipeline_release(&self->pipeline);
-  fy_ending_finish(&self->ending, error);
+  fy_completion_finish(&self->completion, error);
   release(self);
   free(self);
 }
 
 static void await_then_finish(fy_task *task) {
-  job *self = FY_CONTAINER_OF(task, job, task);
+  upload_job *self = FY_CONTAINER_OF(task, upload_job, task);
   finish(self, fy_pipeline_await(&self->pipeline));
 }
 
 static void send_then_finish(fy_task *task) {
-  job *self = FY_CONTAINER_OF(task, job, task);
+  upload_job *self = FY_CONTAINER_OF(task, upload_job, task);
   const fy_trace_hooks *trace = fy_trace_begin("ferry upload");
   ferry_error *error = send_and_await(self);
   fy_trace_end(trace);
   finish(self, error);
 }
 
-static ferry_error *submit(fy_upload *upload, bool in_background, const fy_ending *ending,
+static ferry_error *submit(fy_upload *upload, bool in_background, const fy_completion *completion,
                            fy_fence **out_fence) {
-  job *self = upload->plan ? calloc(1, sizeof *self) : NULL;
+  upload_job *self = upload->plan ? calloc(1, sizeof *self) : NULL;
   if (self == NULL) {
     free(upload->plan);
     return fy_out_of_memory();
@@ -87,11 +89,11 @@ static ferry_error *submit(fy_upload *upload, bool in_background, const fy_endin
   self->plan = upload->plan;
   self->in_place = in_background && fy_works_in_place(upload->device, upload->stream);
   self->pipeline.sleeps = true;
-  self->ending = *ending;
+  self->completion = *completion;
 
   ferry_error *error = prepare(self, upload);
   if (error == NULL && !in_background) {
-    error = fy_pipeline_send(&self->pipeline, self->plan, &self->route);
+    error = fy_pipeline_send(&self->pipeline, self->plan, &self->lease);
   }
   if (error != NULL) {
     release(self);
@@ -101,17 +103,21 @@ static ferry_error *submit(fy_upload *upload, bool in_background, const fy_endin
   if (out_fence != NULL) {
     *out_fence = fy_fence_retain(fy_pipeline_last_fence(&self->pipeline));
   }
-  fy_route_post(&self->route, &self->task);
+  for (size_t i = 0; upload->reservation != NULL && i < self->pipeline.chunk_count; i++) {
+    fy_block_set_in_flight(self->pipeline.chunks[i].block);
+  }
+  fy_worker_post(self->lease.lane->worker, &self->task);
   return NULL;
 }
 
-ferry_error *fy_upload_queue(fy_upload *upload, const fy_ending *ending, fy_fence **out_fence) {
-  return submit(upload, false, ending, out_fence);
+ferry_error *fy_upload_queue(fy_upload *upload, const fy_completion *completion,
+                             fy_fence **out_fence) {
+  return submit(upload, false, completion, out_fence);
 }
 
-ferry_error *fy_upload_start(fy_upload *upload, const fy_ending *ending) {
+ferry_error *fy_upload_start(fy_upload *upload, const fy_completion *completion) {
   bool in_background = upload->plan != NULL && upload->stream == NULL &&
                        (upload->device->driver->capabilities.cpu_addresses_memory ||
                         fy_staging_bytes(upload->plan) > FY_CHUNK_BYTES);
-  return submit(upload, in_background, ending, NULL);
+  return submit(upload, in_background, completion, NULL);
 }

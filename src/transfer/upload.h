@@ -2,25 +2,27 @@
 #ifndef FY_TRANSFER_UPLOAD_H
 #define FY_TRANSFER_UPLOAD_H
 
-#include "transfer/ending.h"
+#include "transfer/completion.h"
 #include "transfer/pipeline.h"
 
 typedef struct fy_upload {
   ferry_device *device;
   ferry_stream *stream; // Or null.
   fy_plan *plan;        // Taken by each call below, whatever the outcome. Null: out of memory.
-  fy_stock stock;
+  // Where staging memory comes from, and how. Null: the manager's pool.
+  fy_reservation *reservation;
+  fy_allocation *allocation;
 } fy_upload;
 
 // Blocks until the bytes are on the device.
 FERRY_CHECKED ferry_error *fy_upload_run(fy_upload *upload);
 
 // Queues all of it before returning, and so has read every staged segment. On success it takes
-// `ending`, and gives a reference to the fence behind the upload unless `out_fence` is null.
-FERRY_CHECKED ferry_error *fy_upload_queue(fy_upload *upload, const fy_ending *ending,
+// `completion`, and gives a reference to the fence behind the upload unless `out_fence` is null.
+FERRY_CHECKED ferry_error *fy_upload_queue(fy_upload *upload, const fy_completion *completion,
                                            fy_fence **out_fence);
 
 // The same, but leaves the host's work to a lane's thread where no stream has to order it.
-FERRY_CHECKED ferry_error *fy_upload_start(fy_upload *upload, const fy_ending *ending);
+FERRY_CHECKED ferry_error *fy_upload_start(fy_upload *upload, const fy_completion *completion);
 
 #endif

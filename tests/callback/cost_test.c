@@ -92,16 +92,17 @@ static ferry_error *run_round(const ferry_shape *shape, ferry_code *received) {
 static void channels_report_every_failed_allocation_and_leak_nothing(void **state) {
   (void)state;
   prepare(FERRY_CALL_HOST, restride, (int64_t[]){4, 8});
-  ferry_shape *shape = NULL;
-  assert_ok(ferry_shape_create_array(FERRY_TYPE_S32, 2, (int64_t[]){2, 3}, NULL, &shape));
   size_t blocks = malloc_live_blocks();
   size_t successes = 0;
   for (bool has_failed = true; has_failed; successes++) {
     ferry_code received = FERRY_UNKNOWN;
     memset(result, 0, sizeof result);
+    ferry_shape *shape = NULL;
+    assert_ok(ferry_shape_create_array(FERRY_TYPE_S32, 2, (int64_t[]){2, 3}, NULL, &shape));
     malloc_fail_after(successes);
     ferry_error *error = run_round(shape, &received);
     has_failed = malloc_has_failed();
+    ferry_shape_release(shape);
     assert_int_equal(received == FERRY_OK, error == NULL);
     assert_int_equal(result[1], error == NULL ? 3 : 0);
     if (error != NULL) {
@@ -110,7 +111,6 @@ static void channels_report_every_failed_allocation_and_leak_nothing(void **stat
     assert_int_equal(malloc_live_blocks(), blocks);
   }
   assert_true(successes > 5);
-  ferry_shape_release(shape);
 }
 
 static const char *open_range;

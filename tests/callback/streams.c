@@ -338,6 +338,43 @@ static void racing_reservations_leave_room_for_the_largest(void **state) {
   pthread_barrier_destroy(&race.start);
 }
 
+static ferry_call_reservation *reserve_for(const char *operand) {
+  ferry_call_site_options options = {sizeof options, .operand_shape = rig_shape(operand)};
+  ferry_call_reservation *reservation = NULL;
+  assert_ok(ferry_call_reservation_create(rig.device, &options, &reservation));
+  return reservation;
+}
+
+static void a_trim_keeps_what_living_reservations_need_and_no_more(void **state) {
+  (void)state;
+  rig_need_standin();
+  size_t calls = 0;
+  add_callback("f", count_call, &calls);
+  program self = program_for(FERRY_CALL_HOST, compacted("u8[3000000]"), NULL);
+  ferry_call_reservation *own = reserve_for("u8[3000000]");
+  ferry_call_reservation *larger = reserve_for("u8[10000000]");
+  assert_ok(ferry_manager_trim(rig.manager));
+  assert_in_range(rig_pinned_stats().reserved_bytes, 20000000, 20001000);
+
+  ferry_call_reservation_destroy(larger);
+  assert_ok(ferry_manager_trim(rig.manager));
+  assert_in_range(rig_pinned_stats().reserved_bytes, 6000000, 6001000);
+  rig_count_from_here();
+  assert_ok(ferry_manager_trim(rig.manager));
+  assert_ok(run(&self));
+  assert_counted(pinned_allocations, 0);
+  assert_counted(pageable_copies, 0);
+  assert_int_equal(rig_pinned_stats().fallbacks, 0);
+
+  calls_clear();
+  rig_clear();
+  assert_fails(ferry_manager_destroy(rig.manager), FERRY_FAILED_PRECONDITION,
+               "manager: 2 "); // With the stream.
+  ferry_call_reservation_destroy(own);
+  assert_ok(ferry_manager_trim(rig.manager));
+  assert_int_equal(rig_pinned_stats().reserved_bytes, 0);
+}
+
 DEFINE_GROUP(callback_streams, CALL_TEST(all_leaves_share_one_batch_each_way_and_one_wait),
              CALL_TEST(results_go_up_with_no_second_wait), CALL_TEST(large_calls_reuse_their_room),
              CALL_TEST(racing_reservations_leave_room_for_the_largest),
@@ -350,4 +387,5 @@ DEFINE_GROUP(callback_streams, CALL_TEST(all_leaves_share_one_batch_each_way_and
              CALL_TEST(a_failure_hook_replaces_the_log_and_the_wait),
              CALL_TEST(a_deferred_call_never_waits_for_itself),
              CALL_TEST(destroying_the_manager_waits_for_deferred_calls),
-             CALL_TEST(a_stream_that_is_being_captured_is_refused));
+             CALL_TEST(a_stream_that_is_being_captured_is_refused),
+             CALL_TEST(a_trim_keeps_what_living_reservations_need_and_no_more));

@@ -211,6 +211,34 @@ static void a_put_is_checked_against_the_feeds_shape(void **state) {
       FERRY_INVALID_ARGUMENT, "no shape");
 }
 
+// The queue is empty, but the item that the stalled program has read fills the reservation.
+static void waiting_for_a_program_is_not_slow_and_takes_no_more_memory(void **state) {
+  (void)state;
+  ferry_shape *shape = rig_shape("u8[8388608]");
+  ferry_buffer *buffer = rig_buffer(shape);
+  waiting_put put = {
+      .feed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_bytes = 8 * MIB}),
+      .item = rig_value(shape, NULL, DENSE),
+  };
+  assert_ok(put_value(put.feed, NULL, put.item));
+  ferry_pinned_stats before = rig_pinned_stats();
+  rig_stall();
+  assert_ok(read_into(put.feed, buffer));
+  assert_fails(ferry_infeed_put(put.feed, NULL, put.item->views, 1, MILLISECOND_NS, NULL),
+               FERRY_DEADLINE_EXCEEDED, "timed out");
+  pthread_t thread = start_thread(put_and_wait, &put);
+  while (infeed_stats(put.feed).queued_bytes == 0) {
+    sched_yield();
+  }
+  rig_resume();
+  join_thread(thread);
+  assert_ok(put.error);
+  assert_int_equal(infeed_stats(put.feed).slow_items, 0);
+  assert_int_equal(rig_pinned_stats().acquisitions, before.acquisitions);
+  assert_ok(read_into(put.feed, buffer));
+  assert_holds(buffer, put.item);
+}
+
 DEFINE_GROUP(infeed, RIG_TEST(an_infeed_is_bounded_in_items_and_bytes),
              RIG_TEST(a_put_copies_the_value_before_it_returns),
              RIG_TEST(neither_end_waits_or_allocates_behind_a_stalled_program),
@@ -218,4 +246,5 @@ DEFINE_GROUP(infeed, RIG_TEST(an_infeed_is_bounded_in_items_and_bytes),
              RIG_TEST(closing_wakes_a_put_that_waits_for_the_device),
              RIG_TEST(a_lender_is_told_once_or_never),
              RIG_TEST(a_mismatched_read_names_both_shapes_and_keeps_the_item),
-             RIG_TEST(a_put_is_checked_against_the_feeds_shape));
+             RIG_TEST(a_put_is_checked_against_the_feeds_shape),
+             RIG_TEST(waiting_for_a_program_is_not_slow_and_takes_no_more_memory));

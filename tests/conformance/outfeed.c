@@ -319,6 +319,39 @@ static void a_flush_waits_for_its_own_messages_whatever_arrives_behind_them(void
   assert_fails(ferry_outfeed_flush(NULL, 2, 0, NULL), FERRY_INVALID_ARGUMENT, "feed is null");
 }
 
+enum {
+  SMALL_MESSAGES = 15000
+};
+
+// Each of a program's call sites has a shape of its own, and XLA's adapter makes one for every
+// item.
+static void check_small_messages_from(size_t sites) {
+  rig_restart((ferry_manager_options){0});
+  ferry_buffer *buffer = filled_buffer("f32[]", NULL);
+  ferry_outfeed *feed = rig_outfeed((ferry_outfeed_options){.when_full = FERRY_WHEN_FULL_ERROR});
+  ferry_shape **shapes = rig_memory(sites * sizeof *shapes);
+  for (size_t i = 0; i < SMALL_MESSAGES; i++) {
+    ferry_shape **shape = &shapes[i % sites];
+    *shape = *shape ? *shape : rig_shape("f32[]");
+    assert_ok(ferry_outfeed_write(feed, rig.platform == FERRY_PLATFORM_HOST ? NULL : rig.stream,
+                                  *shape, ferry_buffer_leaves(buffer), 1, i, 0, NULL));
+  }
+  assert_int_equal(outfeed_stats(feed).slow_items, 0);
+  assert_int_equal(rig_pinned_stats().fallbacks, 0);
+  assert_in_range(rig_pinned_stats().peak_in_use_bytes, 1, 4 * MIB);
+  for (size_t i = 0; i < SMALL_MESSAGES; i++) {
+    ferry_message *message = take_one(feed);
+    assert_ptr_equal(ferry_message_shape(message), shapes[i % sites]);
+    ferry_message_release(message);
+  }
+}
+
+static void small_messages_stay_small_however_many_shapes_they_have(void **state) {
+  (void)state;
+  check_small_messages_from(12);
+  check_small_messages_from(SMALL_MESSAGES);
+}
+
 DEFINE_GROUP(outfeed, RIG_TEST(a_write_needs_no_reader_wait_or_allocation),
              RIG_TEST(a_large_message_crosses_on_ferrys_stream_and_only_its_live_part),
              RIG_TEST(a_write_with_no_room_takes_the_counted_slow_path),
@@ -331,4 +364,5 @@ DEFINE_GROUP(outfeed, RIG_TEST(a_write_needs_no_reader_wait_or_allocation),
              RIG_TEST(readers_may_keep_half_the_room_and_outlive_the_feed),
              RIG_TEST(after_a_flush_every_message_is_ready),
              RIG_TEST(a_flush_waits_for_its_own_messages_whatever_arrives_behind_them),
-             RIG_TEST(select_finds_the_feed_with_a_message));
+             RIG_TEST(select_finds_the_feed_with_a_message),
+             RIG_TEST(small_messages_stay_small_however_many_shapes_they_have));

@@ -249,6 +249,23 @@ static void a_borrowed_stream_may_go_as_soon_as_it_has_drained(void **state) {
   assert_true(value_matches(sent, received->views));
 }
 
+static void a_fill_sets_its_range_and_takes_no_staging(void **state) {
+  (void)state;
+  char *data = ferry_buffer_leaves(rig_buffer(rig_shape("u8[8]")))->data;
+  assert_ok(ferry_stream_fill(rig.device, NULL, data, 'a', 8));
+  rig_stall();
+  assert_ok(ferry_stream_fill(rig.device, rig.stream, data + 1, 'b', 5));
+  assert_ok(ferry_stream_fill(rig.device, rig.stream, data + 3, 'c', 1));
+  assert_ok(ferry_stream_fill(rig.device, rig.stream, NULL, 'd', 0));
+  assert_fails(ferry_stream_fill(rig.device, rig.stream, NULL, 'd', 1), FERRY_INVALID_ARGUMENT,
+               "data is null");
+  assert_int_equal(rig_pinned_stats().acquisitions, 0);
+  rig_resume();
+  char bytes[8];
+  rig_peek(bytes, data, sizeof bytes);
+  assert_memory_equal(bytes, "abbcbbaa", sizeof bytes);
+}
+
 DEFINE_GROUP(transfers, RIG_TEST(index_tables_hold_the_childrens_addresses),
              RIG_TEST(a_tuple_shares_one_batch_and_one_wait), RIG_TEST(zero_strides_broadcast),
              RIG_TEST(sign_extended_subbyte_values_are_masked),
@@ -257,4 +274,5 @@ DEFINE_GROUP(transfers, RIG_TEST(index_tables_hold_the_childrens_addresses),
              RIG_TEST(a_borrowed_allocator_gets_back_all_that_it_gave),
              RIG_TEST(a_transfer_in_flight_keeps_wrapped_memory),
              RIG_TEST(a_transfer_writes_nothing_between_borrowed_leaves),
-             RIG_TEST(a_borrowed_stream_may_go_as_soon_as_it_has_drained));
+             RIG_TEST(a_borrowed_stream_may_go_as_soon_as_it_has_drained),
+             RIG_TEST(a_fill_sets_its_range_and_takes_no_staging));

@@ -30,7 +30,7 @@ function(ferry_add_fuzzer name)
 endfunction()
 
 ferry_add_fuzzer(shape_parser LIBRARIES ferry_shape)
-ferry_add_fuzzer(stored_sizes LIBRARIES ferry_outfeed ferry_transfer ferry_layout)
+ferry_add_fuzzer(stored_sizes LIBRARIES ferry_outfeed ferry_feed ferry_transfer ferry_value ferry_layout)
 
 if(TARGET ferry_xla)
   ferry_add_fuzzer(attributes LIBRARIES ferry_xla_frame ferry_xla)

@@ -1,0 +1,3 @@
+ferry_add_module(feed
+  SOURCES arena.c copy.c download.c engine.c feed.c footprint.c lend.c queue.c upload.c
+  USES transfer)

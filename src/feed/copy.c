@@ -1,0 +1,49 @@
+// The transport that copies a value into pinned memory on the producer's own thread.
+#include "feed/transports.h"
+
+void fy_measure_pinned(const ferry_shape *shape, fy_footprint *footprint) {
+  footprint->payload_bytes = fy_offsets_of(shape)->payload_bytes;
+}
+
+static ferry_error *load(fy_item *item, fy_feed_call *call) {
+  fy_value_copy copy = {fy_item_value(item), fy_feed_program_value(call), FY_COPY_ELEMENTS,
+                        fy_item_live(item)};
+  if (call->end == FY_HOST_END) {
+    fy_value_encode(&copy.to, call->args.views, call->args.feed->device->manager->msb_first);
+    return NULL;
+  }
+  // Impossible sizes do not fail the write. They become the item's error, for its reader.
+  item->error = copy.live ? fy_value_read_sizes(&copy.from, fy_item_live(item)) : NULL;
+  if (item->error == NULL) {
+    fy_copy_value_now(&copy);
+  }
+  return NULL;
+}
+
+ferry_error *fy_unload_to_program(fy_item *item, fy_feed_call *call, fy_direction direction) {
+  fy_value_copy copy = {fy_feed_program_value(call), fy_item_value(item), FY_COPY_ALL,
+                        fy_item_live(item)};
+  if (call->lease.lane == NULL) {
+    fy_copy_value_now(&copy);
+    return NULL;
+  }
+  FY_TRY(fy_copy_value(&call->lease, direction, &copy));
+  return fy_fence_record(&call->lease, call->lease.is_borrowed, &call->fence);
+}
+
+ferry_error *fy_unload_pinned(fy_item *item, fy_feed_call *call) {
+  if (call->end == FY_DEVICE_END) {
+    return fy_unload_to_program(item, call, FY_HOST_TO_DEVICE);
+  }
+  fy_value value = fy_item_value(item);
+  fy_value_decode(&value, fy_item_live(item), call->args.views,
+                  call->args.feed->device->manager->msb_first);
+  return NULL;
+}
+
+const fy_transport fy_copy_transport = {
+    .item_bytes = sizeof(fy_item),
+    .measure = fy_measure_pinned,
+    .load = load,
+    .unload = fy_unload_pinned,
+};

@@ -1,0 +1,227 @@
+#include "feed/engine.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "feed/footprint.h"
+
+ferry_error *fy_feed_conclude(fy_feed *feed, fy_feed_end end, const char *doing,
+                              const fy_wait *wait, ferry_error *error) {
+  if (wait->waited_ns > 0) {
+    atomic_fetch_add_explicit(&feed->waits[end].count, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&feed->waits[end].ns, (uint64_t)wait->waited_ns,
+                              memory_order_relaxed);
+  }
+  // A poll that finds nothing is routine, and not worth an allocation.
+  if (error == NULL || (error == fy_timed_out() && wait->timeout_ns == 0)) {
+    return error;
+  }
+  if (error == fy_timed_out()) {
+    error = fy_error_wrap(error, "after %g s", (double)wait->timeout_ns / (double)FY_SECOND_NS);
+  }
+  return fy_error_wrap(error, "%s %s", doing, feed->label);
+}
+
+ferry_error *fy_item_consume_error(fy_item *item) {
+  ferry_error *error =
+      fy_error_wrap(fy_error_share(item->error), "message %" PRIu64, item->node.sequence);
+  fy_item_release(item);
+  return error;
+}
+
+void fy_item_list_dims(const fy_item *item, int64_t *out_dims) {
+  const int64_t *live = fy_item_live(item);
+  const fy_leaf *leaves = fy_offsets_of(item->shape)->leaves;
+  for (const fy_leaf *leaf = leaves; leaf < leaves + item->shape->leaf_count; leaf++) {
+    fy_numbers_copy(&out_dims, live ? live + leaf->first_dim : leaf->shape->dims,
+                    leaf->shape->rank);
+  }
+}
+
+static ferry_error *admit(fy_feed_call *call, size_t bytes) {
+  fy_feed *feed = call->args.feed;
+  fy_queue *queue = &feed->queue;
+  if (feed->when_full == FERRY_WHEN_FULL_BLOCK) {
+    return fy_queue_admit(queue, bytes, &call->wait);
+  }
+  if (feed->when_full == FERRY_WHEN_FULL_ERROR) {
+    ferry_error *error = fy_queue_admit(queue, bytes, &(fy_wait){.timeout_ns = 0});
+    return error != fy_timed_out()
+               ? error
+               : fy_error(FERRY_RESOURCE_EXHAUSTED,
+                          "it is full (its capacity is %zu items and %zu bytes) and is set to fail "
+                          "then",
+                          queue->capacity_items, queue->capacity_bytes);
+  }
+  if (!call->lease.is_borrowed) {
+    return fy_queue_admit_dropping(queue, bytes, &call->wait);
+  }
+  // A program can be queued far ahead of its device. If items that are still on their way could
+  // push out the rest, none would ever be ready to read, so only one that has arrived does that.
+  FY_TRY(fy_queue_admit_beyond_capacity(queue, bytes));
+  fy_queue_shed(queue, atomic_load(&feed->last_arrival));
+  return NULL;
+}
+
+// Notes which leaves are padded and, at the host end, their live sizes. A program's sizes are in
+// its own memory, and the transport brings them.
+static void describe_leaves(fy_item *item, const fy_feed_call *call) {
+  const fy_feed_args *args = &call->args;
+  int64_t *live = fy_item_live(item);
+  bool *padded = fy_item_padded(item);
+  for (size_t i = 0; padded != NULL && i < args->count; i++) {
+    if (call->end == FY_HOST_END) {
+      padded[i] = args->feed->is_padded;
+      fy_numbers_copy(&live, args->views[i].dims, args->views[i].rank);
+    } else {
+      padded[i] = args->regions[i].padded_sizes != NULL;
+    }
+  }
+}
+
+// Afterwards the item is whole, unless the call has a stream that it is still behind.
+static ferry_error *make_item(fy_feed_call *call, const fy_transport *transport,
+                              const fy_footprint *footprint, fy_item **out_item) {
+  fy_item *item;
+  FY_TRY(fy_arena_allocate(&call->args.feed->arena, &call->allocation, call->args.shape, footprint,
+                           &item));
+  item->transport = transport;
+  item->tag = call->args.tag;
+  describe_leaves(item, call);
+  ferry_error *error = transport->load(item, call);
+  if (error != NULL) {
+    fy_item_free(item);
+    return error;
+  }
+  if (call->lease.lane != NULL && !call->lease.is_borrowed) {
+    transport->arrive(item, fy_fence_wait(call->fence));
+    if ((error = fy_cancel_reason(call->wait.fault)) != NULL) {
+      fy_item_release(item);
+      return error;
+    }
+  }
+  *out_item = item;
+  return NULL;
+}
+
+static void finish_push(void *context, ferry_error *error) {
+  fy_item *item = context;
+  fy_feed *feed = fy_item_feed(item);
+  const fy_trace_hooks *trace = fy_trace_begin("ferry outfeed download");
+  item->transport->arrive(item, error);
+  fy_trace_end(trace);
+  if (feed->when_full == FERRY_WHEN_FULL_DROP_OLDEST) {
+    atomic_store(&feed->last_arrival, item->node.sequence);
+    fy_queue_shed(&feed->queue, item->node.sequence);
+  }
+  fy_queue_mark_ready(&feed->queue, &item->node);
+  fy_item_release(item);
+}
+
+static ferry_error *push(fy_feed_call *call, const fy_transport *transport) {
+  fy_feed *feed = call->args.feed;
+  fy_footprint footprint = fy_feed_measure(feed, transport, call->args.shape);
+  FY_TRY(admit(call, footprint.queue_bytes));
+  call->wait.closed = &feed->queue.closed; // What is left to wait for is memory.
+  fy_item *item = NULL;
+  ferry_error *error = make_item(call, transport, &footprint, &item);
+  if (error != NULL) {
+    fy_queue_withdraw(&feed->queue, footprint.queue_bytes);
+    return error;
+  }
+  if (call->allocation.has_spilled) {
+    atomic_fetch_add(&feed->slow_items, 1);
+  }
+  bool is_pending = call->lease.is_borrowed;
+  if (is_pending) {
+    fy_item_retain(item);
+  }
+  fy_queue_commit(&feed->queue, &item->node, footprint.queue_bytes, is_pending);
+  if (is_pending) {
+    fy_fence_then(&call->lease, call->fence, finish_push, item);
+  }
+  return NULL;
+}
+
+typedef struct consumer {
+  const fy_feed_operation *operation;
+  const fy_feed_args *args;
+  ferry_error *mismatch;
+} consumer;
+
+// An item that has an error is taken whatever its shape, so that the feed can go on.
+static bool accepts(void *context, fy_queue_node *node, const fy_queue_node *first) {
+  (void)first;
+  consumer *self = context;
+  const fy_item *item = (const fy_item *)node;
+  self->mismatch = item->error ? NULL : self->operation->accept(self->args, item);
+  return self->mismatch == NULL;
+}
+
+static void finish_pop(void *item, ferry_error *error) {
+  ferry_error_destroy(
+      error); // Only a device fault fails a fence, and every later call reports that.
+  fy_item_release(item);
+}
+
+// Releases the item, once its copy has run, unless it fails.
+static ferry_error *use_item(fy_feed_call *call, fy_item *item) {
+  FY_TRY(item->transport->unload(item, call));
+  if (call->lease.is_borrowed) {
+    const fy_page *page = fy_item_page(item);
+    fy_block_set_in_flight(page->is_shared ? NULL : page->block);
+    fy_fence_then(&call->lease, call->fence, finish_pop, item);
+    return NULL;
+  }
+  FY_TRY(fy_fence_wait(call->fence));
+  if (call->args.out_dims != NULL) {
+    fy_item_list_dims(item, call->args.out_dims);
+  }
+  fy_item_release(item);
+  return NULL;
+}
+
+static ferry_error *pop(fy_feed_call *call, const fy_feed_operation *operation) {
+  fy_queue *queue = &call->args.feed->queue;
+  consumer self = {operation, &call->args, NULL};
+  fy_queue_take take = {.capacity = 1, .accepts = accepts, .context = &self};
+  FY_TRY(fy_queue_take_run(queue, &take, &call->wait));
+  if (take.count == 0) {
+    return self.mismatch;
+  }
+  fy_item *item = (fy_item *)take.first;
+  bool is_readable = item->error == NULL;
+  ferry_error *error = is_readable ? use_item(call, item) : fy_item_consume_error(item);
+  if (is_readable && error != NULL) {
+    fy_queue_put_back(queue, &take);
+  } else {
+    fy_queue_finish(queue, &take);
+  }
+  return error;
+}
+
+static ferry_error *run(const fy_feed_operation *operation, fy_feed_call *call) {
+  fy_feed_args *args = &call->args;
+  ferry_device *device = args->feed->device;
+  FY_TRY(operation->check ? operation->check(args) : NULL);
+  if (call->end == FY_DEVICE_END && !fy_works_in_place(device, args->stream)) {
+    fy_direction direction = operation->choose ? FY_DEVICE_TO_HOST : FY_HOST_TO_DEVICE;
+    FY_TRY(fy_stream_lease_open(device, args->stream, direction, &call->lease));
+  }
+  return operation->choose ? push(call, operation->choose(args)) : pop(call, operation);
+}
+
+ferry_error *fy_feed_run_in_steps(const fy_feed_operation *operation, const fy_feed_args *args) {
+  const ferry_device *device = args->feed->device;
+  unsigned flags = operation->end == FY_HOST_END ? FY_POOL_MAY_GROW : fy_program_pool_flags(device);
+  // Every field is named, or the compiler would clear the struct with a slow string instruction.
+  fy_feed_call call = {.args = *args,
+                       .end = operation->end,
+                       .wait = fy_device_wait(device, args->timeout_ns, args->cancel),
+                       .allocation = {flags, &call.wait, false},
+                       .lease = {NULL, NULL, NULL, false},
+                       .fence = NULL};
+  ferry_error *error = run(operation, &call);
+  fy_stream_lease_close(&call.lease);
+  return fy_feed_conclude(args->feed, operation->end, operation->doing, &call.wait, error);
+}

@@ -1,0 +1,142 @@
+// Moves one item into or out of a feed, for either end of either kind of feed.
+//
+// The general path goes in steps, and holds no lock while a transport moves the bytes. The fast
+// path is for a small plain value that the calling thread can copy itself: it takes one lock,
+// copies under it, and makes no error. Whenever anything is unusual, from a bad argument to a full
+// queue, the fast path does nothing and the general path decides.
+#ifndef FY_FEED_ENGINE_H
+#define FY_FEED_ENGINE_H
+
+#include <string.h>
+
+#include "base/trace.h"
+#include "feed/transports.h"
+#include "value/check.h"
+
+#define FY_MAX_FAST_PATH_BYTES (4 * FY_KIB)
+
+// What sets one public call apart from the others. Exactly one of `choose` and `accept` is set.
+typedef struct fy_feed_operation {
+  const char *trace_name;
+  const char *doing; // For errors, such as "reading".
+  fy_feed_end end;
+  // Checks the arguments, and may settle the shape. May be null.
+  ferry_error *(*check)(fy_feed_args *args);
+  // For a producer: how the item is to travel.
+  const fy_transport *(*choose)(const fy_feed_args *args);
+  // For a consumer: null if the oldest item suits it. It runs under the queue's lock.
+  ferry_error *(*accept)(const fy_feed_args *args, const fy_item *item);
+} fy_feed_operation;
+
+// What every call that may wait checks first.
+static inline FERRY_CHECKED ferry_error *fy_feed_check_call(int64_t timeout_ns) {
+  return timeout_ns < FERRY_FOREVER ? fy_timeout_check(timeout_ns) : fy_fork_check();
+}
+
+// What every such call does last: counts its wait, and names the feed in its error.
+FERRY_CHECKED ferry_error *fy_feed_conclude(fy_feed *feed, fy_feed_end end, const char *doing,
+                                            const fy_wait *wait, ferry_error *error);
+
+// Releases an item that has an error, and returns the error for its reader.
+FY_FAILURE ferry_error *fy_item_consume_error(fy_item *item);
+
+// Lists the live sizes of every leaf.
+void fy_item_list_dims(const fy_item *item, int64_t *out_dims);
+
+FERRY_CHECKED ferry_error *fy_feed_run_in_steps(const fy_feed_operation *operation,
+                                                const fy_feed_args *args);
+
+// The fast path is inlined into each public call, where the operation is a constant.
+#define FY_FAST_PATH __attribute__((always_inline)) static inline
+
+// The shape's table, if the fast path can move the value to or from the caller's memory. Or null.
+FY_FAST_PATH const fy_offsets *fy_fast_path_check(fy_feed_end end, const fy_feed_args *args,
+                                                  const ferry_shape *shape) {
+  const fy_offsets *offsets = fy_offsets_of(shape);
+  if (offsets == NULL || !shape->is_plain || shape->total_packed_bytes > FY_MAX_FAST_PATH_BYTES ||
+      shape->leaf_count != args->count ||
+      (end == FY_HOST_END ? args->views == NULL : args->regions == NULL)) {
+    return NULL;
+  }
+  for (size_t i = 0; i < args->count; i++) {
+    if (end == FY_HOST_END ? !fy_view_is_dense_leaf(&args->views[i], offsets->leaves[i].shape)
+                           : !fy_region_holds(&args->regions[i], offsets->leaves[i].bytes)) {
+      return NULL;
+    }
+  }
+  return offsets;
+}
+
+FY_FAST_PATH void fy_fast_path_copy(fy_feed_end end, const fy_feed_args *args,
+                                    const fy_leaf *leaves, char *payload, bool is_push) {
+  for (size_t i = 0; i < args->count; i++) {
+    char *outside = end == FY_HOST_END ? args->views[i].data : args->regions[i].data;
+    char *inside = payload + leaves[i].offset;
+    memcpy(is_push ? inside : outside, is_push ? outside : inside, leaves[i].bytes);
+  }
+}
+
+FY_FAST_PATH bool fy_fast_path_push(fy_feed_end end, const fy_feed_args *args) {
+  fy_feed *feed = args->feed;
+  const ferry_shape *shape = args->shape;
+  const fy_offsets *offsets = shape && !args->lender ? fy_fast_path_check(end, args, shape) : NULL;
+  if (offsets == NULL || !fy_queue_begin_push(&feed->queue, shape->total_packed_bytes)) {
+    return false;
+  }
+  // A shape that the open page keeps is one that the general path has accepted for this feed.
+  size_t views_bytes = feed->kind->has_messages ? fy_message_views_bytes(shape) : 0;
+  fy_item *item =
+      *fy_arena_shape_slot(&feed->arena, shape) == shape
+          ? fy_arena_append(&feed->arena, shape, sizeof *item + views_bytes, offsets->payload_bytes)
+          : NULL;
+  if (item == NULL) {
+    fy_queue_abort_push(&feed->queue);
+    return false;
+  }
+  item->transport = &fy_copy_transport;
+  item->tag = args->tag;
+  fy_fast_path_copy(end, args, offsets->leaves, item->payload, true);
+  fy_queue_end_push(&feed->queue, &item->node, shape->total_packed_bytes);
+  return true;
+}
+
+FY_FAST_PATH bool fy_fast_path_pop(fy_feed_end end, const fy_feed_args *args) {
+  fy_queue *queue = &args->feed->queue;
+  fy_item *item = (fy_item *)fy_queue_begin_pop(queue);
+  if (item == NULL) {
+    return false;
+  }
+  const ferry_shape *shape = args->shape ? args->shape : item->shape;
+  const fy_offsets *offsets = fy_fast_path_check(end, args, shape);
+  if (offsets == NULL || item->transport->unload != fy_unload_pinned || item->error != NULL ||
+      (item->shape != shape && !fy_shape_same_elements(item->shape, shape))) {
+    fy_queue_abort_pop(queue);
+    return false;
+  }
+  fy_fast_path_copy(end, args, offsets->leaves, item->payload, false);
+  fy_queue_end_pop(queue, &item->node);
+  if (args->out_dims != NULL) {
+    fy_item_list_dims(item, args->out_dims);
+  }
+  fy_item_release(item);
+  return true;
+}
+
+// `args` is passed by value so that the fast path can keep it in registers.
+FY_FAST_PATH FERRY_CHECKED ferry_error *fy_feed_run(const fy_feed_operation *operation,
+                                                    fy_feed_args args) {
+  FY_TRY(fy_feed_check_call(args.timeout_ns));
+  const fy_trace_hooks *trace = fy_trace_begin(operation->trace_name);
+  bool is_done = fy_works_in_place(args.feed->device, args.stream) &&
+                 (operation->choose ? fy_fast_path_push(operation->end, &args)
+                                    : fy_fast_path_pop(operation->end, &args));
+  ferry_error *error = NULL;
+  if (!is_done) {
+    fy_feed_args copy = args;
+    error = fy_feed_run_in_steps(operation, &copy);
+  }
+  fy_trace_end(trace);
+  return error;
+}
+
+#endif

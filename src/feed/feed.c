@@ -1,0 +1,263 @@
+#include "feed/feed.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sized.h"
+
+#define DEFAULT_CAPACITY_BYTES (128 * FY_MIB)
+
+// For headers, alignment and the items that the two ends are working on, on top of a quarter of the
+// capacity.
+#define SLACK_BYTES (4 * FY_MIB)
+
+static fy_feed *feed_of(fy_entry *entry) {
+  return entry ? FY_CONTAINER_OF(entry, fy_feed, entry) : NULL;
+}
+
+static void discard_item(fy_queue_node *node) {
+  fy_item_release((fy_item *)node);
+}
+
+static void retire(fy_entry *entry) {
+  fy_feed *feed = feed_of(entry);
+  ferry_device *device = feed->device;
+  fy_registry_remove(&device->feed_names, entry);
+  fy_lock(&device->mutex);
+  fy_feed **link = &device->feeds;
+  while (*link != feed) {
+    link = &(*link)->next;
+  }
+  *link = feed->next;
+  fy_unlock(&device->mutex);
+  fy_queue_clear(&feed->queue);
+  fy_arena_close(&feed->arena);
+}
+
+static void destroy(fy_entry *entry) {
+  fy_feed *feed = feed_of(entry);
+  ferry_device *device = feed->device;
+  fy_queue_destroy(&feed->queue);
+  fy_reservation_destroy(&feed->pinned);
+  fy_reservation_destroy(&feed->on_device);
+  ferry_shape_release(feed->shape);
+  free(feed);
+  atomic_fetch_sub(&device->references, 1);
+}
+
+static size_t count_idle_defaults(ferry_device *device) {
+  size_t count = 0;
+  fy_lock(&device->mutex);
+  for (const fy_feed *feed = device->feeds; feed != NULL; feed = feed->next) {
+    count += atomic_load(&feed->is_default) && atomic_load(&feed->entry.uses) == 1 &&
+             atomic_load(&feed->messages_out) == 0;
+  }
+  fy_unlock(&device->mutex);
+  return count;
+}
+
+static void release_defaults(ferry_device *device) {
+  for (fy_feed *feed = device->feeds, *next; feed != NULL; feed = next) {
+    next = feed->next;
+    fy_feed_release(feed);
+  }
+}
+
+static const fy_device_hooks hooks = {.count_own_references = count_idle_defaults,
+                                      .destroy = release_defaults};
+
+// A feed that cannot be found yet and has no memory. Null when memory runs out.
+static fy_feed *allocate(ferry_device *device, const fy_feed_kind *kind, fy_feed_options options) {
+  fy_feed *feed = aligned_alloc(alignof(fy_feed), sizeof *feed);
+  if (feed == NULL) {
+    return NULL;
+  }
+  *feed = (fy_feed){
+      .kind = kind,
+      .device = device,
+      .shape = ferry_shape_retain(options.shape),
+      .when_full = options.when_full,
+      .is_padded = options.is_padded,
+      .entry = {{kind, 0, feed->name}, retire, destroy, .uses = 1, .references = 1},
+      .arena = {&feed->entry, &feed->pinned, .mutex = &feed->queue.in.mutex},
+  };
+  fy_queue_init(
+      &feed->queue, options.capacity_items ? options.capacity_items : kind->default_capacity_items,
+      options.capacity_bytes ? options.capacity_bytes : DEFAULT_CAPACITY_BYTES, discard_item);
+  atomic_fetch_add(&device->references, 1);
+  atomic_store(&device->hooks[FY_FEED_HOOKS], &hooks);
+  fy_lock(&device->mutex);
+  feed->next = device->feeds;
+  device->feeds = feed;
+  fy_unlock(&device->mutex);
+  return feed;
+}
+
+// One feed must not take all of either kind of memory, or ask for a slab that could never be had.
+static ferry_error *prepare(fy_feed *feed) {
+  const ferry_device *device = feed->device;
+  size_t capacity = feed->queue.capacity_bytes;
+  size_t limit = fy_saturating_add(capacity, capacity / 4 + SLACK_BYTES);
+  FY_TRY(fy_reservation_init(&feed->pinned, "a feed's pinned memory", device->manager->pinned,
+                             fy_min(limit, device->manager->pinned_limit_bytes / 2)));
+  FY_TRY(fy_reservation_init(&feed->on_device, "a feed's device memory", device->memory,
+                             fy_min(limit, device->context->memory_bytes / 4)));
+  return feed->kind->prepare(feed);
+}
+
+// Takes the feed and `error`, and says in the error which feed could not be made.
+static ferry_error *give_up(fy_feed *feed, ferry_error *error) {
+  error = fy_error_wrap(error, "making %s", feed->label);
+  fy_feed_release(feed);
+  return error;
+}
+
+static ferry_error *check_name(const fy_feed_kind *kind, const char *name) {
+  if (name != NULL && name[0] == '\0') {
+    return fy_error(FERRY_INVALID_ARGUMENT, "the %s's name is empty", kind->noun);
+  }
+  if (name != NULL && strnlen(name, FERRY_MAX_NAME_BYTES + 1) > FERRY_MAX_NAME_BYTES) {
+    return fy_error(FERRY_INVALID_ARGUMENT,
+                    "the %s's name '%.32s...' is above the limit of %d bytes", kind->noun, name,
+                    FERRY_MAX_NAME_BYTES);
+  }
+  return fy_fork_check();
+}
+
+ferry_error *fy_feed_create(ferry_device *device, const fy_feed_kind *kind,
+                            const fy_feed_options *options, fy_feed **out_feed) {
+  const char *name = options->name;
+  FY_TRY(check_name(kind, name));
+  fy_feed *feed = allocate(device, kind, *options);
+  if (feed == NULL) {
+    return fy_out_of_memory();
+  }
+  if (name != NULL) {
+    (void)snprintf(feed->name, sizeof feed->name, "%s", name);
+    (void)snprintf(feed->label, sizeof feed->label, "the %s '%s' on %s", kind->noun, name,
+                   device->label);
+  } else {
+    (void)snprintf(feed->label, sizeof feed->label, "an %s on %s", kind->noun, device->label);
+  }
+  fy_entry *rival = NULL;
+  ferry_error *error = prepare(feed);
+  if (error == NULL && name != NULL) {
+    error = fy_registry_add(&device->feed_names, &feed->entry, &rival);
+  }
+  if (rival != NULL) {
+    error = fy_error(FERRY_ALREADY_EXISTS, "one of that name is open already");
+    fy_entry_end_use(rival);
+  }
+  if (error != NULL) {
+    return give_up(feed, error);
+  }
+  *out_feed = feed;
+  return NULL;
+}
+
+// Threads that race here each make a feed, and all but one discard theirs.
+static ferry_error *create_default(ferry_device *device, const fy_feed_kind *kind,
+                                   fy_feed **out_feed) {
+  fy_feed *feed = allocate(device, kind, (fy_feed_options){0});
+  if (feed == NULL) {
+    return fy_out_of_memory();
+  }
+  (void)snprintf(feed->label, sizeof feed->label, "the default %s on %s", kind->noun,
+                 device->label);
+  ferry_error *error = prepare(feed);
+  if (error != NULL) {
+    return give_up(feed, error);
+  }
+  atomic_store(&feed->is_default, true);
+  fy_feed_retain(feed); // The device's use.
+  fy_entry *rival;
+  error = fy_registry_add(&device->feed_names, &feed->entry, &rival);
+  if (error != NULL || rival != NULL) {
+    atomic_fetch_sub(&feed->entry.uses, 1);
+    fy_feed_release(feed);
+    feed = feed_of(rival);
+  }
+  *out_feed = feed;
+  return error;
+}
+
+ferry_error *fy_feed_find(ferry_device *device, const fy_feed_kind *kind, const char *name,
+                          fy_feed **out_feed) {
+  FY_TRY(check_name(kind, name));
+  fy_entry *entry = fy_registry_find(&device->feed_names, (fy_name){kind, 0, name ? name : ""});
+  if (entry != NULL) {
+    *out_feed = feed_of(entry);
+    return NULL;
+  }
+  if (name == NULL) {
+    return create_default(device, kind, out_feed);
+  }
+  return fy_error(FERRY_NOT_FOUND, "no %s named '%s' is open on %s", kind->noun, name,
+                  device->label);
+}
+
+fy_feed *fy_feed_retain(fy_feed *feed) {
+  if (feed != NULL) {
+    atomic_fetch_add_explicit(&feed->entry.uses, 1, memory_order_relaxed);
+  }
+  return feed;
+}
+
+void fy_feed_release(fy_feed *feed) {
+  if (feed != NULL && !fy_in_forked_child) {
+    fy_entry_end_use(&feed->entry);
+  }
+}
+
+void fy_feed_close(fy_feed *feed, const ferry_error *reason) {
+  if (feed == NULL || fy_in_forked_child) {
+    return;
+  }
+  fy_registry_remove(&feed->device->feed_names, &feed->entry);
+  fy_queue_close(&feed->queue, reason ? fy_error_share(reason) : fy_closed());
+  if (atomic_exchange(&feed->is_default, false)) {
+    fy_feed_release(feed);
+  }
+}
+
+ferry_error *fy_feed_get_stats(fy_feed *feed, ferry_feed_stats *out_stats) {
+  FY_TRY(fy_fork_check());
+  fy_queue_counts counts = fy_queue_count(&feed->queue);
+  ferry_feed_stats stats = {
+      .written = counts.written,
+      .read = counts.read,
+      .dropped = counts.dropped,
+      .queued_items = counts.written - counts.read - counts.dropped,
+      .queued_bytes = counts.bytes,
+      .slow_items = atomic_load(&feed->slow_items),
+      .pinned_room_bytes = fy_reservation_bytes(&feed->pinned),
+      .device_room_bytes = fy_reservation_bytes(&feed->on_device),
+      .host_waits = atomic_load(&feed->waits[FY_HOST_END].count),
+      .host_wait_ns = atomic_load(&feed->waits[FY_HOST_END].ns),
+      .program_waits = atomic_load(&feed->waits[FY_DEVICE_END].count),
+      .program_wait_ns = atomic_load(&feed->waits[FY_DEVICE_END].ns),
+  };
+  return fy_sized_write("ferry_feed_stats", out_stats, &stats, sizeof stats);
+}
+
+ferry_error *ferry_device_reset(ferry_device *device) {
+  FY_REQUIRE(device);
+  FY_TRY(fy_fork_check());
+  // A feed stays in the list while it is in use, so the walk can go on from it.
+  fy_feed *previous = NULL;
+  do {
+    fy_lock(&device->mutex);
+    fy_feed *feed = previous ? previous->next : device->feeds;
+    while (feed != NULL && !fy_entry_try_use(&feed->entry)) {
+      feed = feed->next;
+    }
+    fy_unlock(&device->mutex);
+    fy_feed_release(previous);
+    if (feed != NULL) {
+      fy_queue_clear(&feed->queue);
+    }
+    previous = feed;
+  } while (previous != NULL);
+  return NULL;
+}

@@ -1,0 +1,82 @@
+// A feed's life, its name on its device, and its counters. engine.h moves the items.
+#ifndef FY_FEED_FEED_H
+#define FY_FEED_FEED_H
+
+#include "feed/arena.h"
+#include "ferry/outfeed.h"
+#include "manager/device.h"
+
+typedef struct fy_feed fy_feed;
+
+typedef struct fy_feed_kind {
+  const char *noun;
+  size_t default_capacity_items;
+  bool has_messages; // Readers look at the items where they lie, so each needs views.
+  ferry_error *(*prepare)(fy_feed *feed); // Runs before a new feed can be found.
+} fy_feed_kind;
+
+typedef enum fy_feed_end {
+  FY_HOST_END,
+  FY_DEVICE_END,
+} fy_feed_end;
+
+// What a feed is made with. Zero gives the default.
+typedef struct fy_feed_options {
+  const char *name;
+  size_t capacity_items;
+  size_t capacity_bytes;
+  ferry_when_full when_full;
+  const ferry_shape *shape; // Of every item.
+  bool is_padded;           // The form of the dynamic leaves that the host end puts.
+} fy_feed_options;
+
+// A ferry_infeed or a ferry_outfeed is one of these.
+struct fy_feed {
+  fy_queue queue;
+  const fy_feed_kind *kind;
+  ferry_device *device;
+  ferry_shape *shape; // These three are as in its options.
+  ferry_when_full when_full;
+  bool is_padded;
+  fy_reservation pinned;
+  fy_reservation on_device;
+  char name[FERRY_MAX_NAME_BYTES + 1];   // Empty for a default feed and for an unnamed one.
+  char label[FERRY_MAX_NAME_BYTES + 64]; // Such as "the infeed 'batches' on cuda:0".
+
+  // Callers hold uses, and pages hold references. So a message or a copy in flight keeps the feed's
+  // memory, but neither its name nor its other items.
+  fy_entry entry;
+  atomic_bool is_default; // While it is, the device holds a use.
+  fy_feed *next;          // In the device's list, under the device's mutex.
+
+  atomic_uint_fast64_t slow_items;
+  atomic_uint_fast64_t last_arrival; // Its sequence number, if the feed drops its oldest.
+  struct {
+    atomic_uint_fast64_t count;
+    atomic_uint_fast64_t ns;
+  } waits[2]; // For each end.
+
+  alignas(2 * FY_CACHE_LINE) fy_arena arena;
+  alignas(2 * FY_CACHE_LINE) atomic_size_t messages_out; // Taken and not yet released.
+  atomic_size_t kept_bytes;
+};
+
+FERRY_CHECKED ferry_error *fy_feed_create(ferry_device *device, const fy_feed_kind *kind,
+                                          const fy_feed_options *options, fy_feed **out_feed);
+
+// A null name gives the device's default feed, which is made if need be.
+FERRY_CHECKED ferry_error *fy_feed_find(ferry_device *device, const fy_feed_kind *kind,
+                                        const char *name, fy_feed **out_feed);
+
+// All three accept null.
+fy_feed *fy_feed_retain(fy_feed *feed);
+void fy_feed_release(fy_feed *feed);
+void fy_feed_close(fy_feed *feed, const ferry_error *reason);
+
+FERRY_CHECKED ferry_error *fy_feed_get_stats(fy_feed *feed, ferry_feed_stats *out_stats);
+
+static inline fy_feed *fy_item_feed(const fy_item *item) {
+  return FY_CONTAINER_OF(fy_item_page(item)->owner, fy_feed, entry);
+}
+
+#endif

@@ -1,0 +1,350 @@
+#include "feed/queue.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+
+// Each visit to the producers' list takes their cache lines away. A consumer that is quicker than
+// they are would come back every few items, so it leaves this long between visits.
+enum {
+  PACE_NS = 10000,
+  MOST_ITEMS_IN_A_PAUSE = 512,
+};
+
+void fy_queue_init(fy_queue *queue, size_t capacity_items, size_t capacity_bytes,
+                   void (*discard)(fy_queue_node *node)) {
+  memset(queue, 0, sizeof *queue);
+  queue->capacity_items = capacity_items;
+  queue->capacity_bytes = capacity_bytes;
+  queue->discard = discard;
+}
+
+void fy_queue_destroy(fy_queue *queue) {
+  fy_queue_clear(queue);
+  ferry_error_destroy(atomic_load(&queue->closed.reason));
+}
+
+// After a single item the producer may be waiting for an answer, and a pause would let a small
+// queue fill up.
+static void plan_next_visit(fy_queue *queue, uint64_t items) {
+  bool pauses = items > 1 && queue->capacity_items >= MOST_ITEMS_IN_A_PAUSE &&
+                queue->capacity_bytes / MOST_ITEMS_IN_A_PAUSE >= queue->out.first->bytes;
+  atomic_store_explicit(&queue->out.next_visit_ns, pauses ? fy_now_ns() + PACE_NS : 0,
+                        memory_order_relaxed);
+}
+
+// Needs the `out` lock.
+static fy_queue_node *oldest(fy_queue *queue) {
+  if (queue->out.first == NULL && atomic_load(&queue->in.first) != NULL) {
+    fy_lock(&queue->in.mutex);
+    queue->out.first = atomic_load_explicit(&queue->in.first, memory_order_relaxed);
+    atomic_store_explicit(&queue->in.first, NULL, memory_order_relaxed);
+    queue->in.last = NULL;
+    uint64_t items = queue->in.committed - queue->out.taken_over;
+    fy_unlock(&queue->in.mutex);
+    queue->out.taken_over += items;
+    plan_next_visit(queue, items);
+  }
+  return queue->out.first;
+}
+
+static void count_departures(fy_queue *queue, atomic_uint_fast64_t *counter, size_t items,
+                             size_t bytes) {
+  fy_lock(&queue->out.mutex);
+  fy_queue_count_out(&queue->out.gone_bytes, bytes);
+  fy_queue_count_out(counter, items);
+  fy_unlock(&queue->out.mutex);
+}
+
+static void announce_drop(fy_queue *queue) {
+  fy_signal_notify(&queue->has_space);
+  fy_signal_notify(&queue->has_item); // A pending item may have hidden a ready one.
+}
+
+static bool drop_oldest(fy_queue *queue) {
+  fy_lock(&queue->out.mutex);
+  fy_queue_node *node = oldest(queue);
+  if (node != NULL) {
+    queue->out.first = node->next;
+  }
+  fy_unlock(&queue->out.mutex);
+  if (node == NULL) {
+    return false;
+  }
+  size_t bytes = node->bytes;
+  queue->discard(node);
+  count_departures(queue, &queue->out.dropped, 1, bytes);
+  announce_drop(queue);
+  return true;
+}
+
+void fy_queue_clear(fy_queue *queue) {
+  // Bounded by the count now, or a busy producer could keep this going for ever.
+  fy_queue_counts counts = fy_queue_count(queue);
+  uint64_t queued = counts.written - counts.read - counts.dropped;
+  while (queued > 0 && drop_oldest(queue)) {
+    queued--;
+  }
+}
+
+typedef struct admission {
+  fy_queue *queue;
+  size_t bytes;
+  ferry_error *closed;
+} admission;
+
+static inline bool try_admit(void *context) {
+  admission *request = context;
+  fy_queue *queue = request->queue;
+  fy_lock(&queue->in.mutex);
+  request->closed = atomic_load(&queue->closed.reason);
+  bool fits = fy_queue_seems_to_fit(queue, request->bytes);
+  if (!fits) {
+    queue->in.gone_items = fy_queue_count_gone(queue);
+    queue->in.gone_bytes = atomic_load(&queue->out.gone_bytes);
+    fits = fy_queue_seems_to_fit(queue, request->bytes);
+  }
+  if (fits && request->closed == NULL) {
+    fy_queue_count_admitted(queue, request->bytes);
+  }
+  fy_unlock(&queue->in.mutex);
+  return fits || request->closed != NULL;
+}
+
+static bool try_admit_dropping(void *context) {
+  admission *request = context;
+  while (!try_admit(request)) {
+    if (!drop_oldest(request->queue)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+ferry_error *fy_queue_admit(fy_queue *queue, size_t bytes, fy_wait *wait) {
+  admission request = {.queue = queue, .bytes = bytes};
+  if (!try_admit(&request)) {
+    FY_TRY(fy_wait_for(wait, &queue->has_space, try_admit, &request));
+  }
+  return request.closed ? fy_error_share(request.closed) : NULL;
+}
+
+ferry_error *fy_queue_admit_dropping(fy_queue *queue, size_t bytes, fy_wait *wait) {
+  admission request = {.queue = queue, .bytes = bytes};
+  fy_signal *signals[] = {&queue->has_space, &queue->has_item};
+  FY_TRY(fy_wait_any(wait, signals, FY_COUNT_OF(signals), try_admit_dropping, &request));
+  return fy_error_share(request.closed);
+}
+
+ferry_error *fy_queue_admit_beyond_capacity(fy_queue *queue, size_t bytes) {
+  fy_lock(&queue->in.mutex);
+  ferry_error *closed = atomic_load(&queue->closed.reason);
+  if (closed == NULL) {
+    fy_queue_count_admitted(queue, bytes);
+  }
+  fy_unlock(&queue->in.mutex);
+  return fy_error_share(closed);
+}
+
+// Needs the `out` lock.
+static bool is_above_capacity(fy_queue *queue) {
+  fy_lock(&queue->in.mutex);
+  uint64_t items = queue->in.admitted_items - fy_queue_count_gone(queue);
+  uint64_t bytes = queue->in.admitted_bytes - atomic_load(&queue->out.gone_bytes);
+  fy_unlock(&queue->in.mutex);
+  return items > queue->capacity_items || bytes > queue->capacity_bytes;
+}
+
+// An item is counted out under the same lock, so that two threads do not each drop one for it.
+void fy_queue_shed(fy_queue *queue, uint64_t sequence) {
+  for (;;) {
+    fy_lock(&queue->out.mutex);
+    fy_queue_node *node = oldest(queue);
+    if (node == NULL || node->sequence >= sequence || !is_above_capacity(queue)) {
+      fy_unlock(&queue->out.mutex);
+      return;
+    }
+    queue->out.first = node->next;
+    fy_queue_count_out(&queue->out.gone_bytes, node->bytes);
+    fy_queue_count_out(&queue->out.dropped, 1);
+    fy_unlock(&queue->out.mutex);
+    queue->discard(node);
+    announce_drop(queue);
+  }
+}
+
+void fy_queue_commit(fy_queue *queue, fy_queue_node *node, size_t bytes, bool pending) {
+  fy_lock(&queue->in.mutex);
+  fy_queue_link(queue, node, bytes, pending);
+  fy_unlock(&queue->in.mutex);
+  fy_signal_notify(&queue->has_item);
+}
+
+void fy_queue_withdraw(fy_queue *queue, size_t bytes) {
+  fy_lock(&queue->in.mutex);
+  queue->in.admitted_items--;
+  queue->in.admitted_bytes -= bytes;
+  fy_unlock(&queue->in.mutex);
+  fy_queue_announce_departure(queue);
+}
+
+void fy_queue_mark_ready(fy_queue *queue, fy_queue_node *node) {
+  atomic_store(&node->pending, false);
+  atomic_fetch_add(&queue->marked_ready, 1);
+  fy_signal_notify(&queue->has_item);
+}
+
+static uint64_t count_pending(const fy_queue_node *node, const fy_queue_node *last, uint64_t end) {
+  uint64_t count = 0;
+  for (; node != NULL; node = node == last ? NULL : node->next) {
+    count += node->sequence < end && atomic_load(&node->pending);
+  }
+  return count;
+}
+
+typedef struct readiness {
+  fy_queue *queue;
+  uint64_t end;
+  uint64_t earliest; // What `marked_ready` must reach before it is worth another look.
+} readiness;
+
+// Items from different streams become ready in any order, so only a walk of the queue can tell.
+static bool none_is_pending(void *context) {
+  readiness *goal = context;
+  fy_queue *queue = goal->queue;
+  uint64_t marked = atomic_load(&queue->marked_ready);
+  if (marked < goal->earliest) {
+    return false;
+  }
+  fy_lock(&queue->out.mutex);
+  fy_lock(&queue->in.mutex);
+  const fy_queue_node *first = atomic_load(&queue->in.first);
+  const fy_queue_node *last = queue->in.last;
+  fy_unlock(&queue->in.mutex);
+  uint64_t pending =
+      count_pending(queue->out.first, NULL, goal->end) + count_pending(first, last, goal->end);
+  fy_unlock(&queue->out.mutex);
+  goal->earliest = marked + pending;
+  return pending == 0;
+}
+
+ferry_error *fy_queue_await_ready(fy_queue *queue, uint64_t end, fy_wait *wait) {
+  readiness goal = {.queue = queue, .end = end};
+  return fy_wait_for(wait, &queue->has_item, none_is_pending, &goal);
+}
+
+bool fy_queue_is_drained(fy_queue *queue) {
+  if (atomic_load(&queue->closed.reason) == NULL) {
+    return false;
+  }
+  fy_lock(&queue->in.mutex);
+  bool drained = queue->in.admitted_items == fy_queue_count_gone(queue);
+  fy_unlock(&queue->in.mutex);
+  return drained;
+}
+
+// Needs the `out` lock.
+static fy_queue_node *oldest_if_ready(fy_queue *queue) {
+  fy_queue_node *node = oldest(queue);
+  return node != NULL && !atomic_load(&node->pending) ? node : NULL;
+}
+
+bool fy_queue_has_ready(fy_queue *queue) {
+  fy_lock(&queue->out.mutex);
+  bool ready = oldest_if_ready(queue) != NULL;
+  fy_unlock(&queue->out.mutex);
+  return ready;
+}
+
+typedef struct taking {
+  fy_queue *queue;
+  fy_queue_take *take;
+  bool drained;
+} taking;
+
+static inline bool try_take(void *context) {
+  taking *request = context;
+  fy_queue *queue = request->queue;
+  fy_queue_take *take = request->take;
+  fy_queue_node **link = &take->first;
+
+  fy_lock(&queue->out.mutex);
+  uint64_t taken_over = queue->out.taken_over;
+  fy_queue_node *node = oldest_if_ready(queue);
+  bool found = node != NULL;
+  while (node != NULL && take->accepts(take->context, node, take->first)) {
+    queue->out.first = node->next;
+    *link = node;
+    link = &node->next;
+    take->bytes += node->bytes;
+    // One visit to the producers finds all that was there when the run began.
+    bool may_have_more = node->next != NULL || queue->out.taken_over == taken_over;
+    node = ++take->count < take->capacity && may_have_more ? oldest_if_ready(queue) : NULL;
+  }
+  fy_unlock(&queue->out.mutex);
+
+  request->drained = !found && fy_queue_is_drained(queue);
+  return found || request->drained;
+}
+
+static void keep_pace(fy_queue *queue) {
+  int64_t until_ns = atomic_load_explicit(&queue->out.next_visit_ns, memory_order_relaxed);
+  if (until_ns == 0) {
+    return;
+  }
+  fy_lock(&queue->out.mutex);
+  bool must_visit = queue->out.first == NULL;
+  fy_unlock(&queue->out.mutex);
+  while (must_visit && fy_now_ns() < until_ns) {
+    fy_cpu_relax();
+  }
+}
+
+ferry_error *fy_queue_take_run(fy_queue *queue, fy_queue_take *take, fy_wait *wait) {
+  take->first = NULL;
+  take->count = 0;
+  take->bytes = 0;
+  taking request = {.queue = queue, .take = take};
+  if (wait->timeout_ns != 0) { // A poll must return at once: its caller may hold a lock.
+    keep_pace(queue);
+  }
+  if (!try_take(&request)) {
+    FY_TRY(fy_wait_for(wait, &queue->has_item, try_take, &request));
+  }
+  return request.drained ? fy_error_share(atomic_load(&queue->closed.reason)) : NULL;
+}
+
+void fy_queue_finish(fy_queue *queue, const fy_queue_take *take) {
+  count_departures(queue, &queue->out.read, take->count, take->bytes);
+  fy_queue_announce_departure(queue);
+}
+
+void fy_queue_put_back(fy_queue *queue, const fy_queue_take *take) {
+  fy_queue_node *last = take->first;
+  for (size_t i = 1; i < take->count; i++) {
+    last = last->next;
+  }
+  fy_lock(&queue->out.mutex);
+  last->next = queue->out.first;
+  queue->out.first = take->first;
+  fy_unlock(&queue->out.mutex);
+  fy_signal_notify(&queue->has_item);
+}
+
+void fy_queue_close(fy_queue *queue, ferry_error *reason) {
+  fy_cancel_latch(&queue->closed, reason);
+  fy_signal_notify(&queue->has_item);
+  fy_signal_notify(&queue->has_space);
+}
+
+fy_queue_counts fy_queue_count(fy_queue *queue) {
+  fy_lock(&queue->in.mutex);
+  fy_queue_counts counts = {
+      .written = queue->in.committed,
+      .read = atomic_load(&queue->out.read),
+      .dropped = atomic_load(&queue->out.dropped),
+      .bytes = queue->in.admitted_bytes - atomic_load(&queue->out.gone_bytes),
+  };
+  fy_unlock(&queue->in.mutex);
+  return counts;
+}

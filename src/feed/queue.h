@@ -1,0 +1,220 @@
+// The bounded FIFO queue inside every feed.
+//
+// An item enters in two steps, admit and commit, and leaves in two, take and finish, so that the
+// slow work between them runs under no lock and a failure can be undone. It counts against the
+// capacity from the first step to the last. An item that is quicker to copy than a lock is to take
+// twice can instead enter or leave in one step, and be copied under the lock.
+//
+// Producers and consumers each have their own lock and list, and meet only when the consumers' list
+// runs dry and they take over the producers' whole. Lock order: `out`, then `in`.
+#ifndef FY_FEED_QUEUE_H
+#define FY_FEED_QUEUE_H
+
+#include <stdalign.h>
+
+#include "base/numbers.h"
+#include "base/wait.h"
+
+// Embedded in the item.
+typedef struct fy_queue_node {
+  struct fy_queue_node *next;
+  size_t bytes;
+  uint64_t sequence;
+  atomic_bool pending; // Holds its place in line, but cannot be taken yet.
+} fy_queue_node;
+
+typedef struct fy_queue {
+  size_t capacity_items;
+  size_t capacity_bytes;
+  void (*discard)(fy_queue_node *node);
+  ferry_cancel closed; // Holds the reason.
+  fy_signal has_item;
+  fy_signal has_space;
+  atomic_uint_fast64_t marked_ready;
+
+  alignas(2 * FY_CACHE_LINE) struct {
+    fy_mutex mutex;
+    _Atomic(fy_queue_node *) first; // Atomic so that a consumer can see it empty with no lock.
+    fy_queue_node *last;
+    uint64_t committed;
+    uint64_t admitted_items;
+    uint64_t admitted_bytes;
+    // The consumers' counts when last looked at, which is only when the queue seems full.
+    uint64_t gone_items;
+    uint64_t gone_bytes;
+  } in;
+
+  alignas(2 * FY_CACHE_LINE) struct {
+    fy_mutex mutex;
+    fy_queue_node *first;
+    uint64_t taken_over;           // How many items have come from the producers' list.
+    _Atomic int64_t next_visit_ns; // When it is worth going for more, or 0.
+    atomic_uint_fast64_t read;
+    atomic_uint_fast64_t dropped;
+    atomic_uint_fast64_t gone_bytes;
+  } out;
+} fy_queue;
+
+// `discard` frees a dropped item. It runs under no lock.
+void fy_queue_init(fy_queue *queue, size_t capacity_items, size_t capacity_bytes,
+                   void (*discard)(fy_queue_node *node));
+
+// Drops what is queued. Nobody else may be using the queue.
+void fy_queue_destroy(fy_queue *queue);
+
+// Waits for space for one item. An oversized item is admitted to an empty queue. Fails with the
+// reason for closing, or as the wait does.
+FERRY_CHECKED ferry_error *fy_queue_admit(fy_queue *queue, size_t bytes, fy_wait *wait);
+
+// The same, but makes space by dropping the oldest items. It waits only while all the space is held
+// by items that other threads are in the middle of.
+FERRY_CHECKED ferry_error *fy_queue_admit_dropping(fy_queue *queue, size_t bytes, fy_wait *wait);
+
+// For a pending item in a queue that drops. It admits the item however full the queue is, and fails
+// only with the reason for closing. fy_queue_shed brings the queue back within its capacity.
+FERRY_CHECKED ferry_error *fy_queue_admit_beyond_capacity(fy_queue *queue, size_t bytes);
+
+// Drops the oldest items while the queue is above its capacity, but none from `sequence` on.
+void fy_queue_shed(fy_queue *queue, uint64_t sequence);
+
+// One of these follows each admission, with the same bytes. Both work on a closed queue.
+void fy_queue_commit(fy_queue *queue, fy_queue_node *node, size_t bytes, bool pending);
+void fy_queue_withdraw(fy_queue *queue, size_t bytes);
+
+void fy_queue_mark_ready(fy_queue *queue, fy_queue_node *node);
+
+// Waits until no item that is queued with a sequence number below `end` is pending.
+FERRY_CHECKED ferry_error *fy_queue_await_ready(fy_queue *queue, uint64_t end, fy_wait *wait);
+
+typedef struct fy_queue_take {
+  size_t capacity;
+  // Asked about each item in turn, under the lock; the first refusal ends the run and leaves that
+  // item queued. `first` is the run's first item, or null while that is the one in question.
+  bool (*accepts)(void *context, fy_queue_node *node, const fy_queue_node *first);
+  void *context;
+
+  // The run that was taken, linked by `next`. Empty if the oldest item was refused.
+  fy_queue_node *first;
+  size_t count;
+  size_t bytes;
+} fy_queue_take;
+
+// Waits until the oldest item is ready, and never spins if the timeout is zero.
+// A closed and drained queue gives the reason for closing.
+FERRY_CHECKED ferry_error *fy_queue_take_run(fy_queue *queue, fy_queue_take *take, fy_wait *wait);
+
+// One of these follows each run that is not empty. Finishing does not touch the items.
+void fy_queue_finish(fy_queue *queue, const fy_queue_take *take);
+void fy_queue_put_back(fy_queue *queue, const fy_queue_take *take);
+
+// Whether a take would find an item, and whether it never will again.
+bool fy_queue_has_ready(fy_queue *queue);
+bool fy_queue_is_drained(fy_queue *queue);
+
+// Drops every committed item, ready or not.
+void fy_queue_clear(fy_queue *queue);
+
+// Takes `reason`, and keeps it if it is the first.
+void fy_queue_close(fy_queue *queue, ferry_error *reason);
+
+typedef struct fy_queue_counts {
+  uint64_t written;
+  uint64_t read;
+  uint64_t dropped;
+  uint64_t bytes;
+} fy_queue_counts;
+
+fy_queue_counts fy_queue_count(fy_queue *queue);
+
+static inline uint64_t fy_queue_count_gone(fy_queue *queue) {
+  return atomic_load(&queue->out.read) + atomic_load(&queue->out.dropped);
+}
+
+// The next three need the `in` lock.
+static inline bool fy_queue_seems_to_fit(const fy_queue *queue, size_t bytes) {
+  uint64_t items_held = queue->in.admitted_items - queue->in.gone_items;
+  uint64_t bytes_held = queue->in.admitted_bytes - queue->in.gone_bytes;
+  return items_held == 0 || (items_held < queue->capacity_items &&
+                             fy_saturating_add(bytes_held, bytes) <= queue->capacity_bytes);
+}
+
+static inline void fy_queue_count_admitted(fy_queue *queue, size_t bytes) {
+  queue->in.admitted_items++;
+  queue->in.admitted_bytes += bytes;
+}
+
+static inline void fy_queue_link(fy_queue *queue, fy_queue_node *node, size_t bytes, bool pending) {
+  node->next = NULL;
+  node->bytes = bytes;
+  node->sequence = queue->in.committed++;
+  atomic_init(&node->pending, pending);
+  if (queue->in.last != NULL) {
+    queue->in.last->next = node;
+  } else {
+    atomic_store(&queue->in.first, node);
+  }
+  queue->in.last = node;
+}
+
+// Needs the `out` lock, which makes the counter the caller's alone to change.
+static inline void fy_queue_count_out(atomic_uint_fast64_t *counter, uint64_t amount) {
+  atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+                        memory_order_release);
+}
+
+// Space has come free, and a closed queue may have become drained.
+static inline void fy_queue_announce_departure(fy_queue *queue) {
+  fy_signal_notify(&queue->has_space);
+  if (atomic_load(&queue->closed.reason) != NULL) {
+    fy_signal_notify(&queue->has_item);
+  }
+}
+
+// The rest enter or leave in one step, and never wait. A begin that succeeds holds the lock, and is
+// followed by the matching end or abort.
+
+// Fails if the queue is closed or seems full.
+static inline bool fy_queue_begin_push(fy_queue *queue, size_t bytes) {
+  fy_lock(&queue->in.mutex);
+  bool fits = fy_queue_seems_to_fit(queue, bytes) && atomic_load(&queue->closed.reason) == NULL;
+  if (!fits) {
+    fy_unlock(&queue->in.mutex);
+  }
+  return fits;
+}
+
+static inline void fy_queue_abort_push(fy_queue *queue) {
+  fy_unlock(&queue->in.mutex);
+}
+
+static inline void fy_queue_end_push(fy_queue *queue, fy_queue_node *node, size_t bytes) {
+  fy_queue_count_admitted(queue, bytes);
+  fy_queue_link(queue, node, bytes, false);
+  fy_unlock(&queue->in.mutex);
+  fy_signal_notify(&queue->has_item);
+}
+
+// Gives the oldest item, or null unless it is ready and already on the consumers' list.
+static inline fy_queue_node *fy_queue_begin_pop(fy_queue *queue) {
+  fy_lock(&queue->out.mutex);
+  fy_queue_node *node = queue->out.first;
+  if (node == NULL || atomic_load(&node->pending)) {
+    fy_unlock(&queue->out.mutex);
+    return NULL;
+  }
+  return node;
+}
+
+static inline void fy_queue_abort_pop(fy_queue *queue) {
+  fy_unlock(&queue->out.mutex);
+}
+
+static inline void fy_queue_end_pop(fy_queue *queue, fy_queue_node *node) {
+  queue->out.first = node->next;
+  fy_queue_count_out(&queue->out.gone_bytes, node->bytes);
+  fy_queue_count_out(&queue->out.read, 1);
+  fy_unlock(&queue->out.mutex);
+  fy_queue_announce_departure(queue);
+}
+
+#endif

@@ -1,0 +1,63 @@
+// The ways that an item's bytes can travel, and the call that they travel for.
+#ifndef FY_FEED_TRANSPORTS_H
+#define FY_FEED_TRANSPORTS_H
+
+#include "feed/feed.h"
+#include "transfer/completion.h"
+#include "value/copies.h"
+
+// What the caller passed at one end of a feed.
+typedef struct fy_feed_args {
+  fy_feed *feed;
+  const ferry_shape *shape;    // Null for a read that takes whatever fits its views.
+  const ferry_view *views;     // The caller's memory at the host end,
+  const ferry_region *regions; // and at the device end.
+  size_t count;
+  ferry_stream *stream;
+  int64_t timeout_ns;
+  ferry_cancel *cancel;
+  uint64_t tag;
+  int64_t *out_dims;
+  const fy_completion *lender; // Null unless the views' elements are lent.
+} fy_feed_args;
+
+// A call in progress.
+typedef struct fy_feed_call {
+  fy_feed_args args;
+  fy_feed_end end;
+  fy_wait wait;
+  fy_allocation allocation;
+  fy_stream_lease lease; // Open at the device end, unless that works in place.
+  fy_fence *fence;
+} fy_feed_call;
+
+static inline fy_value fy_feed_program_value(const fy_feed_call *call) {
+  return (fy_value){.shape = call->args.shape, .regions = call->args.regions};
+}
+
+// The producer's thread copies the value into pinned memory. For both feeds on the host platform.
+extern const fy_transport fy_copy_transport;
+
+// The value stays in the producer's memory until it is read. For an infeed on the host platform.
+extern const fy_transport fy_lend_transport;
+
+// ferry's own stream uploads the value, and the program's stream copies it on the device. For an
+// infeed on a GPU.
+extern const fy_transport fy_upload_transport;
+
+// The program's stream copies the value to pinned memory. For an outfeed.
+extern const fy_transport fy_download_transport;
+
+// The program's stream copies the value on the device, and ferry's own stream downloads that copy,
+// so that the program need not wait for the link. For an outfeed's large items on a GPU.
+extern const fy_transport fy_snapshot_transport;
+
+// The `measure` and `unload` of every transport whose payload is in pinned memory.
+void fy_measure_pinned(const ferry_shape *shape, fy_footprint *footprint);
+FERRY_CHECKED ferry_error *fy_unload_pinned(fy_item *item, fy_feed_call *call);
+
+// Copies the item's payload to the program's memory, in place or by the call's lease.
+FERRY_CHECKED ferry_error *fy_unload_to_program(fy_item *item, fy_feed_call *call,
+                                                fy_direction direction);
+
+#endif

@@ -1,0 +1,2 @@
+ferry_add_module(manager SOURCES device.c fence.c lease.c manager.c open.c pinned.c stream.c
+                 USES platform pinned)

@@ -1,0 +1,81 @@
+// The insides of managers and devices.
+#ifndef FY_MANAGER_DEVICE_H
+#define FY_MANAGER_DEVICE_H
+
+#include "base/fork.h"
+#include "base/registry.h"
+#include "ferry/manager.h"
+#include "pinned/pool.h"
+#include "platform/driver.h"
+
+// What the drivers give, and what XLA's kernels assume of every buffer.
+#define FY_DEVICE_ALIGNMENT 256
+
+struct ferry_manager {
+  const fy_driver *driver;
+  fy_pool *pinned;
+  size_t pinned_limit_bytes;
+  bool msb_first;
+  bool is_shared;
+  _Atomic(ferry_device *) first_opened; // Pinning needs a context; any one will do.
+  int32_t device_count;
+  _Atomic(ferry_device *) devices[];
+};
+
+// Feeds and calls keep state on a device, and the manager looks after it through these. Each
+// function may be null.
+typedef struct fy_device_hooks {
+  void (*drain)(ferry_device *device); // Blocks until its work has ended.
+  ferry_error *(*trim)(ferry_device *device);
+  // How many of the device's references belong to things that `destroy` would free.
+  size_t (*count_own_references)(ferry_device *device);
+  void (*destroy)(ferry_device *device);
+} fy_device_hooks;
+
+enum {
+  FY_CALL_HOOKS,
+  FY_FEED_HOOKS,
+  FY_HOOK_COUNT,
+};
+
+struct ferry_device {
+  ferry_manager *manager;
+  const fy_driver *driver;
+  fy_context *context;
+  fy_pool *memory;
+  char label[24];           // Such as "cuda:0".
+  atomic_size_t references; // From buffers, streams, feeds, channels and calls' reservations.
+  _Atomic(const fy_device_hooks *) hooks[FY_HOOK_COUNT]; // Null until there is such state.
+  _Atomic(struct fy_calls *) calls;
+  fy_registry feed_names;
+
+  fy_mutex mutex; // Guards the lists below. No other lock is taken under it.
+  struct fy_lane *lanes;
+  struct fy_fence *idle_fences[2]; // By whether they sleep.
+  struct fy_feed *feeds;
+};
+
+// Whether work given this stream is done by the calling thread, with no stream and no staging.
+static inline bool fy_works_in_place(const ferry_device *device, const ferry_stream *stream) {
+  return stream == NULL && device->driver->capabilities.cpu_addresses_memory;
+}
+
+// The pool flags for a program's thread, which must not wait for a device that is running it.
+static inline unsigned fy_program_pool_flags(const ferry_device *device) {
+  return device->driver->capabilities.allocates_without_wait ? FY_POOL_MAY_GROW : 0;
+}
+
+// A block of the manager's pinned pool, from the host's side: it can wait for the whole device.
+static inline FERRY_CHECKED ferry_error *fy_pinned_acquire(const ferry_device *device, size_t bytes,
+                                                           ferry_block **out_block) {
+  return fy_pool_acquire(device->manager->pinned, bytes, FY_POOL_MAY_GROW | FY_POOL_MAY_FALL_BACK,
+                         out_block);
+}
+
+// A wait that also ends if the device faults.
+static inline fy_wait fy_device_wait(const ferry_device *device, int64_t timeout_ns,
+                                     ferry_cancel *cancel) {
+  return (fy_wait){.timeout_ns = timeout_ns, .cancel = cancel, .fault = &device->context->fault};
+}
+
+#endif

@@ -1,0 +1,15 @@
+// Opening and closing a manager's devices.
+#ifndef FY_MANAGER_OPEN_H
+#define FY_MANAGER_OPEN_H
+
+#include "manager/device.h"
+
+FERRY_CHECKED ferry_error *fy_device_open(ferry_manager *manager, int32_t ordinal,
+                                          ferry_device **out_device);
+
+// Closing takes two steps, because the manager's pinned pool needs a device's context in between.
+// The first frees the threads, streams and memory. No work may be in flight and nothing held.
+void fy_device_empty(ferry_device *device);
+void fy_device_close(ferry_device *device);
+
+#endif

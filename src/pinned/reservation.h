@@ -1,0 +1,70 @@
+// Memory that is set aside from a larger pool, ahead of need, for one feed or for one device's
+// calls. It exists because a running program cannot grow a pool: the driver may wait for that very
+// program.
+//
+// Every request follows one rule.
+//   1. It takes an idle block, or grows the reservation up to its limit if it may allocate.
+//   2. Otherwise it waits for as long as any block is in flight, since those return by themselves.
+//      That is ordinary back-pressure.
+//   3. Otherwise it spills: it takes a block from the parent pool, and says so.
+//
+// A reservation keeps the memory that its owner has asked for, and a trim gives back only the rest.
+#ifndef FY_PINNED_RESERVATION_H
+#define FY_PINNED_RESERVATION_H
+
+#include "pinned/pool.h"
+
+// Zeroed memory can be destroyed.
+typedef struct fy_reservation {
+  fy_pool *pool;
+  fy_pool *parent;
+  atomic_size_t contiguous_bytes; // What fy_reservation_reserve_contiguous has provided.
+} fy_reservation;
+
+// How one call may get its memory.
+typedef struct fy_allocation {
+  unsigned flags; // FY_POOL_MAY_GROW, or 0.
+  fy_wait *wait;
+  bool has_spilled; // Set by any request that spills.
+} fy_allocation;
+
+#define FY_RESERVATION_SLAB_BYTES ((size_t)1 << 20)
+
+// It starts empty. `name` is for messages, and is not copied.
+FERRY_CHECKED ferry_error *fy_reservation_init(fy_reservation *reservation, const char *name,
+                                               fy_pool *parent, size_t limit_bytes);
+
+// Every block must have returned.
+void fy_reservation_destroy(fy_reservation *reservation);
+
+// Follows the rule above, but never waits on a thread of ferry's, where the work that would return
+// a block may be queued behind the caller.
+FERRY_CHECKED ferry_error *fy_reservation_acquire(fy_reservation *reservation,
+                                                  fy_allocation *allocation, size_t bytes,
+                                                  ferry_block **out_block);
+
+// For a block that would only make the work quicker, and so is not worth a wait. Null if there is
+// none.
+ferry_block *fy_reservation_acquire_optional(fy_reservation *reservation, fy_allocation *allocation,
+                                             size_t bytes);
+
+// The calls below can wait for the whole device.
+
+// Grows until it would hold `count` blocks of `bytes` when idle, or as many as its limit allows.
+static inline FERRY_CHECKED ferry_error *fy_reservation_reserve(fy_reservation *reservation,
+                                                                size_t bytes, size_t count) {
+  return fy_pool_reserve_blocks(reservation->pool, bytes, count);
+}
+
+// Provides `bytes` in one piece, in place of any smaller pieces. Only one thread at a time may be
+// in this call or the next.
+FERRY_CHECKED ferry_error *fy_reservation_reserve_contiguous(fy_reservation *reservation,
+                                                             size_t bytes);
+
+// Gives back idle memory, so that one piece of `keep_bytes` is left.
+FERRY_CHECKED ferry_error *fy_reservation_trim(fy_reservation *reservation, size_t keep_bytes);
+
+// The memory that it holds now, idle or in use.
+size_t fy_reservation_bytes(const fy_reservation *reservation);
+
+#endif

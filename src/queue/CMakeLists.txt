@@ -1,1 +1,0 @@
-ferry_add_module(queue SOURCES queue.c USES base)

@@ -1,0 +1,132 @@
+#include "value/copies.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+  INLINE_COPIES = 64,
+  MAX_MEMCPY_BYTES = 4096, // Below this, fy_copy_bytes would only call memcpy.
+};
+
+typedef struct copy_list {
+  fy_stream_lease *lease; // Null: each copy is made at once.
+  fy_copy *copies;
+  size_t count;
+  fy_copy inline_copies[INLINE_COPIES];
+} copy_list;
+
+// False when memory runs out.
+static bool init_list(copy_list *list, fy_stream_lease *lease, const ferry_shape *shape) {
+  size_t capacity = shape->leaf_count + shape->dynamic_leaf_count;
+  list->lease = lease;
+  list->count = 0;
+  list->copies =
+      capacity <= INLINE_COPIES ? list->inline_copies : malloc(capacity * sizeof(fy_copy));
+  return list->copies != NULL;
+}
+
+static void destroy_list(copy_list *list) {
+  if (list->copies != list->inline_copies) {
+    free(list->copies);
+  }
+}
+
+static inline void add(copy_list *list, void *destination, const void *source, size_t bytes) {
+  if (bytes == 0) {
+    return;
+  }
+  if (list->lease != NULL) {
+    list->copies[list->count++] = (fy_copy){destination, source, bytes};
+  } else if (bytes <= MAX_MEMCPY_BYTES) {
+    memcpy(destination, source, bytes);
+  } else {
+    fy_copy_bytes(destination, source, bytes);
+  }
+}
+
+static ferry_error *zero(const copy_list *list, char *data, size_t bytes) {
+  if (list->lease == NULL) {
+    memset(data, 0, bytes);
+    return NULL;
+  }
+  ferry_device *device = list->lease->device;
+  return device->driver->fill(device->context, list->lease->stream, data, 0, bytes);
+}
+
+// Whether a dynamic leaf's sizes come right behind its elements, in the same allocation.
+static bool sizes_follow(const fy_value *value, size_t index) {
+  const ferry_shape *leaf = fy_value_leaf(value, index)->shape;
+  return value->payload != NULL ||
+         (value->regions[index].padded_sizes == NULL && leaf->data_bytes == leaf->packed_bytes);
+}
+
+static ferry_error *add_dynamic_leaf(copy_list *list, const fy_value_copy *copy, size_t index) {
+  const fy_value *to = &copy->to;
+  const fy_value *from = &copy->from;
+  const fy_leaf *leaf = fy_value_leaf(to, index);
+  size_t sizes_bytes = copy->parts & FY_COPY_SIZES ? fy_stored_size_bytes(leaf->shape) : 0;
+  if (copy->parts & FY_COPY_ELEMENTS) {
+    char *image = fy_value_image(to, index);
+    size_t bytes = copy->live ? fy_leaf_image_bytes(leaf->shape, copy->live + leaf->first_dim,
+                                                    fy_value_is_padded(to, index))
+                              : leaf->bytes;
+    size_t tail_bytes = fy_value_tail_bytes(to, index, bytes);
+    FY_TRY(tail_bytes > 0 ? zero(list, image + bytes, tail_bytes) : NULL);
+    if (bytes == leaf->bytes && sizes_follow(to, index) && sizes_follow(from, index)) {
+      bytes += sizes_bytes;
+      sizes_bytes = 0;
+    }
+    add(list, image, fy_value_image(from, index), bytes);
+  }
+  add(list, fy_value_sizes(to, index), fy_value_sizes(from, index), sizes_bytes);
+  return NULL;
+}
+
+// Only zeroing on a stream can fail.
+static inline ferry_error *add_value(copy_list *list, const fy_value_copy *copy) {
+  const fy_leaf *leaves = fy_offsets_of(copy->to.shape)->leaves;
+  for (size_t i = 0, count = copy->to.shape->leaf_count; i < count; i++) {
+    if (fy_leaf_is_dynamic(leaves[i].shape)) {
+      FY_TRY(add_dynamic_leaf(list, copy, i));
+    } else if (copy->parts & FY_COPY_ELEMENTS) {
+      add(list, fy_value_image(&copy->to, i), fy_value_image(&copy->from, i), leaves[i].bytes);
+    }
+  }
+  return NULL;
+}
+
+void fy_copy_value_now(const fy_value_copy *copy) {
+  copy_list list;
+  list.lease = NULL;
+  ferry_error_destroy(add_value(&list, copy));
+}
+
+ferry_error *fy_copy_value(fy_stream_lease *lease, fy_direction direction,
+                           const fy_value_copy *copy) {
+  copy_list list;
+  if (!init_list(&list, lease, copy->to.shape)) {
+    return fy_out_of_memory();
+  }
+  ferry_error *error = add_value(&list, copy);
+  if (error == NULL) {
+    error = fy_stream_copy(lease->device, lease->stream, direction, list.copies, list.count);
+  }
+  destroy_list(&list);
+  return error ? fy_stream_lease_abandon(lease, error) : NULL;
+}
+
+ferry_error *fy_fetch_payload(fy_stream_lease *lease, const fy_value_copy *copy,
+                              fy_fence **out_fence) {
+  // One copy does for a whole payload. It also does for a part, if there is no memory for a list.
+  copy_list list;
+  if ((copy->parts == FY_COPY_ALL && copy->live == NULL) ||
+      !init_list(&list, lease, copy->to.shape)) {
+    fy_copy whole = {copy->to.payload, copy->from.payload,
+                     fy_offsets_of(copy->to.shape)->payload_bytes};
+    return fy_fence_record_downloads(lease, &whole, whole.bytes > 0, out_fence);
+  }
+  ferry_error_destroy(add_value(&list, copy));
+  ferry_error *error = fy_fence_record_downloads(lease, list.copies, list.count, out_fence);
+  destroy_list(&list);
+  return error;
+}

@@ -1,0 +1,35 @@
+// Copies a value between two places that hold it in the same form, with no conversion. Feeds,
+// callbacks and small downloads all get their lists of copies here.
+#ifndef FY_VALUE_COPIES_H
+#define FY_VALUE_COPIES_H
+
+#include "manager/fence.h"
+#include "value/value.h"
+
+enum {
+  FY_COPY_ELEMENTS = 1,
+  FY_COPY_SIZES = 2,
+  FY_COPY_ALL = FY_COPY_ELEMENTS | FY_COPY_SIZES,
+};
+
+typedef struct fy_value_copy {
+  fy_value to; // It says which leaves are padded.
+  fy_value from;
+  unsigned parts;
+  // With every leaf's live sizes, only the live elements are copied, and a program's padding is
+  // zeroed. With null, the elements are copied up to the bounds.
+  const int64_t *live;
+} fy_value_copy;
+
+// On the calling thread, for memory that the CPU can address.
+void fy_copy_value_now(const fy_value_copy *copy);
+
+// Queues it as one batch. After a failure nothing is left running.
+FERRY_CHECKED ferry_error *fy_copy_value(fy_stream_lease *lease, fy_direction direction,
+                                         const fy_value_copy *copy);
+
+// From a payload on the device to one on the host, by fy_fence_record_downloads.
+FERRY_CHECKED ferry_error *fy_fetch_payload(fy_stream_lease *lease, const fy_value_copy *copy,
+                                            fy_fence **out_fence);
+
+#endif

@@ -1,0 +1,61 @@
+#include "value/value.h"
+
+#include <string.h>
+
+void fy_value_encode(const fy_value *value, const ferry_view *views, bool msb_first) {
+  for (size_t i = 0; i < value->shape->leaf_count; i++) {
+    const ferry_shape *leaf = fy_value_leaf(value, i)->shape;
+    char *image = fy_value_image(value, i);
+    size_t bytes = fy_leaf_encode(leaf, &views[i], fy_value_is_padded(value, i), msb_first, image);
+    size_t tail_bytes = fy_value_tail_bytes(value, i, bytes);
+    if (tail_bytes > 0) {
+      memset(image + bytes, 0, tail_bytes);
+    }
+    if (fy_leaf_is_dynamic(leaf)) {
+      fy_leaf_encode_sizes(leaf, views[i].dims, fy_value_sizes(value, i));
+    }
+  }
+}
+
+ferry_error *fy_value_read_sizes(const fy_value *value, int64_t *out_live) {
+  for (size_t i = 0; i < value->shape->leaf_count; i++) {
+    const fy_leaf *leaf = fy_value_leaf(value, i);
+    const char *stored = fy_leaf_is_dynamic(leaf->shape) ? fy_value_sizes(value, i) : NULL;
+    FY_TRY(fy_leaf_decode_sizes(leaf->shape, i, stored, out_live + leaf->first_dim));
+  }
+  return NULL;
+}
+
+void fy_value_decode(const fy_value *value, const int64_t *live, const ferry_view *views,
+                     bool msb_first) {
+  for (size_t i = 0; i < value->shape->leaf_count; i++) {
+    const fy_leaf *leaf = fy_value_leaf(value, i);
+    fy_leaf_decode(leaf->shape, fy_value_image(value, i),
+                   live ? live + leaf->first_dim : leaf->shape->dims, fy_value_is_padded(value, i),
+                   msb_first, &views[i]);
+  }
+}
+
+size_t fy_views_copy_bytes(const ferry_shape *shape) {
+  return shape->leaf_count * sizeof(ferry_view) + 2 * shape->dim_count * sizeof(int64_t);
+}
+
+const int64_t *fy_numbers_copy(int64_t **next, const int64_t *numbers, int32_t count) {
+  if (numbers == NULL) {
+    return NULL;
+  }
+  int64_t *copy = *next;
+  *next += count;
+  return memcpy(copy, numbers, (size_t)count * sizeof *numbers);
+}
+
+const ferry_view *fy_views_copy(const ferry_shape *shape, const ferry_view *views, void *storage) {
+  ferry_view *copies = storage;
+  int64_t *numbers = (int64_t *)(copies + shape->leaf_count);
+  for (size_t i = 0; i < shape->leaf_count; i++) {
+    copies[i] = views[i];
+    copies[i].dims = fy_numbers_copy(&numbers, views[i].dims, views[i].rank);
+    copies[i].byte_strides = fy_numbers_copy(&numbers, views[i].byte_strides, views[i].rank);
+  }
+  return copies;
+}

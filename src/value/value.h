@@ -1,0 +1,65 @@
+// A tree of leaves in the form that a device holds it, and the host's work on one.
+#ifndef FY_VALUE_VALUE_H
+#define FY_VALUE_VALUE_H
+
+#include "value/leaf.h"
+#include "value/offsets.h"
+
+// The leaves are in `payload` if there is one, and otherwise in `regions`. Which dynamic leaves are
+// padded is told by `padded` if there is such a list, and otherwise by `regions`.
+typedef struct fy_value {
+  const ferry_shape *shape; // It has passed fy_check_shape.
+  const ferry_region *regions;
+  char *payload;
+  const bool *padded;
+} fy_value;
+
+static inline const fy_leaf *fy_value_leaf(const fy_value *value, size_t index) {
+  return &fy_offsets_of(value->shape)->leaves[index];
+}
+
+static inline char *fy_value_image(const fy_value *value, size_t index) {
+  return value->payload ? value->payload + fy_value_leaf(value, index)->offset
+                        : value->regions[index].data;
+}
+
+// Only for a dynamic leaf.
+static inline char *fy_value_sizes(const fy_value *value, size_t index) {
+  const fy_leaf *leaf = fy_value_leaf(value, index);
+  return value->payload ? value->payload + leaf->offset + leaf->bytes
+                        : fy_region_sizes(leaf->shape, &value->regions[index]);
+}
+
+static inline bool fy_value_is_padded(const fy_value *value, size_t index) {
+  return fy_leaf_is_dynamic(fy_value_leaf(value, index)->shape) &&
+         (value->padded ? value->padded[index] : value->regions[index].padded_sizes != NULL);
+}
+
+// How many zeros must follow an image of `image_bytes`. A program may read all of a padded leaf,
+// but nothing reads a payload beyond its images.
+static inline size_t fy_value_tail_bytes(const fy_value *value, size_t index, size_t image_bytes) {
+  bool has_tail = value->payload == NULL && fy_value_is_padded(value, index);
+  return has_tail ? fy_value_leaf(value, index)->bytes - image_bytes : 0;
+}
+
+// The next three need memory that the CPU can address. `live` lists the sizes of every leaf in
+// turn.
+
+// Writes the elements and the sizes of checked views.
+void fy_value_encode(const fy_value *value, const ferry_view *views, bool msb_first);
+
+// Reads the stored sizes and checks them.
+FERRY_CHECKED ferry_error *fy_value_read_sizes(const fy_value *value, int64_t *out_live);
+
+// Copies the live elements to checked views. `live` may be null if no leaf is dynamic.
+void fy_value_decode(const fy_value *value, const int64_t *live, const ferry_view *views,
+                     bool msb_first);
+
+// Copies checked views with their dims and strides, but not their elements, to aligned `storage`.
+size_t fy_views_copy_bytes(const ferry_shape *shape);
+const ferry_view *fy_views_copy(const ferry_shape *shape, const ferry_view *views, void *storage);
+
+// Copies dims or strides, which may be null, to `*next` and advances it.
+const int64_t *fy_numbers_copy(int64_t **next, const int64_t *numbers, int32_t count);
+
+#endif

@@ -1,0 +1,1 @@
+ferry_add_test(queue_test SOURCES queue_test.c LIBRARIES ferry_feed)

@@ -1,1 +1,0 @@
-ferry_add_test(queue_test SOURCES queue_test.c LIBRARIES ferry_queue)

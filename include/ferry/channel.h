@@ -27,7 +27,9 @@ typedef struct ferry_channels_options {
   uint64_t capacity_rounds; // How many may be begun and not yet fully received. Default: 64.
 } ferry_channels_options;
 
-// Copies what it needs from `options`. The function is looked up in each round.
+// Copies what it needs from `options`. The function is looked up in each round. Like any host
+// callback it first waits for the device's deferred calls, until the site's timeout or cancel, or
+// until the channels are closed.
 FERRY_API FERRY_CHECKED ferry_error *ferry_channels_create(ferry_device *device,
                                                            const ferry_channels_options *options,
                                                            ferry_channels **out_channels);

@@ -4,9 +4,9 @@
 // threads at each end. An item larger than the byte capacity passes when the queue is empty. A
 // closed feed refuses new items and hands out the rest, then gives FERRY_OUT_OF_RANGE.
 //
-// A feed keeps room, in pinned and device memory, up to its byte capacity. The room is reserved
-// from the host's side, because allocating can wait for the whole device. An item that finds none
-// takes a slow path, which is counted and may wait.
+// A feed has a reservation of pinned and device memory, up to its byte capacity. It is filled from
+// the host's side, because allocating can wait for the whole device. An item that does not fit in
+// it takes other memory, which is counted as slow and may wait.
 #ifndef FERRY_FEED_H
 #define FERRY_FEED_H
 
@@ -28,7 +28,7 @@ typedef struct ferry_feed_stats {
   uint64_t dropped;
   uint64_t queued_items;
   uint64_t queued_bytes;
-  uint64_t slow_items;        // Items that found no room.
+  uint64_t slow_items;        // Items that did not fit in the reservation.
   uint64_t pinned_room_bytes; // Reserved so far.
   uint64_t device_room_bytes;
   uint64_t host_waits; // Calls at the host end that had to wait for the program,

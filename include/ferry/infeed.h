@@ -17,13 +17,13 @@ typedef struct ferry_infeed ferry_infeed;
 typedef struct ferry_infeed_options {
   size_t struct_size;
   const char *name;         // Unique among the device's open infeeds. Null: none.
-  const ferry_shape *shape; // If given, every item's device shape; room is reserved for it.
+  const ferry_shape *shape; // If given, every item's device shape; memory is reserved for it.
   uint64_t capacity_items;  // Default: 1,024.
   uint64_t capacity_bytes;  // Default: 128 MiB.
   uint64_t padded;          // Nonzero: programs read dynamic leaves padded instead of compacted.
 } ferry_infeed_options;
 
-// `options` may be null. Reserves room, which can wait for the whole device. A name that is taken
+// `options` may be null. Reserves memory, which can wait for the whole device. A name that is taken
 // gives FERRY_ALREADY_EXISTS.
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_create(ferry_device *device,
                                                          const ferry_infeed_options *options,
@@ -38,14 +38,14 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_find(ferry_device *device, con
 FERRY_API ferry_infeed *ferry_infeed_retain(ferry_infeed *feed);
 FERRY_API void ferry_infeed_release(ferry_infeed *feed);
 
-// Reserves room for a full queue of items of `shape`, which can wait for the whole device. A put
+// Reserves memory for a full queue of items of `shape`, which can wait for the whole device. A put
 // does the same as far as it needs to.
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_reserve(ferry_infeed *feed,
                                                           const ferry_shape *shape);
 
 // The host end. Waits while the feed is full, copies the value, and starts its upload on a stream
 // of ferry's. `shape` is the device shape that the program will read; null means the feed's. A
-// feed is also full while its room holds items that a program has read but not yet copied. After a
+// feed is also full while its reservation is taken up by copies that have yet to run. After a
 // timeout or any other error nothing was put.
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_put(ferry_infeed *feed, const ferry_shape *shape,
                                                       const ferry_view *leaves, size_t count,

@@ -35,7 +35,7 @@ typedef struct ferry_outfeed_options {
   uint64_t when_full;      // A ferry_when_full.
 } ferry_outfeed_options;
 
-// `options` may be null. Reserves a little room, which can wait for the whole device. A name that
+// `options` may be null. Reserves a little memory, which can wait for the whole device. A name that
 // is taken gives FERRY_ALREADY_EXISTS.
 FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_create(ferry_device *device,
                                                           const ferry_outfeed_options *options,
@@ -51,8 +51,8 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_find(ferry_device *device, co
 FERRY_API ferry_outfeed *ferry_outfeed_retain(ferry_outfeed *feed);
 FERRY_API void ferry_outfeed_release(ferry_outfeed *feed);
 
-// Reserves room for a full queue of items of `shape`, which can wait for the whole device. Call it
-// before the program runs: on a GPU the device end cannot make room.
+// Reserves memory for a full queue of items of `shape`, which can wait for the whole device. Call
+// it before the program runs: on a GPU the device end cannot allocate.
 FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_reserve(ferry_outfeed *feed,
                                                            const ferry_shape *shape);
 
@@ -111,8 +111,8 @@ FERRY_API uint64_t ferry_message_sequence(const ferry_message *message);
 FERRY_API uint64_t ferry_message_tag(const ferry_message *message);
 
 // Asks to hold the message for long. False when that could starve the feed, because the message is
-// small and shares its memory or because kept messages would fill over half the room: then copy it
-// and release it.
+// small and shares its memory or because kept messages would fill over half the capacity: then copy
+// it and release it.
 FERRY_API bool ferry_message_keep(ferry_message *message);
 
 // Does not block. Accepts null.

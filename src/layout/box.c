@@ -1,4 +1,3 @@
-// Cuts a box into planes.
 #include "layout/box.h"
 
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 
 #include "base/numbers.h"
 #include "base/parallel.h"
-#include "layout/box.h"
+#include "layout/stretch.h"
 
 // An array this large would push itself out of the cache before anything read it back.
 #define MIN_STREAMED_BYTES (8 * FY_MIB)

@@ -1,4 +1,5 @@
-// Cuts a stretch of the image into boxes.
+#include "layout/stretch.h"
+
 #include <string.h>
 
 #include "base/numbers.h"

@@ -2,7 +2,7 @@
 #ifndef FY_PINNED_POISON_H
 #define FY_PINNED_POISON_H
 
-#include "pinned/pool.h"
+#include "pinned/options.h"
 
 #if defined(__SANITIZE_ADDRESS__)
 #define FY_HAS_ASAN

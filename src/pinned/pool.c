@@ -73,7 +73,7 @@ static inline ferry_block *hand_out(fy_pool *pool, ferry_block *block) {
 }
 
 // One acquisition or reservation on its way through the slow path. While it is neither met nor has
-// a cause, what stops it is the lack of room.
+// a cause, what stops it is the lack of space.
 typedef struct request {
   size_t bytes; // As a block's.
   bool only_reserves;
@@ -111,15 +111,16 @@ static fy_slab *remove_idle_slabs(fy_pool *pool, size_t bytes) {
 }
 
 // Call it with the mutex held.
-static size_t room_under_limit(const fy_pool *pool) {
+static size_t bytes_under_limit(const fy_pool *pool) {
   return pool->options.limit_bytes - pool->stats.reserved_bytes;
 }
 
 // The new slab serves the request before the mutex is dropped, so that nobody can take it first.
-static void add_slab(fy_pool *pool, request *wanted, size_t room) {
+static void add_slab(fy_pool *pool, request *wanted, size_t most_bytes) {
   fy_slab *slab = NULL;
   int64_t start_ns = fy_now_ns();
-  wanted->cause = fy_supply_get(&pool->supply, wanted->bytes, room, wanted->may_fall_back, &slab);
+  wanted->cause =
+      fy_supply_get(&pool->supply, wanted->bytes, most_bytes, wanted->may_fall_back, &slab);
   if (wanted->cause != NULL) {
     return;
   }
@@ -139,16 +140,16 @@ static void add_slab(fy_pool *pool, request *wanted, size_t room) {
 // Idle slabs are given back only when that makes the request fit, and no more than it takes.
 static void grow_locked(fy_pool *pool, request *wanted) {
   fy_lock(&pool->mutex);
-  size_t shortfall = wanted->bytes - fy_min(wanted->bytes, room_under_limit(pool));
+  size_t shortfall = wanted->bytes - fy_min(wanted->bytes, bytes_under_limit(pool));
   if (serve_from_idle(pool, wanted) || shortfall > pool->heap.idle_slab_bytes) {
     fy_unlock(&pool->mutex);
     return;
   }
   fy_slab *in_the_way = remove_idle_slabs(pool, shortfall);
-  size_t room = room_under_limit(pool);
+  size_t most_bytes = bytes_under_limit(pool);
   fy_unlock(&pool->mutex);
   fy_supply_give_back(&pool->supply, in_the_way);
-  add_slab(pool, wanted, room);
+  add_slab(pool, wanted, most_bytes);
 }
 
 static void grow(fy_pool *pool, request *wanted) {
@@ -175,7 +176,7 @@ static void trim_and_grow(fy_pool *pool, request *wanted) {
   grow(pool, wanted);
 }
 
-// Takes `cause`, which is null for a lack of room.
+// Takes `cause`, which is null for a lack of space.
 static ferry_error *explain(fy_pool *pool, const char *verb, size_t bytes, bool could_grow,
                             ferry_error *cause) {
   ferry_pinned_stats stats;
@@ -321,12 +322,12 @@ ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, size_t count) {
   for (const fy_slab *slab = pool->heap.slabs; slab != NULL; slab = slab->next) {
     count -= fy_min(count, slab->range.bytes / block_bytes);
   }
-  size_t room = room_under_limit(pool);
+  size_t most_bytes = bytes_under_limit(pool);
   fy_unlock(&pool->mutex);
-  request wanted = {.bytes = fy_min(count, room / block_bytes) * block_bytes,
+  request wanted = {.bytes = fy_min(count, most_bytes / block_bytes) * block_bytes,
                     .only_reserves = true};
   if (wanted.bytes > 0) {
-    add_slab(pool, &wanted, room);
+    add_slab(pool, &wanted, most_bytes);
   }
   fy_blocking_lock_release(&pool->supply.lock);
   return wanted.cause;

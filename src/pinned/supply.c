@@ -52,7 +52,7 @@ static size_t preferred_bytes(const fy_supply *supply, size_t needed) {
   return needed > last ? fy_max(needed, step_up) : needed;
 }
 
-ferry_error *fy_supply_get(fy_supply *supply, size_t needed, size_t room, bool can_do_without,
+ferry_error *fy_supply_get(fy_supply *supply, size_t needed, size_t most_bytes, bool can_do_without,
                            fy_slab **out_slab) {
   const fy_pool_options *options = supply->options;
   size_t hopeless_bytes = SIZE_MAX;
@@ -66,7 +66,7 @@ ferry_error *fy_supply_get(fy_supply *supply, size_t needed, size_t room, bool c
 
   void *data = NULL;
   void *token = NULL;
-  size_t bytes = fy_min(preferred_bytes(supply, needed), room);
+  size_t bytes = fy_min(preferred_bytes(supply, needed), most_bytes);
   if (bytes == needed || bytes >= hopeless_bytes || !ask(supply, bytes, &data, &token)) {
     bytes = needed;
     if (!ask(supply, bytes, &data, &token)) {

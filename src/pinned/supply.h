@@ -8,7 +8,7 @@
 
 #include "base/wait.h"
 #include "pinned/heap.h"
-#include "pinned/pool.h"
+#include "pinned/options.h"
 
 // Zeroed but for `options`, it is ready. The lock guards all that follows it.
 typedef struct fy_supply {
@@ -21,9 +21,9 @@ typedef struct fy_supply {
   unsigned pause_left;
 } fy_supply;
 
-// A slab of `needed` to `room` bytes. If the caller `can_do_without`, a small one that the source
-// has refused lately fails with that error again, and the source is not asked.
-FERRY_CHECKED ferry_error *fy_supply_get(fy_supply *supply, size_t needed, size_t room,
+// A slab of `needed` to `most_bytes` bytes. If the caller `can_do_without`, a small one that the
+// source has refused lately fails with that error again, and the source is not asked.
+FERRY_CHECKED ferry_error *fy_supply_get(fy_supply *supply, size_t needed, size_t most_bytes,
                                          bool can_do_without, fy_slab **out_slab);
 
 // Takes a list of slabs, which may be empty.

@@ -119,17 +119,17 @@ typedef struct batch {
 } batch;
 
 static bool submit(fy_gpu_scope *scope, ferry_stream *stream, const fy_copy *copies, size_t count,
-                   batch room) {
+                   batch lists) {
   for (size_t i = 0; i < count; i++) {
-    room.destinations[i] = copies[i].destination;
-    room.sources[i] = (void *)copies[i].source;
-    room.sizes[i] = copies[i].bytes;
+    lists.destinations[i] = copies[i].destination;
+    lists.sources[i] = (void *)copies[i].source;
+    lists.sizes[i] = copies[i].bytes;
   }
   fy_cuda_copy_attributes attributes = {.source_access_order = FY_CUDA_ACCESS_IN_STREAM_ORDER};
   size_t first_with_attributes = 0;
   size_t failed_index = 0;
   fy_gpu_status status = scope->gpu->api.cuMemcpyBatchAsync.call(
-      room.destinations, room.sources, room.sizes, count, &attributes, &first_with_attributes, 1,
+      lists.destinations, lists.sources, lists.sizes, count, &attributes, &first_with_attributes, 1,
       &failed_index, stream);
   if (status == FY_GPU_NOT_SUPPORTED || status == FY_CUDA_NEEDS_NEWER_DRIVER) {
     atomic_store(&scope->context->refuses_batches, true);

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/fork.h"
-#include "base/mutex.h"
+#include "base/signal.h"
 
 #define GRACE_NS (FY_SECOND_NS / 10)
 
@@ -14,18 +14,20 @@ enum {
 };
 
 static atomic_uint gate;
+static fy_signal emptied;
 static atomic_bool has_expired;
+
+static bool is_empty(void *context) {
+  (void)context;
+  return atomic_load(&gate) == CLOSED;
+}
 
 static void close_gate(void) {
   if (fy_in_forked_child || atomic_load(&has_expired)) {
     return;
   }
-  int64_t deadline_ns = fy_now_ns() + GRACE_NS;
-  unsigned state = atomic_fetch_or(&gate, CLOSED) | CLOSED;
-  while (state != CLOSED && fy_now_ns() < deadline_ns) {
-    fy_futex_wait(&gate, state, deadline_ns);
-    state = atomic_load(&gate);
-  }
+  atomic_fetch_or(&gate, CLOSED);
+  fy_signal_sleep(&(fy_sleeper){.signal = &emptied}, 1, fy_now_ns() + GRACE_NS, is_empty, NULL);
   atomic_store(&has_expired, true);
 }
 
@@ -43,7 +45,7 @@ bool fy_exit_gate_enter(void) {
 
 void fy_exit_gate_leave(void) {
   if (atomic_fetch_sub(&gate, ONE_INSIDE) == (CLOSED | ONE_INSIDE)) {
-    fy_futex_wake_one(&gate);
+    fy_signal_notify(&emptied);
   }
 }
 

@@ -1,7 +1,5 @@
 // Reduces a spec to the fewest axes that describe the same conversion.
-#include "layout/layout.h"
-
-#include "layout/box.h"
+#include "layout/geometry.h"
 
 typedef struct fy_layout_axis axis;
 

@@ -1,0 +1,37 @@
+// What a pool is made with.
+#ifndef FY_PINNED_OPTIONS_H
+#define FY_PINNED_OPTIONS_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+// Where slabs come from. They are aligned at least as the pool's blocks are.
+typedef struct fy_slab_source {
+  void *context;
+  // `out_token` comes back to `free`.
+  ferry_error *(*allocate)(void *context, size_t bytes, void **out_data, void **out_token);
+  void (*free)(void *context, void *data, size_t bytes, void *token);
+} fy_slab_source;
+
+// What a pool does when it has no block to give.
+typedef enum fy_fallback {
+  FY_FALLBACK_NONE,   // FERRY_RESOURCE_EXHAUSTED, or the source's error.
+  FY_FALLBACK_SILENT, // Ordinary memory, counted.
+  FY_FALLBACK_WARN,   // The same, with one warning in the pool's life.
+} fy_fallback;
+
+typedef struct fy_pool_options {
+  const char *name; // For messages, such as "pinned memory". Not copied.
+  fy_slab_source source;
+  size_t limit_bytes;
+  size_t slab_bytes; // The least that the pool grows by, where the limit allows.
+  size_t alignment;  // 64 or 256.
+  fy_fallback fallback;
+  // If set, the pool trims itself before it grows once this much is idle, and again before it
+  // accepts that the source has run out.
+  size_t max_idle_bytes;
+  bool poisons_idle; // For host memory: AddressSanitizer then reports any use of an idle block.
+} fy_pool_options;
+
+#endif

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/numbers.h"
 
 enum {
@@ -84,6 +85,9 @@ ferry_error *fy_wait_any(fy_wait *wait, fy_signal *const *signals, size_t count,
   if (wait->timeout_ns == 0) {
     return fy_timed_out();
   }
+  if (wait->count != NULL && wait->waited_ns == 0) {
+    atomic_fetch_add_explicit(wait->count, 1, memory_order_relaxed);
+  }
   int64_t start_ns = fy_now_ns();
   int64_t deadline_ns = fy_deadline(start_ns - wait->waited_ns, wait->timeout_ns);
   ferry_error *error = fy_signal_spin(signals[0], deadline_ns, should_wake, &self)
@@ -143,7 +147,8 @@ void ferry_cancel_trigger(ferry_cancel *cancel, const char *reason) {
 }
 
 void ferry_cancel_recheck(ferry_cancel *cancel) {
-  if (cancel != NULL) {
+  // In a forked child the sleepers lie on the stacks of threads that are gone.
+  if (cancel != NULL && !fy_in_forked_child) {
     int saved_errno = errno;
     atomic_fetch_add(&cancel->rechecks, 1);
     fy_signal_notify_without_blocking(&cancel->changed);

@@ -33,6 +33,8 @@ typedef struct fy_wait {
   ferry_cancel *fault;  // The device's.
   ferry_cancel *closed; // That of the feed or the channels, where closing them ends this wait.
   int64_t waited_ns;    // Spent so far.
+  // If it is not null, it goes up as the first wait begins, so that a stall shows while it lasts.
+  atomic_uint_fast64_t *count;
 } fy_wait;
 
 // Returns null once `condition` has returned true, and otherwise fy_timed_out() or the reason that

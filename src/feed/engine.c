@@ -8,7 +8,8 @@
 ferry_error *fy_feed_conclude(fy_feed *feed, fy_feed_end end, const char *doing,
                               const fy_wait *wait, ferry_error *error) {
   if (wait->waited_ns > 0) {
-    atomic_fetch_add_explicit(&feed->waits[end].count, 1, memory_order_relaxed);
+    // A wait that had no counter of its own is counted now.
+    atomic_fetch_add_explicit(&feed->waits[end].count, wait->count == NULL, memory_order_relaxed);
     atomic_fetch_add_explicit(&feed->waits[end].ns, (uint64_t)wait->waited_ns,
                               memory_order_relaxed);
   }
@@ -221,6 +222,7 @@ ferry_error *fy_feed_run_in_steps(const fy_feed_operation *operation, const fy_f
                        .allocation = {flags, &call.wait, false},
                        .lease = {NULL, NULL, NULL, false},
                        .fence = NULL};
+  call.wait.count = &args->feed->waits[operation->end].count;
   ferry_error *error = run(operation, &call);
   fy_stream_lease_close(&call.lease);
   return fy_feed_conclude(args->feed, operation->end, operation->doing, &call.wait, error);

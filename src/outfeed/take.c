@@ -51,6 +51,7 @@ ferry_error *ferry_outfeed_take(ferry_outfeed *feed, size_t capacity, int64_t ti
   fy_feed *base = (fy_feed *)feed;
   const fy_trace_hooks *trace = fy_trace_begin("ferry outfeed take");
   fy_wait wait = fy_device_wait(base->device, timeout_ns, cancel);
+  wait.count = &base->waits[FY_HOST_END].count;
   ferry_error *error = take_batch(base, capacity, &wait, out_messages, out_count);
   fy_trace_end(trace);
   return fy_feed_conclude(base, FY_HOST_END, "reading", &wait, error);
@@ -82,6 +83,7 @@ ferry_error *ferry_outfeed_flush(ferry_outfeed *feed, uint64_t count, int64_t ti
   fy_feed *base = (fy_feed *)feed;
   uint64_t written = fy_queue_count(&base->queue).written;
   fy_wait wait = fy_device_wait(base->device, timeout_ns, cancel);
+  wait.count = &base->waits[FY_HOST_END].count;
   ferry_error *error = fy_queue_await_ready(&base->queue, count < written ? count : written, &wait);
   return fy_feed_conclude(base, FY_HOST_END, "flushing", &wait, error);
 }

@@ -3,7 +3,7 @@
 #define FERRY_TESTS_XLA_FRAME_H
 
 #include "ferry/xla.h"
-#include "xla/ffi.h"
+#include "xla/ffi/api.h"
 
 enum {
   FRAME_MAX_BUFFERS = 72,

@@ -5,20 +5,20 @@
 #include "base/numbers.h"
 
 // The next parameter to fill.
-typedef struct cursor {
+typedef struct parameter_cursor {
   ferry_pjrt_client *client;
   const ferry_shape *parameters;
   const size_t *lanes;
   fy_array **arrays;
   size_t per_replica;
   size_t filled;
-} cursor;
+} parameter_cursor;
 
-static size_t current_lane(const cursor *at) {
+static size_t current_lane(const parameter_cursor *at) {
   return at->lanes[at->filled / at->per_replica];
 }
 
-static const ferry_shape *parameter_ahead(const cursor *at, size_t offset) {
+static const ferry_shape *parameter_ahead(const parameter_cursor *at, size_t offset) {
   return ferry_shape_child(at->parameters, at->filled % at->per_replica + offset);
 }
 
@@ -27,7 +27,7 @@ static size_t leaf_count_of(const ferry_pjrt_argument *argument) {
                           : argument->leaf_count;
 }
 
-static ferry_error *check_leaf(const cursor *at, const ferry_shape *given) {
+static ferry_error *check_leaf(const parameter_cursor *at, const ferry_shape *given) {
   const ferry_shape *wanted = parameter_ahead(at, 0);
   if (ferry_shape_equal(given, wanted)) {
     return NULL;
@@ -40,7 +40,7 @@ static ferry_error *check_leaf(const cursor *at, const ferry_shape *given) {
                   at->filled % at->per_replica, wanted_text, given_text);
 }
 
-static ferry_error *fill_from_buffer(cursor *at, ferry_buffer *buffer) {
+static ferry_error *fill_from_buffer(parameter_cursor *at, ferry_buffer *buffer) {
   size_t lane = current_lane(at);
   if (ferry_buffer_device(buffer) != at->client->devices[lane].ours) {
     return fy_error(FERRY_INVALID_ARGUMENT,
@@ -55,7 +55,8 @@ static ferry_error *fill_from_buffer(cursor *at, ferry_buffer *buffer) {
   return NULL;
 }
 
-static ferry_error *allocate_parameters(const cursor *at, size_t count, ferry_buffer **out_buffer) {
+static ferry_error *allocate_parameters(const parameter_cursor *at, size_t count,
+                                        ferry_buffer **out_buffer) {
   const ferry_shape **children = calloc(count, sizeof *children);
   if (children == NULL) {
     return fy_out_of_memory();
@@ -74,7 +75,7 @@ static ferry_error *allocate_parameters(const cursor *at, size_t count, ferry_bu
   return error;
 }
 
-static ferry_error *fill_from_host(cursor *at, const ferry_view *leaves, size_t count) {
+static ferry_error *fill_from_host(parameter_cursor *at, const ferry_view *leaves, size_t count) {
   ferry_buffer *buffer = NULL;
   FY_TRY(allocate_parameters(at, count, &buffer));
   ferry_error *error = ferry_buffer_upload(buffer, NULL, leaves, count);
@@ -85,7 +86,7 @@ static ferry_error *fill_from_host(cursor *at, const ferry_view *leaves, size_t 
   return error;
 }
 
-static ferry_error *fill(cursor *at, const ferry_pjrt_argument *argument) {
+static ferry_error *fill(parameter_cursor *at, const ferry_pjrt_argument *argument) {
   size_t count = leaf_count_of(argument);
   if (count == 0) {
     return NULL;
@@ -101,11 +102,11 @@ static ferry_error *fill(cursor *at, const ferry_pjrt_argument *argument) {
 ferry_error *fy_arguments_gather(const ferry_pjrt_executable *executable, const size_t *lanes,
                                  const ferry_pjrt_argument *arguments, size_t count,
                                  fy_array **arrays) {
-  cursor at = {.client = executable->client,
-               .parameters = executable->signature.parameters,
-               .lanes = lanes,
-               .arrays = arrays,
-               .per_replica = ferry_shape_child_count(executable->signature.parameters)};
+  parameter_cursor at = {.client = executable->client,
+                         .parameters = executable->signature.parameters,
+                         .lanes = lanes,
+                         .arrays = arrays,
+                         .per_replica = ferry_shape_child_count(executable->signature.parameters)};
   size_t given = 0;
   for (size_t i = 0; i < count; i++) {
     given = fy_saturating_add(given, leaf_count_of(&arguments[i]));

@@ -38,7 +38,7 @@ static fy_array *adopt(ferry_pjrt_client *client, PJRT_Buffer *handle) {
     return NULL;
   }
   *array = (fy_array){.references = 1, .client = client, .handle = handle};
-  atomic_fetch_add(&client->holders, 1);
+  atomic_fetch_add(&client->references, 1);
   return array;
 }
 
@@ -59,7 +59,7 @@ void fy_array_release(fy_array *array) {
   FY_PJRT_FREE(client->api, PJRT_Buffer_Destroy, .buffer = array->handle);
   ferry_buffer_release(array->viewed);
   free(array);
-  atomic_fetch_sub(&client->holders, 1);
+  atomic_fetch_sub(&client->references, 1);
 }
 
 bool fy_array_try_donate(fy_array *array) {

@@ -8,18 +8,18 @@
 #include "xla/pjrt/transfers.h"
 
 // The channels that go one way. Each array holds one replica's share after another's.
-typedef struct direction {
+typedef struct port_list {
   size_t count; // For each replica.
   fy_port *ports;
-} direction;
+} port_list;
 
 struct fy_launch_channels {
   fy_watch watch;
   size_t replicas;
   ferry_channels **calls;
   size_t call_count; // For all the replicas.
-  direction sent;
-  direction received;
+  port_list sent;
+  port_list received;
   PJRT_SendCallbackInfo *sends;
   PJRT_RecvCallbackInfo *receives;
   PJRT_SendCallbackInfo **send_rows;
@@ -85,7 +85,7 @@ static int compare_ports(const void *left, const void *right) {
 }
 
 // A plugin would give a shared channel to one of the two calls, and the other would wait for it.
-static ferry_error *check_distinct(direction *way) {
+static ferry_error *check_distinct(port_list *way) {
   qsort(way->ports, way->count, sizeof *way->ports, compare_ports);
   for (size_t i = 1; i < way->count; i++) {
     if (way->ports[i].id == way->ports[i - 1].id) {
@@ -96,7 +96,7 @@ static ferry_error *check_distinct(direction *way) {
 }
 
 static ferry_error *create_ports(fy_launch_channels *self, const PJRT_Api *api,
-                                 const ferry_pjrt_execute_options *options, direction *way) {
+                                 const ferry_pjrt_execute_options *options, port_list *way) {
   bool is_sent = way == &self->sent;
   const int64_t *ids;
   for (size_t i = 0; i < options->channels_count; i++) {

@@ -277,11 +277,11 @@ ferry_error *ferry_pjrt_client_destroy(ferry_pjrt_client *client) {
     return fy_error(FERRY_FAILED_PRECONDITION, "%s: called from inside one of its programs",
                     __func__);
   }
-  size_t holders = atomic_load(&client->holders);
-  if (holders > 0) {
+  size_t references = atomic_load(&client->references);
+  if (references > 0) {
     return fy_error(FERRY_FAILED_PRECONDITION,
                     "%s: %zu of its executables and results are still held, perhaps by executions",
-                    __func__, holders);
+                    __func__, references);
   }
   free_client(client);
   return NULL;

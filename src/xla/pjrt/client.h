@@ -23,7 +23,7 @@ struct ferry_pjrt_client {
   size_t device_count;
   ferry_pjrt_client *next_bound;
   fy_scheduler *scheduler;
-  atomic_size_t holders; // Executables and arrays.
+  atomic_size_t references; // Executables and arrays.
   fy_mutex results_mutex;
   void *results; // The arrays behind the ferry buffers that executions have made.
 };

@@ -56,7 +56,7 @@ static ferry_error *describe(ferry_pjrt_executable *executable) {
   PJRT_LoadedExecutable_GetExecutable_Args get = {.loaded_executable = executable->loaded};
   FY_TRY(FY_PJRT_CALL(api, PJRT_LoadedExecutable_GetExecutable, &get));
   executable->program = get.executable;
-  FY_TRY(fy_signature_read(&executable->signature, api, executable->program));
+  FY_TRY(fy_program_signature_read(&executable->signature, api, executable->program));
 
   // The plugin will write this many results into an array that the signature sizes.
   PJRT_Executable_NumOutputs_Args outputs = {.executable = executable->program};
@@ -77,7 +77,7 @@ ferry_error *fy_executable_adopt(ferry_pjrt_client *client, PJRT_LoadedExecutabl
     return fy_out_of_memory();
   }
   *executable = (ferry_pjrt_executable){.references = 1, .client = client, .loaded = loaded};
-  atomic_fetch_add(&client->holders, 1);
+  atomic_fetch_add(&client->references, 1);
   ferry_error *error = describe(executable);
   if (error != NULL) {
     ferry_pjrt_executable_release(executable);
@@ -167,7 +167,7 @@ void ferry_pjrt_executable_release(ferry_pjrt_executable *executable) {
   ferry_shape_release(executable->signature.results);
   free(executable->lanes);
   free(executable);
-  atomic_fetch_sub(&client->holders, 1);
+  atomic_fetch_sub(&client->references, 1);
 }
 
 ferry_error *ferry_pjrt_executable_fingerprint(const ferry_pjrt_executable *executable,

@@ -9,7 +9,7 @@ struct ferry_pjrt_executable {
   ferry_pjrt_client *client;
   PJRT_LoadedExecutable *loaded;
   PJRT_Executable *program;
-  fy_signature signature;
+  fy_program_signature signature;
   size_t *lanes; // Each replica's device. Null if it runs on any one device.
   size_t replica_count;
 };

@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "xla/runs.h"
+#include "xla/ffi/runs.h"
 
 // The lists that the plugin reads and fills.
-typedef struct lists {
+typedef struct execute_lists {
   size_t replicas;
   size_t parameters;     // For each replica,
   size_t outputs;        // like these.
@@ -16,9 +16,9 @@ typedef struct lists {
   PJRT_Event **events;
   int64_t *kept; // The parameters that the program may not overwrite.
   size_t kept_count;
-} lists;
+} execute_lists;
 
-static void fill_lists(const fy_launch *launch, lists *list) {
+static void fill_lists(const fy_launch *launch, execute_lists *list) {
   for (size_t i = 0; i < launch->argument_count; i++) {
     list->buffers[i] = launch->arguments[i]->handle;
   }
@@ -55,7 +55,7 @@ static ferry_error *trace_to_cause(int32_t launch_id, ferry_error *reported) {
   return reported;
 }
 
-static ferry_error *collect(const fy_launch *launch, const lists *list) {
+static ferry_error *collect(const fy_launch *launch, const execute_lists *list) {
   ferry_pjrt_client *client = launch->executable->client;
   ferry_error *error = NULL;
   for (size_t replica = 0; replica < list->replicas; replica++) {
@@ -75,7 +75,7 @@ static ferry_error *collect(const fy_launch *launch, const lists *list) {
   return error;
 }
 
-static ferry_error *execute(const fy_launch *launch, lists *list) {
+static ferry_error *execute(const fy_launch *launch, execute_lists *list) {
   const ferry_pjrt_executable *executable = launch->executable;
   const ferry_pjrt_client *client = executable->client;
   fill_lists(launch, list);
@@ -104,7 +104,7 @@ static ferry_error *execute(const fy_launch *launch, lists *list) {
 }
 
 ferry_error *fy_launch_run(const fy_launch *launch) {
-  lists list = {.replicas = launch->executable->replica_count};
+  execute_lists list = {.replicas = launch->executable->replica_count};
   list.parameters = launch->argument_count / list.replicas;
   list.outputs = launch->result_count / list.replicas;
   list.buffers =

@@ -9,18 +9,18 @@
 
 #define MAGIC "ferryex1"
 
-typedef struct header {
+typedef struct saved_header {
   char magic[sizeof MAGIC - 1];
   uint64_t payload_bytes;
   uint64_t payload_hash;
-} header;
+} saved_header;
 
 static ferry_error *seal(const char *payload, size_t bytes, void **out_data, size_t *out_bytes) {
-  header *sealed = malloc(sizeof *sealed + bytes);
+  saved_header *sealed = malloc(sizeof *sealed + bytes);
   if (sealed == NULL) {
     return fy_out_of_memory();
   }
-  *sealed = (header){.payload_bytes = bytes, .payload_hash = fy_hash_bytes(payload, bytes)};
+  *sealed = (saved_header){.payload_bytes = bytes, .payload_hash = fy_hash_bytes(payload, bytes)};
   memcpy(sealed->magic, MAGIC, sizeof sealed->magic);
   memcpy(sealed + 1, payload, bytes);
   *out_data = sealed;
@@ -45,7 +45,7 @@ ferry_error *ferry_pjrt_executable_serialize(const ferry_pjrt_executable *execut
 }
 
 static ferry_error *check_seal(const char *data, size_t bytes) {
-  header sealed;
+  saved_header sealed;
   if (bytes < sizeof sealed || memcmp(data, MAGIC, sizeof sealed.magic) != 0) {
     return fy_error(FERRY_INVALID_ARGUMENT,
                     "these %zu bytes lack the header that ferry_pjrt_executable_serialize writes",
@@ -65,10 +65,10 @@ static ferry_error *check_seal(const char *data, size_t bytes) {
 static ferry_error *load(ferry_pjrt_client *client, const char *data, size_t bytes,
                          ferry_pjrt_executable **out_executable) {
   FY_TRY(check_seal(data, bytes));
-  PJRT_Executable_DeserializeAndLoad_Args request = {.client = client->handle,
-                                                     .serialized_executable = data + sizeof(header),
-                                                     .serialized_executable_size =
-                                                         bytes - sizeof(header)};
+  PJRT_Executable_DeserializeAndLoad_Args request = {
+      .client = client->handle,
+      .serialized_executable = data + sizeof(saved_header),
+      .serialized_executable_size = bytes - sizeof(saved_header)};
   FY_TRY(FY_PJRT_CALL(client->api, PJRT_Executable_DeserializeAndLoad, &request));
   return fy_executable_adopt(client, request.loaded_executable, out_executable);
 }

@@ -97,7 +97,7 @@ static bool has_format(const PJRT_Program *program, const char *format) {
          memcmp(program->format, format, program->format_size) == 0;
 }
 
-static ferry_error *read_program(fy_signature *signature, const PJRT_Program *program) {
+static ferry_error *read_program(fy_program_signature *signature, const PJRT_Program *program) {
   fy_proto module = {(const uint8_t *)program->code, program->code_size};
   if (has_format(program, "hlo_with_config")) {
     module = fy_proto_find(module, CONFIGURED_MODULE);
@@ -113,8 +113,8 @@ static ferry_error *read_program(fy_signature *signature, const PJRT_Program *pr
   return read_values(shape, PROGRAM_RESULT, &signature->results);
 }
 
-ferry_error *fy_signature_read(fy_signature *signature, const PJRT_Api *api,
-                               PJRT_Executable *executable) {
+ferry_error *fy_program_signature_read(fy_program_signature *signature, const PJRT_Api *api,
+                                       PJRT_Executable *executable) {
   PJRT_Program program = {.struct_size = PJRT_Program_STRUCT_SIZE};
   PJRT_Executable_OptimizedProgram_Args query = {.executable = executable, .program = &program};
   FY_TRY(FY_PJRT_CALL(api, PJRT_Executable_OptimizedProgram, &query));

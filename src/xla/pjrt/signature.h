@@ -9,13 +9,14 @@
 #include "xla/pjrt/plugin.h"
 
 // Two tuples.
-typedef struct fy_signature {
+typedef struct fy_program_signature {
   ferry_shape *parameters;
   ferry_shape *results;
-} fy_signature;
+} fy_program_signature;
 
 // `signature` starts zeroed, and its shapes need releasing even after a failure.
-FERRY_CHECKED ferry_error *fy_signature_read(fy_signature *signature, const PJRT_Api *api,
-                                             PJRT_Executable *executable);
+FERRY_CHECKED ferry_error *fy_program_signature_read(fy_program_signature *signature,
+                                                     const PJRT_Api *api,
+                                                     PJRT_Executable *executable);
 
 #endif

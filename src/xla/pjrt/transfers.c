@@ -30,12 +30,12 @@ PJRT_Error *fy_port_send(PJRT_Chunk *chunk, PJRT_CallbackError *make_error, size
   return converted;
 }
 
-typedef struct receipt {
+typedef struct pending_receive {
   const fy_port *port;
   PJRT_CopyToDeviceStream *stream;
   bool
       was_offered; // The plugin has had a chunk, and so has ended the receive one way or the other.
-} receipt;
+} pending_receive;
 
 // A GPU plugin calls this from a driver's thread, where pinned memory could not be freed.
 static void free_chunk(void *data, void *context) {
@@ -48,7 +48,7 @@ static void keep_chunk(void *data, void *context) {
   (void)context;
 }
 
-static ferry_error *add_chunk(receipt *self, PJRT_Chunk chunk) {
+static ferry_error *add_chunk(pending_receive *self, PJRT_Chunk chunk) {
   self->was_offered = true;
   PJRT_CopyToDeviceStream_AddChunk_Args add = {.stream = self->stream, .chunk = &chunk};
   FY_TRY(FY_PJRT_CALL(self->port->api, PJRT_CopyToDeviceStream_AddChunk, &add));
@@ -68,13 +68,13 @@ static ferry_error *deliver(void *context, const void *value, size_t bytes) {
 // PJRT has no call that fails a receive, and a GPU plugin waits for ever on one that gets no chunk.
 // So a failure becomes a chunk that is too large, which the plugin must refuse, and an empty value
 // becomes an empty chunk.
-static void offer_placeholder(receipt *self, bool has_failed) {
+static void offer_placeholder(pending_receive *self, bool has_failed) {
   static char nothing;
   size_t bytes = has_failed ? TOO_MANY_BYTES : 0;
   ferry_error_destroy(add_chunk(self, (PJRT_Chunk){&nothing, bytes, keep_chunk, NULL}));
 }
 
-static void conclude(receipt *self, const ferry_error *error) {
+static void conclude(pending_receive *self, const ferry_error *error) {
   const fy_port *port = self->port;
   if (error != NULL) {
     fail(port, error);
@@ -91,11 +91,11 @@ static void conclude_and_free(void *context, const ferry_error *error) {
   free(context);
 }
 
-static ferry_error *await_value(const receipt *request) {
+static ferry_error *await_value(const pending_receive *request) {
   const fy_port *port = request->port;
   PJRT_CopyToDeviceStream_TotalBytes_Args total = {.stream = request->stream};
   FY_TRY(FY_PJRT_CALL(port->api, PJRT_CopyToDeviceStream_TotalBytes, &total));
-  receipt *kept = malloc(sizeof *kept);
+  pending_receive *kept = malloc(sizeof *kept);
   if (kept == NULL) {
     return fy_out_of_memory();
   }
@@ -113,7 +113,7 @@ static ferry_error *await_value(const receipt *request) {
 }
 
 void fy_port_receive(PJRT_CopyToDeviceStream *stream, void *user_arg) {
-  receipt request = {.port = user_arg, .stream = stream};
+  pending_receive request = {.port = user_arg, .stream = stream};
   fy_watch_enter(request.port->watch, request.port->id);
   ferry_error *error = await_value(&request);
   if (error != NULL) {

@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 
-#include "xla/runs.h"
+#include "xla/ffi/runs.h"
 
 typedef struct fy_watch {
   int64_t timeout_ns;

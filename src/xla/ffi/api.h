@@ -1,6 +1,6 @@
 // XLA's FFI header, made to look the same in every version that ferry builds with.
-#ifndef FY_XLA_FFI_H
-#define FY_XLA_FFI_H
+#ifndef FY_XLA_FFI_API_H
+#define FY_XLA_FFI_API_H
 
 // The header relies on its includer for size_t.
 #include <stddef.h>

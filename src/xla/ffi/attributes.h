@@ -1,13 +1,13 @@
 // ferry's own copy of a custom call's attributes, and checked access to it.
-#ifndef FY_XLA_ATTRIBUTES_H
-#define FY_XLA_ATTRIBUTES_H
+#ifndef FY_XLA_FFI_ATTRIBUTES_H
+#define FY_XLA_FFI_ATTRIBUTES_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
 #include "ferry/shape.h"
-#include "xla/ffi.h"
+#include "xla/ffi/api.h"
 
 typedef struct fy_attributes {
   struct fy_attribute *items;

@@ -4,9 +4,10 @@
 
 #include "base/numbers.h"
 #include "ferry/xla.h"
-#include "xla/feeds.h"
-#include "xla/functions.h"
-#include "xla/results.h"
+#include "xla/ffi/dispatch.h"
+#include "xla/ffi/feeds.h"
+#include "xla/ffi/functions.h"
+#include "xla/ffi/results.h"
 
 #define FOR_EACH_TARGET(X)                                                                         \
   X(fy_read_target)                                                                                \
@@ -18,21 +19,21 @@
 
 #define DEFINE_HANDLER(target, platform)                                                           \
   static XLA_FFI_Error *target##_on_##platform(XLA_FFI_CallFrame *frame) {                         \
-    return fy_call_handle(&(target), FERRY_PLATFORM_##platform, frame);                            \
+    return fy_dispatch(&(target), FERRY_PLATFORM_##platform, frame);                               \
   }
 #define DEFINE_HANDLERS(target)                                                                    \
   DEFINE_HANDLER(target, HOST) DEFINE_HANDLER(target, CUDA) DEFINE_HANDLER(target, ROCM)
 FOR_EACH_TARGET(DEFINE_HANDLERS)
 
-typedef struct entry {
+typedef struct handler_entry {
   const fy_target *target;
   ferry_xla_handler handler;
-} entry;
+} handler_entry;
 
 #define ENTRY(target, platform)                                                                    \
   {&(target), {NULL, (void (*)(void))target##_on_##platform, FERRY_PLATFORM_##platform}},
 #define ENTRIES(target) ENTRY(target, HOST) ENTRY(target, CUDA) ENTRY(target, ROCM)
-static entry entries[] = {FOR_EACH_TARGET(ENTRIES)};
+static handler_entry entries[] = {FOR_EACH_TARGET(ENTRIES)};
 
 // C cannot copy a target's name in a static initializer.
 static void name_entries(void) {

@@ -2,12 +2,12 @@
 //
 // A new target defines an fy_target in a file of its own, and is listed in handlers.c. Version
 // checks, caching, finding the device and failing the rest of the run are then done for it.
-#ifndef FY_XLA_CALL_H
-#define FY_XLA_CALL_H
+#ifndef FY_XLA_FFI_CALL_H
+#define FY_XLA_FFI_CALL_H
 
 #include "ferry/stream.h"
-#include "xla/buffers.h"
-#include "xla/runs.h"
+#include "xla/ffi/buffers.h"
+#include "xla/ffi/runs.h"
 
 typedef struct fy_call {
   const struct fy_target *target;
@@ -32,10 +32,6 @@ typedef struct fy_target {
   void (*finish)(void *state);
   ferry_error *(*execute)(void *state, fy_call *call);
 } fy_target;
-
-// The whole of an XLA_FFI_Handler.
-XLA_FFI_Error *fy_call_handle(const fy_target *target, ferry_platform platform,
-                              XLA_FFI_CallFrame *frame);
 
 // Puts the target and the device in front of `error`, as is done to what `execute` returns.
 FY_FAILURE ferry_error *fy_call_explain(const fy_call *call, ferry_error *error);

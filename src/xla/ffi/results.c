@@ -1,4 +1,4 @@
-#include "xla/results.h"
+#include "xla/ffi/results.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -55,7 +55,7 @@ ferry_error *fy_results_set_flag(const fy_call *call, ferry_region flag, bool va
   return fill(call, flag, value ? &one_byte : zero_element);
 }
 
-static void view_zeros(const fy_item *item, ferry_view *views, int64_t *dims) {
+static void view_zeros(const fy_declared_item *item, ferry_view *views, int64_t *dims) {
   for (size_t i = 0; i < item->leaf_count; i++) {
     const ferry_shape *leaf = ferry_shape_leaf(item->shape, i);
     views[i] = (ferry_view){(void *)zero_element, (int32_t)ferry_shape_type(leaf),
@@ -66,7 +66,8 @@ static void view_zeros(const fy_item *item, ferry_view *views, int64_t *dims) {
   }
 }
 
-static ferry_error *upload_item(const fy_call *call, const fy_item *item, const ferry_view *views) {
+static ferry_error *upload_item(const fy_call *call, const fy_declared_item *item,
+                                const ferry_view *views) {
   size_t count = item->leaf_count;
   ferry_buffer *buffer;
   FY_TRY(ferry_buffer_wrap(call->device, item->shape, item->regions, count, NULL, &buffer));
@@ -77,7 +78,7 @@ static ferry_error *upload_item(const fy_call *call, const fy_item *item, const 
   return error;
 }
 
-ferry_error *fy_results_clear_item(const fy_call *call, const fy_item *item) {
+ferry_error *fy_results_clear_item(const fy_call *call, const fy_declared_item *item) {
   ferry_view *views = calloc(fy_max(item->leaf_count, 1), sizeof *views);
   int64_t *dims = calloc(fy_max(ferry_shape_dim_count(item->shape), 1), sizeof *dims);
   ferry_error *error;

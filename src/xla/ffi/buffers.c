@@ -1,4 +1,4 @@
-#include "xla/buffers.h"
+#include "xla/ffi/buffers.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@ static ferry_error *parse_device_shape(const fy_attribute *text, ferry_shape **o
   return error;
 }
 
-static void prepare_leaf(fy_item *item, size_t index, bool compacted) {
+static void prepare_leaf(fy_declared_item *item, size_t index, bool compacted) {
   const ferry_shape *leaf = ferry_shape_leaf(item->shape, index);
   ferry_region *region = &item->regions[index];
   region->size_bytes = (size_t)ferry_shape_device_bytes(leaf, sizeof(void *));
@@ -29,7 +29,8 @@ static void prepare_leaf(fy_item *item, size_t index, bool compacted) {
   }
 }
 
-ferry_error *fy_item_prepare(fy_item *item, const fy_attributes *attributes, const char *name) {
+ferry_error *fy_declared_item_prepare(fy_declared_item *item, const fy_attributes *attributes,
+                                      const char *name) {
   bool compacted;
   const fy_attribute *text;
   FY_TRY(fy_attributes_flag(attributes, "compacted", &compacted));
@@ -50,7 +51,7 @@ ferry_error *fy_item_prepare(fy_item *item, const fy_attributes *attributes, con
   return NULL;
 }
 
-void fy_item_free(fy_item *item) {
+void fy_declared_item_free(fy_declared_item *item) {
   ferry_shape_release(item->shape);
   free(item->expected);
   free(item->regions);

@@ -1,6 +1,6 @@
 // The labels of writes, kept for the life of the process because messages outlive programs.
-#ifndef FY_XLA_LABELS_H
-#define FY_XLA_LABELS_H
+#ifndef FY_XLA_FFI_LABELS_H
+#define FY_XLA_FFI_LABELS_H
 
 #include <stdint.h>
 

@@ -3,8 +3,8 @@
 // XLA's run ID is the launch ID that the front end chose. So 0, which is what a front end passes
 // when it does not care, identifies nothing, and any other may be used again. A failure therefore
 // stops each device once: a later call from a device that it has stopped belongs to a new run.
-#ifndef FY_XLA_RUNS_H
-#define FY_XLA_RUNS_H
+#ifndef FY_XLA_FFI_RUNS_H
+#define FY_XLA_FFI_RUNS_H
 
 #include <stdatomic.h>
 #include <stdbool.h>

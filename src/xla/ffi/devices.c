@@ -1,4 +1,4 @@
-#include "xla/devices.h"
+#include "xla/ffi/devices.h"
 
 #include <search.h>
 #include <stdlib.h>

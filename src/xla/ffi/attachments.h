@@ -1,19 +1,19 @@
 // From the name in a program to a feed and its timeout.
-#ifndef FY_XLA_ATTACHMENTS_H
-#define FY_XLA_ATTACHMENTS_H
+#ifndef FY_XLA_FFI_ATTACHMENTS_H
+#define FY_XLA_FFI_ATTACHMENTS_H
 
 #include "base/error.h"
 #include "ferry/xla.h"
 
-typedef enum fy_feed_kind {
-  FY_INFEED,
-  FY_OUTFEED,
-} fy_feed_kind;
+typedef enum fy_attachment_kind {
+  FY_ATTACHED_INFEED,
+  FY_ATTACHED_OUTFEED,
+} fy_attachment_kind;
 
 // A call site's name for a feed. It remembers the last look-up, so that the next takes no lock, but
 // it does not keep the feed alive.
 typedef struct fy_feed_link {
-  fy_feed_kind kind;
+  fy_attachment_kind kind;
   const char *name;
   uint64_t generation;
   ferry_device *device;

@@ -1,10 +1,10 @@
-#include "xla/call.h"
+#include "xla/ffi/dispatch.h"
 
 #include <inttypes.h>
 
 #include "base/clock.h"
 #include "ferry/wait.h"
-#include "xla/sites.h"
+#include "xla/ffi/sites.h"
 
 static void describe_handler(const XLA_FFI_Api *api, XLA_FFI_Metadata *metadata) {
   // XLA refuses a handler that is newer than itself, and in time one that is much older.
@@ -98,8 +98,8 @@ static XLA_FFI_Error *answer_other_stage(const fy_target *target, const XLA_FFI_
                target->name, (int)frame->stage));
 }
 
-XLA_FFI_Error *fy_call_handle(const fy_target *target, ferry_platform platform,
-                              XLA_FFI_CallFrame *frame) {
+XLA_FFI_Error *fy_dispatch(const fy_target *target, ferry_platform platform,
+                           XLA_FFI_CallFrame *frame) {
   if (frame->extension_start != NULL &&
       frame->extension_start->type == XLA_FFI_Extension_Metadata) {
     describe_handler(frame->api, ((XLA_FFI_Metadata_Extension *)frame->extension_start)->metadata);

@@ -1,4 +1,4 @@
-#include "xla/runs.h"
+#include "xla/ffi/runs.h"
 
 #include <stdlib.h>
 
@@ -9,20 +9,20 @@ enum {
   REMEMBERED_FAILURES = 64
 };
 
-typedef struct failure {
+typedef struct run_failure {
   int64_t run_id; // 0 in an unused record.
   uint64_t serial;
   ferry_error *cause; // Null for an interrupt.
   int32_t *stopped;   // XLA's ordinals for the devices that it has stopped.
   size_t stopped_count;
-} failure;
+} run_failure;
 
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2 && ATOMIC_BOOL_LOCK_FREE == 2,
                "signal handlers may touch only lock-free atomics");
 fy_run_alarms fy_alarms;
 
 static fy_mutex mutex;
-static failure failures[REMEMBERED_FAILURES];
+static run_failure failures[REMEMBERED_FAILURES];
 
 void ferry_xla_interrupt(void) {
   atomic_fetch_add(&fy_alarms.interrupts, 1);
@@ -32,7 +32,7 @@ void ferry_xla_shutdown(void) {
   atomic_store(&fy_alarms.is_shut_down, true);
 }
 
-static failure *find(int64_t run_id) {
+static run_failure *find(int64_t run_id) {
   for (size_t i = 0; run_id != 0 && i < REMEMBERED_FAILURES; i++) {
     if (failures[i].run_id == run_id) {
       return &failures[i];
@@ -41,16 +41,16 @@ static failure *find(int64_t run_id) {
   return NULL;
 }
 
-static void clear(failure *record) {
+static void clear(run_failure *record) {
   if (record != NULL && record->run_id != 0) {
     atomic_fetch_sub(fy_run_bucket(record->run_id), 1);
     ferry_error_destroy(record->cause);
     free(record->stopped);
-    *record = (failure){0};
+    *record = (run_failure){0};
   }
 }
 
-static bool has_stopped(const failure *record, int32_t xla_ordinal) {
+static bool has_stopped(const run_failure *record, int32_t xla_ordinal) {
   for (size_t i = 0; i < record->stopped_count; i++) {
     if (record->stopped[i] == xla_ordinal) {
       return true;
@@ -60,7 +60,7 @@ static bool has_stopped(const failure *record, int32_t xla_ordinal) {
 }
 
 // Without memory the device is left off, and can at worst be stopped a second time.
-static void note_stopped(failure *record, int32_t xla_ordinal) {
+static void note_stopped(run_failure *record, int32_t xla_ordinal) {
   int32_t *grown = realloc(record->stopped, (record->stopped_count + 1) * sizeof *grown);
   if (grown != NULL) {
     grown[record->stopped_count++] = xla_ordinal;
@@ -68,7 +68,7 @@ static void note_stopped(failure *record, int32_t xla_ordinal) {
   }
 }
 
-static bool concerns(const failure *record, const fy_run *run) {
+static bool concerns(const run_failure *record, const fy_run *run) {
   bool came_during_call = record != NULL && record->serial > run->failures;
   return came_during_call || (record != NULL && !has_stopped(record, run->xla_ordinal));
 }
@@ -86,7 +86,7 @@ ferry_error *fy_run_investigate(const fy_run *run) {
   }
   ferry_error *error = NULL;
   fy_lock(&mutex);
-  const failure *record = find(run->id);
+  const run_failure *record = find(run->id);
   if (concerns(record, run)) {
     error = record->cause ? fy_error(FERRY_ABORTED, "another call of the same run failed: %s",
                                      ferry_error_message(record->cause))
@@ -97,8 +97,8 @@ ferry_error *fy_run_investigate(const fy_run *run) {
 }
 
 // The record of the run's first failure. Null `error` means an interrupt.
-static failure *record_failure(const fy_run *run, const ferry_error *error) {
-  failure *record = find(run->id);
+static run_failure *record_failure(const fy_run *run, const ferry_error *error) {
+  run_failure *record = find(run->id);
   if (concerns(record, run)) {
     return record;
   }
@@ -116,7 +116,7 @@ static failure *record_failure(const fy_run *run, const ferry_error *error) {
 
 void fy_run_stop(const fy_run *run, const ferry_error *error) {
   fy_lock(&mutex);
-  failure *record = record_failure(run, error);
+  run_failure *record = record_failure(run, error);
   if (error != NULL && !has_stopped(record, run->xla_ordinal)) {
     note_stopped(record, run->xla_ordinal);
   }
@@ -126,7 +126,7 @@ void fy_run_stop(const fy_run *run, const ferry_error *error) {
 ferry_error *fy_run_forget(int64_t id) {
   ferry_error *cause = NULL;
   fy_lock(&mutex);
-  failure *record = find(id);
+  run_failure *record = find(id);
   if (record != NULL) {
     cause = record->cause;
     record->cause = NULL;

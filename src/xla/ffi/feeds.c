@@ -1,31 +1,32 @@
-#include "xla/feeds.h"
+#include "xla/ffi/feeds.h"
 
 #include "base/clock.h"
-#include "xla/attachments.h"
-#include "xla/labels.h"
-#include "xla/results.h"
+#include "xla/ffi/attachments.h"
+#include "xla/ffi/labels.h"
+#include "xla/ffi/results.h"
 
 typedef struct feed_site {
   fy_feed_link link;
-  fy_item item;
+  fy_declared_item item;
   uint64_t tag;
   bool has_status;
 } feed_site;
 
-static ferry_error *prepare(feed_site *site, fy_feed_kind kind, const fy_attributes *attributes) {
+static ferry_error *prepare(feed_site *site, fy_attachment_kind kind,
+                            const fy_attributes *attributes) {
   site->link.kind = kind;
   FY_TRY(fy_attributes_name(attributes, "feed", &site->link.name));
   FY_TRY(fy_attributes_flag(attributes, "status", &site->has_status));
-  return fy_item_prepare(&site->item, attributes, "shape");
+  return fy_declared_item_prepare(&site->item, attributes, "shape");
 }
 
 static ferry_error *prepare_read(void *state, const fy_attributes *attributes) {
-  return prepare(state, FY_INFEED, attributes);
+  return prepare(state, FY_ATTACHED_INFEED, attributes);
 }
 
 static ferry_error *prepare_write(void *state, const fy_attributes *attributes) {
   feed_site *site = state;
-  FY_TRY(prepare(site, FY_OUTFEED, attributes));
+  FY_TRY(prepare(site, FY_ATTACHED_OUTFEED, attributes));
   if (fy_attributes_find(attributes, "label") == NULL) {
     return NULL;
   }
@@ -37,7 +38,7 @@ static ferry_error *prepare_write(void *state, const fy_attributes *attributes) 
 static void finish(void *state) {
   feed_site *site = state;
   fy_feed_link_free(&site->link);
-  fy_item_free(&site->item);
+  fy_declared_item_free(&site->item);
 }
 
 typedef struct transfer {
@@ -48,8 +49,8 @@ typedef struct transfer {
 
 static ferry_error *attempt(void *context, int64_t timeout_ns) {
   const transfer *work = context;
-  const fy_item *item = &work->site->item;
-  if (work->site->link.kind == FY_INFEED) {
+  const fy_declared_item *item = &work->site->item;
+  if (work->site->link.kind == FY_ATTACHED_INFEED) {
     return ferry_infeed_read(work->use.feed, work->stream, item->shape, item->regions,
                              item->leaf_count, timeout_ns, NULL);
   }
@@ -59,7 +60,7 @@ static ferry_error *attempt(void *context, int64_t timeout_ns) {
 
 FY_FAILURE static ferry_error *explain_timeout(const fy_feed_link *link, int64_t timeout_ns) {
   double seconds = (double)timeout_ns / FY_SECOND_NS;
-  if (link->kind == FY_INFEED) {
+  if (link->kind == FY_ATTACHED_INFEED) {
     return fy_error(FERRY_DEADLINE_EXCEEDED,
                     "infeed \"%s\" stayed empty for its timeout of %g s. Does the program read "
                     "more items than are put on this device? Running a program can block the "
@@ -80,7 +81,8 @@ static ferry_error *move_item(feed_site *site, const fy_call *call) {
   ferry_error *error = fy_call_wait(call, work.use.timeout_ns, attempt, &work, &timed_out);
   fy_feed_link_release(&site->link, &work.use);
   if (error != NULL) {
-    return fy_error_wrap(error, "%s \"%s\"", site->link.kind == FY_INFEED ? "infeed" : "outfeed",
+    return fy_error_wrap(error, "%s \"%s\"",
+                         site->link.kind == FY_ATTACHED_INFEED ? "infeed" : "outfeed",
                          site->link.name);
   }
   return timed_out ? explain_timeout(&site->link, work.use.timeout_ns) : NULL;

@@ -1,4 +1,4 @@
-#include "xla/attributes.h"
+#include "xla/ffi/attributes.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

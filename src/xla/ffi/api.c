@@ -1,4 +1,4 @@
-#include "xla/ffi.h"
+#include "xla/ffi/api.h"
 
 // FFI 0.4 added a code after the message. A newer runtime may write it and an older one ignores it,
 // so the request has room for it whichever header this was built with.

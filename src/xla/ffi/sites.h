@@ -2,11 +2,11 @@
 //
 // A site is found by the address of its attributes, which is stable while its program lives. XLA
 // does not say when that ends and the address may be used again, so the contents are compared too.
-#ifndef FY_XLA_SITES_H
-#define FY_XLA_SITES_H
+#ifndef FY_XLA_FFI_SITES_H
+#define FY_XLA_FFI_SITES_H
 
-#include "xla/call.h"
-#include "xla/devices.h"
+#include "xla/ffi/call.h"
+#include "xla/ffi/devices.h"
 
 typedef struct fy_site {
   struct fy_site *next;

@@ -1,11 +1,11 @@
-#include "xla/functions.h"
+#include "xla/ffi/functions.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "ferry/callback.h"
-#include "xla/results.h"
+#include "xla/ffi/results.h"
 
 enum {
   SCRATCH_ALIGNMENT = 16 // The most that XLA will promise.
@@ -13,8 +13,8 @@ enum {
 
 typedef struct function_site {
   ferry_call_site *site; // Made by the first call, which knows the platform.
-  fy_item operands;
-  fy_item results;
+  fy_declared_item operands;
+  fy_declared_item results;
   bool has_status;
   ferry_call_kind kind;
   const char *name;
@@ -117,8 +117,8 @@ static ferry_error *prepare(function_site *self, const fy_attributes *attributes
   }
   FY_TRY(fy_attributes_name(attributes, "function", &self->name));
   FY_TRY(fy_attributes_flag(attributes, "status", &self->has_status));
-  FY_TRY(fy_item_prepare(&self->operands, attributes, "operands"));
-  return fy_item_prepare(&self->results, attributes, "results");
+  FY_TRY(fy_declared_item_prepare(&self->operands, attributes, "operands"));
+  return fy_declared_item_prepare(&self->results, attributes, "results");
 }
 
 static ferry_error *prepare_callback(void *state, const fy_attributes *attributes) {
@@ -134,8 +134,8 @@ static ferry_error *prepare_kernel(void *state, const fy_attributes *attributes)
 static void finish(void *state) {
   function_site *self = state;
   ferry_call_site_destroy(self->site);
-  fy_item_free(&self->operands);
-  fy_item_free(&self->results);
+  fy_declared_item_free(&self->operands);
+  fy_declared_item_free(&self->results);
 }
 
 static inline ferry_error *run_function(function_site *self, const fy_call *call) {

@@ -1,4 +1,4 @@
-#include "xla/attachments.h"
+#include "xla/ffi/attachments.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -10,7 +10,7 @@
 // There are two counts because links outlive programs: they must not hold up the feed's release,
 // which drops its items and lets its manager be destroyed.
 struct ferry_xla_attachment {
-  fy_feed_kind kind;
+  fy_attachment_kind kind;
   ferry_device *device;
   const char *name;
   void *feed;
@@ -41,8 +41,8 @@ static void release_memory(ferry_xla_attachment *attachment) {
   }
 }
 
-static void release_feed(fy_feed_kind kind, void *feed) {
-  if (kind == FY_INFEED) {
+static void release_feed(fy_attachment_kind kind, void *feed) {
+  if (kind == FY_ATTACHED_INFEED) {
     ferry_infeed_release(feed);
   } else {
     ferry_outfeed_release(feed);
@@ -89,8 +89,9 @@ static ferry_error *attach(const char *caller, const ferry_xla_attachment *reque
   }
   *attachment = *request;
   attachment->name = memcpy(attachment + 1, request->name, name_bytes);
-  attachment->feed = request->kind == FY_INFEED ? (void *)ferry_infeed_retain(request->feed)
-                                                : (void *)ferry_outfeed_retain(request->feed);
+  attachment->feed = request->kind == FY_ATTACHED_INFEED
+                         ? (void *)ferry_infeed_retain(request->feed)
+                         : (void *)ferry_outfeed_retain(request->feed);
   atomic_init(&attachment->feed_users, 1);
   atomic_init(&attachment->memory_users, 1);
 
@@ -112,16 +113,22 @@ static ferry_error *attach(const char *caller, const ferry_xla_attachment *reque
 ferry_error *ferry_xla_attach_infeed(ferry_device *device, const char *name, ferry_infeed *feed,
                                      int64_t timeout_ns, ferry_xla_attachment **out_attachment) {
   FY_REQUIRE(out_attachment);
-  ferry_xla_attachment request = {
-      .kind = FY_INFEED, .device = device, .name = name, .feed = feed, .timeout_ns = timeout_ns};
+  ferry_xla_attachment request = {.kind = FY_ATTACHED_INFEED,
+                                  .device = device,
+                                  .name = name,
+                                  .feed = feed,
+                                  .timeout_ns = timeout_ns};
   return attach(__func__, &request, out_attachment);
 }
 
 ferry_error *ferry_xla_attach_outfeed(ferry_device *device, const char *name, ferry_outfeed *feed,
                                       int64_t timeout_ns, ferry_xla_attachment **out_attachment) {
   FY_REQUIRE(out_attachment);
-  ferry_xla_attachment request = {
-      .kind = FY_OUTFEED, .device = device, .name = name, .feed = feed, .timeout_ns = timeout_ns};
+  ferry_xla_attachment request = {.kind = FY_ATTACHED_OUTFEED,
+                                  .device = device,
+                                  .name = name,
+                                  .feed = feed,
+                                  .timeout_ns = timeout_ns};
   return attach(__func__, &request, out_attachment);
 }
 
@@ -157,14 +164,15 @@ static ferry_error *find_by_own_name(const fy_feed_link *link, fy_feed_use *out_
   const char *name = link->name[0] != '\0' ? link->name : NULL;
   ferry_infeed *infeed = NULL;
   ferry_outfeed *outfeed = NULL;
-  ferry_error *error = link->kind == FY_INFEED ? ferry_infeed_find(link->device, name, &infeed)
-                                               : ferry_outfeed_find(link->device, name, &outfeed);
+  ferry_error *error = link->kind == FY_ATTACHED_INFEED
+                           ? ferry_infeed_find(link->device, name, &infeed)
+                           : ferry_outfeed_find(link->device, name, &outfeed);
   if (ferry_error_code(error) == FERRY_NOT_FOUND) {
     ferry_error_destroy(error);
     return fy_error(FERRY_NOT_FOUND,
                     "this process has no %s named \"%s\" on that device; make one before the "
                     "program runs, and keep it until the program ends",
-                    link->kind == FY_INFEED ? "infeed" : "outfeed", link->name);
+                    link->kind == FY_ATTACHED_INFEED ? "infeed" : "outfeed", link->name);
   }
   *out_use = (fy_feed_use){.feed = infeed ? (void *)infeed : (void *)outfeed,
                            .timeout_ns = FERRY_XLA_DEFAULT_TIMEOUT_NS};

@@ -1,8 +1,8 @@
 // The custom calls at the device ends of the feeds.
-#ifndef FY_XLA_FEEDS_H
-#define FY_XLA_FEEDS_H
+#ifndef FY_XLA_FFI_FEEDS_H
+#define FY_XLA_FFI_FEEDS_H
 
-#include "xla/call.h"
+#include "xla/ffi/call.h"
 
 extern const fy_target fy_read_target;
 extern const fy_target fy_try_read_target;

@@ -1,8 +1,8 @@
 // The custom calls that run registered functions.
-#ifndef FY_XLA_FUNCTIONS_H
-#define FY_XLA_FUNCTIONS_H
+#ifndef FY_XLA_FFI_FUNCTIONS_H
+#define FY_XLA_FFI_FUNCTIONS_H
 
-#include "xla/call.h"
+#include "xla/ffi/call.h"
 
 extern const fy_target fy_host_callback_target;
 extern const fy_target fy_device_call_target;

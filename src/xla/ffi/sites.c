@@ -1,4 +1,4 @@
-#include "xla/sites.h"
+#include "xla/ffi/sites.h"
 
 #include <pthread.h>
 #include <stdlib.h>

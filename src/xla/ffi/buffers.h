@@ -1,9 +1,9 @@
 // Matches a call's operands or results, in order, against what its attributes promise.
-#ifndef FY_XLA_BUFFERS_H
-#define FY_XLA_BUFFERS_H
+#ifndef FY_XLA_FFI_BUFFERS_H
+#define FY_XLA_FFI_BUFFERS_H
 
 #include "ferry/array.h"
-#include "xla/attributes.h"
+#include "xla/ffi/attributes.h"
 
 // One side of a call frame, and how much of it has been taken.
 typedef struct fy_buffers {
@@ -22,19 +22,19 @@ typedef struct fy_expected {
 } fy_expected;
 
 // A tree of leaves as a call site declares it, worked out once so that a call only compares.
-typedef struct fy_item {
+typedef struct fy_declared_item {
   ferry_shape *shape;
   fy_expected *expected; // One for each buffer.
   ferry_region *regions; // Where the leaves of the current call are.
   size_t leaf_count;
   size_t buffer_count; // With the sizes of padded leaves.
-} fy_item;
+} fy_declared_item;
 
 // Reads the shape in the attribute `name`, and the flag `compacted`. `item` starts zeroed, and
 // needs freeing even after a failure.
-FERRY_CHECKED ferry_error *fy_item_prepare(fy_item *item, const fy_attributes *attributes,
-                                           const char *name);
-void fy_item_free(fy_item *item);
+FERRY_CHECKED ferry_error *
+fy_declared_item_prepare(fy_declared_item *item, const fy_attributes *attributes, const char *name);
+void fy_declared_item_free(fy_declared_item *item);
 
 FERRY_CHECKED ferry_error *fy_buffers_check_tokens(fy_buffers *buffers, size_t others);
 FY_FAILURE ferry_error *fy_buffers_refuse(const fy_buffers *buffers, const fy_expected *expected);
@@ -73,7 +73,8 @@ fy_buffers_take(fy_buffers *buffers, const fy_expected *expected, size_t count) 
 }
 
 // Points the item's regions at its buffers.
-static inline FERRY_CHECKED ferry_error *fy_buffers_take_item(fy_buffers *buffers, fy_item *item) {
+static inline FERRY_CHECKED ferry_error *fy_buffers_take_item(fy_buffers *buffers,
+                                                              fy_declared_item *item) {
   return item->buffer_count > 0 ? fy_buffers_take(buffers, item->expected, item->buffer_count)
                                 : NULL;
 }

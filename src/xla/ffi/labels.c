@@ -1,4 +1,4 @@
-#include "xla/labels.h"
+#include "xla/ffi/labels.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -12,25 +12,25 @@
 // writers choose as tags.
 #define TAG_BIT (UINT64_C(1) << 63)
 
-typedef struct label {
+typedef struct stored_label {
   uint64_t tag;
   size_t bytes;
   char data[];
-} label;
+} stored_label;
 
 static fy_mutex mutex;
 static void *labels;
 
 static int compare(const void *left, const void *right) {
-  const label *a = left;
-  const label *b = right;
+  const stored_label *a = left;
+  const stored_label *b = right;
   return (a->tag > b->tag) - (a->tag < b->tag);
 }
 
 // The stored label with the same bytes, which may be `wanted`. Null when memory runs out.
-static const label *store(label *wanted) {
+static const stored_label *store(stored_label *wanted) {
   for (;; wanted->tag = (wanted->tag + 1) | TAG_BIT) {
-    label **node = tsearch(wanted, &labels, compare);
+    stored_label **node = tsearch(wanted, &labels, compare);
     if (node == NULL) {
       return NULL;
     }
@@ -42,16 +42,16 @@ static const label *store(label *wanted) {
 }
 
 ferry_error *fy_labels_intern(const char *data, size_t bytes, uint64_t *out_tag) {
-  label *wanted = malloc(sizeof *wanted + bytes + 1);
+  stored_label *wanted = malloc(sizeof *wanted + bytes + 1);
   if (wanted == NULL) {
     return fy_out_of_memory();
   }
-  *wanted = (label){.tag = fy_hash_bytes(data, bytes) | TAG_BIT, .bytes = bytes};
+  *wanted = (stored_label){.tag = fy_hash_bytes(data, bytes) | TAG_BIT, .bytes = bytes};
   memcpy(wanted->data, data, bytes);
   wanted->data[bytes] = '\0';
 
   fy_lock(&mutex);
-  const label *stored = store(wanted);
+  const stored_label *stored = store(wanted);
   fy_unlock(&mutex);
   if (stored != wanted) {
     free(wanted);
@@ -64,10 +64,10 @@ ferry_error *fy_labels_intern(const char *data, size_t bytes, uint64_t *out_tag)
 }
 
 const char *ferry_xla_get_label(uint64_t tag, size_t *out_bytes) {
-  label key = {.tag = tag};
+  stored_label key = {.tag = tag};
   fy_lock(&mutex);
-  label **node = tfind(&key, &labels, compare);
-  const label *found = node ? *node : NULL;
+  stored_label **node = tfind(&key, &labels, compare);
+  const stored_label *found = node ? *node : NULL;
   fy_unlock(&mutex);
   if (found == NULL) {
     return NULL;

@@ -1,6 +1,6 @@
 // From XLA's number for a device to ferry's device and the front end's number.
-#ifndef FY_XLA_DEVICES_H
-#define FY_XLA_DEVICES_H
+#ifndef FY_XLA_FFI_DEVICES_H
+#define FY_XLA_FFI_DEVICES_H
 
 #include "base/error.h"
 #include "ferry/stream.h"

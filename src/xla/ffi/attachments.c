@@ -1,44 +1,24 @@
 #include "xla/ffi/attachments.h"
 
 #include <inttypes.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/mutex.h"
+#include "base/numbers.h"
 
-// There are two counts because links outlive programs: they must not hold up the feed's release,
-// which drops its items and lets its manager be destroyed.
+// The owner and each call in progress hold a use of the entry, which keeps the feed. A call site
+// holds only a reference, so that it cannot delay the feed's release or its manager's destruction.
 struct ferry_xla_attachment {
-  fy_attachment_kind kind;
-  ferry_device *device;
-  const char *name;
+  fy_entry entry;
   void *feed;
   int64_t timeout_ns;
-  atomic_size_t feed_users;   // The owner and the calls in progress.
-  atomic_size_t memory_users; // The links, and one for all the feed's users.
+  char name[];
 };
 
-static fy_mutex mutex;
-static void *attachments;
-static _Atomic uint64_t generation = 1;
+static fy_registry attachments;
 
-static int compare(const void *left, const void *right) {
-  const ferry_xla_attachment *a = left;
-  const ferry_xla_attachment *b = right;
-  if (a->kind != b->kind) {
-    return a->kind < b->kind ? -1 : 1;
-  }
-  if (a->device != b->device) {
-    return (uintptr_t)a->device < (uintptr_t)b->device ? -1 : 1;
-  }
-  return strcmp(a->name, b->name);
-}
-
-static void release_memory(ferry_xla_attachment *attachment) {
-  if (attachment != NULL && atomic_fetch_sub(&attachment->memory_users, 1) == 1) {
-    free(attachment);
-  }
+static ferry_xla_attachment *attachment_of(fy_entry *entry) {
+  return FY_CONTAINER_OF(entry, ferry_xla_attachment, entry);
 }
 
 static void release_feed(fy_attachment_kind kind, void *feed) {
@@ -49,62 +29,43 @@ static void release_feed(fy_attachment_kind kind, void *feed) {
   }
 }
 
-static bool try_use(ferry_xla_attachment *attachment) {
-  size_t users = atomic_load_explicit(&attachment->feed_users, memory_order_relaxed);
-  while (users > 0 && !atomic_compare_exchange_weak(&attachment->feed_users, &users, users + 1)) {
-  }
-  return users > 0;
+static void retire(fy_entry *entry) {
+  release_feed((fy_attachment_kind)entry->name.kind, attachment_of(entry)->feed);
 }
 
-static void end_use(ferry_xla_attachment *attachment) {
-  if (atomic_fetch_sub(&attachment->feed_users, 1) == 1) {
-    release_feed(attachment->kind, attachment->feed);
-    release_memory(attachment);
-  }
+static void destroy(fy_entry *entry) {
+  free(attachment_of(entry));
 }
 
-static ferry_error *check_request(const char *caller, const ferry_xla_attachment *request) {
-  if (request->device == NULL || request->name == NULL || request->feed == NULL) {
+static ferry_error *attach(const char *caller, fy_name name, void *feed, int64_t timeout_ns,
+                           ferry_xla_attachment **out_attachment) {
+  if (name.scope == NULL || name.text == NULL || feed == NULL) {
     return fy_error(FERRY_INVALID_ARGUMENT, "%s: the device, the name or the feed is null", caller);
   }
-  if (strlen(request->name) > FERRY_MAX_NAME_BYTES) {
+  size_t length = strlen(name.text);
+  if (length > FERRY_MAX_NAME_BYTES) {
     return fy_error(FERRY_INVALID_ARGUMENT, "%s: the name has %zu bytes, and the limit is %d",
-                    caller, strlen(request->name), FERRY_MAX_NAME_BYTES);
+                    caller, length, FERRY_MAX_NAME_BYTES);
   }
-  if (request->timeout_ns < FERRY_FOREVER) {
+  if (timeout_ns < FERRY_FOREVER) {
     return fy_error(FERRY_INVALID_ARGUMENT,
                     "%s: the timeout is %" PRId64 " ns; only FERRY_FOREVER may be negative", caller,
-                    request->timeout_ns);
+                    timeout_ns);
   }
-  return NULL;
-}
-
-static ferry_error *attach(const char *caller, const ferry_xla_attachment *request,
-                           ferry_xla_attachment **out_attachment) {
-  FY_TRY(check_request(caller, request));
-  size_t name_bytes = strlen(request->name) + 1;
-  ferry_xla_attachment *attachment = malloc(sizeof *attachment + name_bytes);
+  ferry_xla_attachment *attachment = malloc(sizeof *attachment + length + 1);
   if (attachment == NULL) {
     return fy_out_of_memory();
   }
-  *attachment = *request;
-  attachment->name = memcpy(attachment + 1, request->name, name_bytes);
-  attachment->feed = request->kind == FY_ATTACHED_INFEED
-                         ? (void *)ferry_infeed_retain(request->feed)
-                         : (void *)ferry_outfeed_retain(request->feed);
-  atomic_init(&attachment->feed_users, 1);
-  atomic_init(&attachment->memory_users, 1);
-
-  fy_lock(&mutex);
-  ferry_xla_attachment **node = tsearch(attachment, &attachments, compare);
-  if (node != NULL) {
-    *node = attachment;
-    atomic_fetch_add(&generation, 1);
-  }
-  fy_unlock(&mutex);
-  if (node == NULL) {
-    end_use(attachment);
-    return fy_out_of_memory();
+  name.text = memcpy(attachment->name, name.text, length + 1);
+  attachment->entry =
+      (fy_entry){.name = name, .retire = retire, .destroy = destroy, .uses = 1, .references = 1};
+  attachment->feed = name.kind == FY_ATTACHED_INFEED ? (void *)ferry_infeed_retain(feed)
+                                                     : (void *)ferry_outfeed_retain(feed);
+  attachment->timeout_ns = timeout_ns;
+  ferry_error *error = fy_registry_replace(&attachments, &attachment->entry);
+  if (error != NULL) {
+    fy_entry_end_use(&attachment->entry);
+    return error;
   }
   *out_attachment = attachment;
   return NULL;
@@ -113,51 +74,22 @@ static ferry_error *attach(const char *caller, const ferry_xla_attachment *reque
 ferry_error *ferry_xla_attach_infeed(ferry_device *device, const char *name, ferry_infeed *feed,
                                      int64_t timeout_ns, ferry_xla_attachment **out_attachment) {
   FY_REQUIRE(out_attachment);
-  ferry_xla_attachment request = {.kind = FY_ATTACHED_INFEED,
-                                  .device = device,
-                                  .name = name,
-                                  .feed = feed,
-                                  .timeout_ns = timeout_ns};
-  return attach(__func__, &request, out_attachment);
+  return attach(__func__, (fy_name){device, FY_ATTACHED_INFEED, name}, feed, timeout_ns,
+                out_attachment);
 }
 
 ferry_error *ferry_xla_attach_outfeed(ferry_device *device, const char *name, ferry_outfeed *feed,
                                       int64_t timeout_ns, ferry_xla_attachment **out_attachment) {
   FY_REQUIRE(out_attachment);
-  ferry_xla_attachment request = {.kind = FY_ATTACHED_OUTFEED,
-                                  .device = device,
-                                  .name = name,
-                                  .feed = feed,
-                                  .timeout_ns = timeout_ns};
-  return attach(__func__, &request, out_attachment);
+  return attach(__func__, (fy_name){device, FY_ATTACHED_OUTFEED, name}, feed, timeout_ns,
+                out_attachment);
 }
 
 void ferry_xla_detach(ferry_xla_attachment *attachment) {
-  if (attachment == NULL) {
-    return;
+  if (attachment != NULL) {
+    fy_registry_remove(&attachments, &attachment->entry);
+    fy_entry_end_use(&attachment->entry);
   }
-  fy_lock(&mutex);
-  ferry_xla_attachment **node = tfind(attachment, &attachments, compare);
-  if (node != NULL && *node == attachment) {
-    tdelete(attachment, &attachments, compare);
-    atomic_fetch_add(&generation, 1);
-  }
-  fy_unlock(&mutex);
-  end_use(attachment);
-}
-
-static void refresh(fy_feed_link *link, ferry_device *device) {
-  release_memory(link->attachment);
-  ferry_xla_attachment key = {.kind = link->kind, .device = device, .name = link->name};
-  link->device = device;
-  fy_lock(&mutex);
-  ferry_xla_attachment **node = tfind(&key, &attachments, compare);
-  link->generation = atomic_load(&generation);
-  link->attachment = node ? *node : NULL;
-  if (link->attachment != NULL) {
-    atomic_fetch_add(&link->attachment->memory_users, 1);
-  }
-  fy_unlock(&mutex);
 }
 
 static ferry_error *find_by_own_name(const fy_feed_link *link, fy_feed_use *out_use) {
@@ -180,27 +112,27 @@ static ferry_error *find_by_own_name(const fy_feed_link *link, fy_feed_use *out_
 }
 
 ferry_error *fy_feed_link_acquire(fy_feed_link *link, ferry_device *device, fy_feed_use *out_use) {
-  // An attachment that has lost its feed was detached after a change of generation.
-  do {
-    if (link->generation != atomic_load(&generation) || link->device != device) {
-      refresh(link, device);
-    }
-    if (link->attachment == NULL) {
-      return find_by_own_name(link, out_use);
-    }
-  } while (!try_use(link->attachment));
-  *out_use = (fy_feed_use){link->attachment->feed, link->attachment->timeout_ns, link->attachment};
+  fy_name name = {device, link->kind, link->name};
+  if (link->device != device) {
+    link->device = device;
+    fy_link_refresh(&link->attachment, &attachments, name);
+  }
+  fy_entry *entry = fy_link_use(&link->attachment, &attachments, name);
+  if (entry == NULL) {
+    return find_by_own_name(link, out_use);
+  }
+  *out_use = (fy_feed_use){attachment_of(entry)->feed, attachment_of(entry)->timeout_ns, entry};
   return NULL;
 }
 
 void fy_feed_link_release(const fy_feed_link *link, const fy_feed_use *use) {
   if (use->attachment != NULL) {
-    end_use(use->attachment);
+    fy_entry_end_use(use->attachment);
   } else {
     release_feed(link->kind, use->feed);
   }
 }
 
 void fy_feed_link_free(fy_feed_link *link) {
-  release_memory(link->attachment);
+  fy_entry_release(link->attachment.entry);
 }

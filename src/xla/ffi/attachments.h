@@ -2,7 +2,7 @@
 #ifndef FY_XLA_FFI_ATTACHMENTS_H
 #define FY_XLA_FFI_ATTACHMENTS_H
 
-#include "base/error.h"
+#include "base/registry.h"
 #include "ferry/xla.h"
 
 typedef enum fy_attachment_kind {
@@ -15,16 +15,15 @@ typedef enum fy_attachment_kind {
 typedef struct fy_feed_link {
   fy_attachment_kind kind;
   const char *name;
-  uint64_t generation;
-  ferry_device *device;
-  ferry_xla_attachment *attachment; // Null if there is none.
+  ferry_device *device; // The last look-up was for this device.
+  fy_link attachment;
 } fy_feed_link;
 
 // A feed, held for one call.
 typedef struct fy_feed_use {
   void *feed; // A ferry_infeed or a ferry_outfeed.
   int64_t timeout_ns;
-  ferry_xla_attachment *attachment; // Null if the feed was found by its own name.
+  fy_entry *attachment; // Null if the feed was found by its own name.
 } fy_feed_use;
 
 FERRY_CHECKED ferry_error *fy_feed_link_acquire(fy_feed_link *link, ferry_device *device,

@@ -1,49 +1,56 @@
 #include "xla/ffi/devices.h"
 
-#include <search.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/mutex.h"
+#include "base/numbers.h"
 #include "ferry/xla.h"
 
-typedef struct binding {
-  ferry_platform platform;
-  int32_t xla_ordinal;
+// A binding never changes: binding the ordinal again makes a new one. Its entry has one use for as
+// long as it has the name.
+typedef struct device_binding {
+  fy_entry entry;
   ferry_device *device;
   int64_t id;
-} binding;
+} device_binding;
 
-static fy_mutex mutex;
-static void *bindings;
-static _Atomic uint64_t generation = 1;
+static fy_registry bindings;
+static fy_mutex rebinding; // Lets only one thread end the use of a binding that is replaced.
 
-static int compare(const void *left, const void *right) {
-  const binding *a = left;
-  const binding *b = right;
-  if (a->platform != b->platform) {
-    return a->platform < b->platform ? -1 : 1;
-  }
-  return (a->xla_ordinal > b->xla_ordinal) - (a->xla_ordinal < b->xla_ordinal);
+static fy_name name_of(ferry_platform platform, int32_t xla_ordinal) {
+  return (fy_name){.kind = (int64_t)platform << 32 | (uint32_t)xla_ordinal, .text = ""};
 }
 
-// Removing a binding cannot fail, because its device may be about to go. False when memory runs
-// out.
-static bool store(const binding *wanted) {
-  binding **node = tfind(wanted, &bindings, compare);
-  if (node == NULL && wanted->device != NULL) {
-    binding *added = malloc(sizeof *added);
-    node = added ? tsearch(memcpy(added, wanted, sizeof *added), &bindings, compare) : NULL;
-    if (node == NULL) {
-      free(added);
-      return false;
-    }
+static void destroy(fy_entry *entry) {
+  free(FY_CONTAINER_OF(entry, device_binding, entry));
+}
+
+static ferry_error *add_binding(fy_name name, ferry_device *device, int64_t id) {
+  device_binding *binding = malloc(sizeof *binding);
+  if (binding == NULL) {
+    return fy_out_of_memory();
   }
-  if (node != NULL) {
-    **node = *wanted;
-    atomic_fetch_add(&generation, 1);
+  *binding =
+      (device_binding){{.name = name, .destroy = destroy, .uses = 1, .references = 1}, device, id};
+  ferry_error *error = fy_registry_replace(&bindings, &binding->entry);
+  if (error != NULL) {
+    free(binding);
   }
-  return true;
+  return error;
+}
+
+// With a null `device` this cannot fail, which matters because the device may be about to go.
+static ferry_error *rebind(fy_name name, ferry_device *device, int64_t id) {
+  fy_link earlier = {0};
+  fy_lock(&rebinding);
+  fy_link_refresh(&earlier, &bindings, name);
+  ferry_error *error = device ? add_binding(name, device, id) : NULL;
+  if (error == NULL && earlier.entry != NULL) {
+    fy_registry_remove(&bindings, earlier.entry);
+    fy_entry_end_use(earlier.entry);
+  }
+  fy_unlock(&rebinding);
+  fy_entry_release(earlier.entry);
+  return error;
 }
 
 ferry_error *ferry_xla_bind_device(ferry_platform platform, int32_t xla_ordinal,
@@ -56,19 +63,7 @@ ferry_error *ferry_xla_bind_device(ferry_platform platform, int32_t xla_ordinal,
     return fy_error(FERRY_INVALID_ARGUMENT, "%s: the device belongs to %s, not to %s", __func__,
                     ferry_platform_name(actual), ferry_platform_name(platform));
   }
-  fy_lock(&mutex);
-  bool is_stored = store(&(binding){platform, xla_ordinal, device, device ? id : xla_ordinal});
-  fy_unlock(&mutex);
-  return is_stored ? NULL : fy_out_of_memory();
-}
-
-static void refresh(fy_binding_cache *cache, ferry_platform platform, int32_t xla_ordinal) {
-  binding unbound = {.platform = platform, .xla_ordinal = xla_ordinal, .id = xla_ordinal};
-  fy_lock(&mutex);
-  binding **node = tfind(&unbound, &bindings, compare);
-  const binding *found = node ? *node : &unbound;
-  *cache = (fy_binding_cache){atomic_load(&generation), found->device, found->id};
-  fy_unlock(&mutex);
+  return rebind(name_of(platform, xla_ordinal), device, id);
 }
 
 static ferry_error *find_shared_host_device(int32_t xla_ordinal, ferry_device **out_device) {
@@ -103,19 +98,25 @@ static ferry_error *check_stream(ferry_device *bound, int32_t xla_ordinal, ferry
 ferry_error *fy_devices_locate(fy_binding_cache *cache, ferry_platform platform,
                                int32_t xla_ordinal, ferry_stream *stream, ferry_device **out_device,
                                int64_t *out_id) {
-  if (cache->generation != atomic_load(&generation)) {
-    refresh(cache, platform, xla_ordinal);
+  fy_entry *entry = fy_link_peek(&cache->binding, &bindings, name_of(platform, xla_ordinal));
+  if (entry != NULL) {
+    const device_binding *binding = FY_CONTAINER_OF(entry, device_binding, entry);
+    *out_device = binding->device;
+    *out_id = binding->id;
+    return platform == FERRY_PLATFORM_HOST ? NULL
+                                           : check_stream(binding->device, xla_ordinal, stream);
   }
-  *out_id = cache->id;
-  if (platform == FERRY_PLATFORM_HOST) {
-    if (cache->device == NULL) {
-      FY_TRY(find_shared_host_device(xla_ordinal, &cache->device));
-    }
-  } else if (cache->device == NULL) {
+  *out_id = xla_ordinal;
+  if (platform != FERRY_PLATFORM_HOST) {
     return find_shared_gpu(platform, stream, out_device);
-  } else {
-    FY_TRY(check_stream(cache->device, xla_ordinal, stream));
   }
-  *out_device = cache->device;
+  FY_TRY(cache->shared_host_device
+             ? NULL
+             : find_shared_host_device(xla_ordinal, &cache->shared_host_device));
+  *out_device = cache->shared_host_device;
   return NULL;
+}
+
+void fy_binding_cache_free(fy_binding_cache *cache) {
+  fy_entry_release(cache->binding.entry);
 }

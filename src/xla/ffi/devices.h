@@ -2,15 +2,16 @@
 #ifndef FY_XLA_FFI_DEVICES_H
 #define FY_XLA_FFI_DEVICES_H
 
-#include "base/error.h"
+#include "base/registry.h"
 #include "ferry/stream.h"
 
 // Remembers a look-up, so that the next takes no lock. Zeroed memory remembers nothing.
 typedef struct fy_binding_cache {
-  uint64_t generation;
-  ferry_device *device; // Null if there is no binding.
-  int64_t id;
+  fy_link binding;
+  ferry_device *shared_host_device; // The host platform uses it while there is no binding.
 } fy_binding_cache;
+
+void fy_binding_cache_free(fy_binding_cache *cache);
 
 // `stream` is null on the host. `out_id` is written even after a failure, for the message.
 FERRY_CHECKED ferry_error *fy_devices_locate(fy_binding_cache *cache, ferry_platform platform,

@@ -31,6 +31,7 @@ static void free_site(fy_site *site) {
   if (site->target->finish != NULL) {
     site->target->finish(site->state);
   }
+  fy_binding_cache_free(&site->binding);
   fy_attributes_free(&site->attributes);
   free(site);
 }

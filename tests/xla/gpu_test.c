@@ -44,6 +44,41 @@ static void a_loop_neither_waits_nor_allocates(void **state) {
   rig_assert_memory(flag, "\0", 1);
 }
 
+static uint64_t pinned_acquisitions(void) {
+  ferry_pinned_stats stats = {.struct_size = sizeof stats};
+  assert_ok(ferry_pinned_get_stats(rig.manager, &stats));
+  return stats.acquisitions;
+}
+
+static void flags_zeros_and_a_successful_status_take_no_pinned_memory(void **state) {
+  (void)state;
+  const char *shape = "(u8[258,<=2], s32[])";
+  ferry_infeed_close(rig_infeed("in", shape, 0), NULL);
+  void *data = rig_memory(NULL, 516);
+  void *sizes = rig_memory(NULL, 8);
+  void *scalar = rig_memory(NULL, 4);
+  void *flag = rig_memory(NULL, 1);
+  void *status = rig_memory(NULL, 64);
+  frame *read = rig_feed_frame("ferry_infeed_try_read", "in", shape);
+  frame_set_integer(read, "status", 1);
+  frame_add(&read->results, "u8[258,2]", data);
+  frame_add(&read->results, "s32[2]", sizes);
+  frame_add(&read->results, "s32[]", scalar);
+  frame_add(&read->results, "pred[]", flag);
+  frame_add(&read->results, "u8[64]", status);
+
+  uint64_t acquisitions = pinned_acquisitions();
+  rig.standin->clear_counters();
+  assert_ok(frame_call(read));
+  assert_int_equal(pinned_acquisitions(), acquisitions);
+  assert_int_equal(rig.standin->thread_counters().host_waits, 0);
+  rig_assert_memory(data, (char[516]){0}, 516);
+  rig_assert_memory(sizes, (int32_t[]){258, 0}, 8);
+  rig_assert_memory(scalar, &(int32_t){0}, 4);
+  rig_assert_memory(flag, "\0", 1);
+  rig_assert_memory(status, (char[64]){0}, 64);
+}
+
 static void add_one(void *context, const void *input, void *output) {
   (void)context;
   *(int32_t *)output = *(const int32_t *)input + 1;
@@ -120,6 +155,7 @@ static void a_released_feed_loses_its_name_before_its_copies_end(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       rig_test(a_loop_neither_waits_nor_allocates),
+      rig_test(flags_zeros_and_a_successful_status_take_no_pinned_memory),
       rig_test(copies_are_ordered_with_the_programs_kernels),
       rig_test(a_binding_that_disagrees_with_the_stream_is_an_error),
       rig_test(a_stream_that_is_being_captured_is_refused),

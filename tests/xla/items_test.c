@@ -150,6 +150,20 @@ static void try_read_drains_a_closed_feed_then_gives_zeros(void **state) {
   rig_assert_memory(sizes, (int32_t[]){2, 0}, 8);
 }
 
+static void a_failed_read_empties_a_compacted_leaf(void **state) {
+  (void)state;
+  char *data = rig_memory(NULL, 779);
+  frame *read = rig_feed_frame("ferry_infeed_read", "unknown", "(token[], u8[<=3,257])");
+  frame_set_integer(read, "compacted", 1);
+  frame_set_integer(read, "status", 1);
+  frame_add(&read->results, "token[]", NULL);
+  frame_add(&read->results, "u8[3,257]", data);
+  frame_add(&read->results, "u8[8]", rig_memory(NULL, 8));
+  assert_ok(frame_call(read));
+  rig_assert_memory(data, (char[771]){0}, 771);
+  rig_assert_memory(data + 771, (int32_t[]){0, 257}, 8);
+}
+
 static void an_item_may_have_no_leaves(void **state) {
   (void)state;
   ferry_infeed *in = rig_infeed("ticks", "()", 0);
@@ -232,6 +246,7 @@ int main(void) {
       rig_test(a_padded_leaf_has_its_sizes_beside_it),
       rig_test(a_compacted_leaf_has_its_sizes_at_its_end),
       rig_test(try_read_drains_a_closed_feed_then_gives_zeros),
+      rig_test(a_failed_read_empties_a_compacted_leaf),
       rig_test(an_item_may_have_no_leaves),
       rig_test(a_label_comes_back_from_the_tag),
       rig_test(changed_attributes_at_one_address_are_noticed),

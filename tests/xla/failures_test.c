@@ -1,5 +1,6 @@
 // Every way that a wait can end, and how a failure reaches the rest of its run.
 #include <signal.h>
+#include <time.h>
 
 #include "xla/rig.h"
 
@@ -32,15 +33,38 @@ static void closing_ends_a_wait(void **state) {
   assert_fails(rig_join(reader), FERRY_OUT_OF_RANGE, "\"batches\"", "closed");
 }
 
-// This code could be taken for the end of one of the handler's own short waits.
+// This code could be taken for the handler's own timeout.
 static void a_feeds_reason_reaches_even_try_read(void **state) {
   (void)state;
   ferry_error *reason = ferry_error_create(FERRY_DEADLINE_EXCEEDED, "the loader gave up");
-  ferry_infeed_close(rig_infeed("batches", "()", FERRY_FOREVER), reason);
+  const int64_t timeouts_ns[] = {FERRY_FOREVER, 0, 1, 10000 * MILLISECOND_NS};
+  for (size_t i = 0; i < sizeof timeouts_ns / sizeof *timeouts_ns; i++) {
+    ferry_infeed_close(rig_infeed("batches", "()", timeouts_ns[i]), reason);
+    frame *read = rig_feed_frame("ferry_infeed_try_read", "batches", "()");
+    frame_add(&read->results, "pred[]", rig_memory(NULL, 1));
+    assert_fails(frame_call(read), FERRY_DEADLINE_EXCEEDED, "the loader gave up");
+
+    ferry_outfeed_close(rig_outfeed("losses", "s32[]", 1, timeouts_ns[i]), reason);
+    assert_fails(frame_call(rig_write_frame("losses", rig_memory(NULL, 4))),
+                 FERRY_DEADLINE_EXCEEDED, "the loader gave up");
+  }
+  ferry_infeed *in = rig_infeed("batches", "s32[]", 10000 * MILLISECOND_NS);
+  rig_thread reader = rig_start_blocked_read(new_read("batches"), in);
+  ferry_infeed_close(in, reason);
+  assert_fails(rig_join(reader), FERRY_DEADLINE_EXCEEDED, "the loader gave up");
   ferry_error_destroy(reason);
-  frame *read = rig_feed_frame("ferry_infeed_try_read", "batches", "()");
-  frame_add(&read->results, "pred[]", rig_memory(NULL, 1));
-  assert_fails(frame_call(read), FERRY_DEADLINE_EXCEEDED, "the loader gave up");
+}
+
+static void a_waiting_handler_does_not_wake_periodically(void **state) {
+  (void)state;
+  ferry_infeed *in = rig_infeed("batches", "s32[]", FERRY_FOREVER);
+  rig_thread reader = rig_start_blocked_read(new_read("batches"), in);
+  nanosleep(&(struct timespec){.tv_nsec = 350 * MILLISECOND_NS}, NULL);
+  rig_put(in, 1);
+  assert_ok(rig_join(reader));
+  ferry_feed_stats stats = {.struct_size = sizeof stats};
+  assert_ok(ferry_infeed_get_stats(in, &stats));
+  assert_int_equal(stats.program_waits, 1);
 }
 
 // Fails a call of that run on another of XLA's devices.
@@ -212,6 +236,7 @@ int main(void) {
       rig_test(timeouts_name_the_feed_and_the_likely_mistake),
       rig_test(closing_ends_a_wait),
       rig_test(a_feeds_reason_reaches_even_try_read),
+      rig_test(a_waiting_handler_does_not_wake_periodically),
       rig_test(a_failure_ends_the_waits_of_its_run_only),
       rig_test(a_failure_ends_a_wait_beside_it_on_its_own_device),
       rig_test(a_failure_stops_a_later_call_once),

@@ -5,6 +5,8 @@
 #ifndef FY_XLA_FFI_CALL_H
 #define FY_XLA_FFI_CALL_H
 
+#include <inttypes.h>
+
 #include "ferry/stream.h"
 #include "xla/ffi/buffers.h"
 #include "xla/ffi/runs.h"
@@ -34,14 +36,8 @@ typedef struct fy_target {
 } fy_target;
 
 // Puts the target and the device in front of `error`, as is done to what `execute` returns.
-FY_FAILURE ferry_error *fy_call_explain(const fy_call *call, ferry_error *error);
-
-// A call that waits for at most `timeout_ns`, and takes nothing if that runs out.
-typedef ferry_error *fy_attempt_fn(void *context, int64_t timeout_ns);
-
-// Makes short attempts, with fy_run_check before each, until one ends otherwise than by its
-// timeout. Once they add up to `timeout_ns` it sets `out_timed_out` and returns null.
-FERRY_CHECKED ferry_error *fy_call_wait(const fy_call *call, int64_t timeout_ns,
-                                        fy_attempt_fn *attempt, void *context, bool *out_timed_out);
+FY_FAILURE static inline ferry_error *fy_call_explain(const fy_call *call, ferry_error *error) {
+  return fy_error_wrap(error, "%s on device %" PRId64, call->target->name, call->device_id);
+}
 
 #endif

@@ -1,9 +1,5 @@
 #include "xla/ffi/dispatch.h"
 
-#include <inttypes.h>
-
-#include "base/clock.h"
-#include "ferry/wait.h"
 #include "xla/ffi/sites.h"
 
 static void describe_handler(const XLA_FFI_Api *api, XLA_FFI_Metadata *metadata) {
@@ -79,7 +75,11 @@ static ferry_error *execute(fy_call *call) {
   if (error != NULL) {
     return fy_error_wrap(error, "%s", call->target->name);
   }
+  // A callback can run a program on this thread, so calls nest.
+  const fy_run *outer = *site->current_run;
+  *site->current_run = &call->run;
   error = execute_at(site, call);
+  *site->current_run = outer;
   fy_site_leave(site);
   return error;
 }
@@ -121,34 +121,4 @@ XLA_FFI_Error *fy_dispatch(const fy_target *target, ferry_platform platform,
   ferry_error *error = execute(&call);
   fy_run_leave(&call.run, error);
   return error ? fy_ffi_give_error(frame->api, error) : NULL;
-}
-
-ferry_error *fy_call_explain(const fy_call *call, ferry_error *error) {
-  return fy_error_wrap(error, "%s on device %" PRId64, call->target->name, call->device_id);
-}
-
-ferry_error *fy_call_wait(const fy_call *call, int64_t timeout_ns, fy_attempt_fn *attempt,
-                          void *context, bool *out_timed_out) {
-  *out_timed_out = false;
-  int64_t left_ns = timeout_ns == FERRY_FOREVER ? FY_NEVER : timeout_ns;
-  int64_t slice_start_ns = 0; // The first attempt, which is usually the last, reads no clock.
-  for (;;) {
-    FY_TRY(fy_run_check(&call->run));
-    int64_t slice_ns = left_ns < FY_RUN_CHECK_NS ? left_ns : FY_RUN_CHECK_NS;
-    ferry_error *error = attempt(context, slice_ns);
-    if (error == NULL || ferry_error_code(error) != FERRY_DEADLINE_EXCEEDED) {
-      return error;
-    }
-    int64_t now_ns = fy_now_ns();
-    if (now_ns - slice_start_ns < slice_ns) {
-      return error; // Too early to be this wait's own: the feed was closed with that code.
-    }
-    ferry_error_destroy(error);
-    slice_start_ns = now_ns;
-    left_ns -= slice_ns;
-    if (left_ns == 0) {
-      *out_timed_out = true;
-      return NULL;
-    }
-  }
 }

@@ -8,6 +8,7 @@
 typedef struct feed_site {
   fy_feed_link link;
   fy_declared_item item;
+  ferry_cancel *cancel;
   uint64_t tag;
   bool has_status;
 } feed_site;
@@ -15,6 +16,7 @@ typedef struct feed_site {
 static ferry_error *prepare(feed_site *site, fy_attachment_kind kind,
                             const fy_attributes *attributes) {
   site->link.kind = kind;
+  FY_TRY(fy_run_cancel(&site->cancel));
   FY_TRY(fy_attributes_name(attributes, "feed", &site->link.name));
   FY_TRY(fy_attributes_flag(attributes, "status", &site->has_status));
   return fy_declared_item_prepare(&site->item, attributes, "shape");
@@ -41,21 +43,15 @@ static void finish(void *state) {
   fy_declared_item_free(&site->item);
 }
 
-typedef struct transfer {
-  const feed_site *site;
-  ferry_stream *stream;
-  fy_feed_use use;
-} transfer;
-
-static ferry_error *attempt(void *context, int64_t timeout_ns) {
-  const transfer *work = context;
-  const fy_declared_item *item = &work->site->item;
-  if (work->site->link.kind == FY_ATTACHED_INFEED) {
-    return ferry_infeed_read(work->use.feed, work->stream, item->shape, item->regions,
-                             item->leaf_count, timeout_ns, NULL);
+static inline ferry_error *call_feed(const feed_site *site, const fy_call *call, void *feed,
+                                     int64_t timeout_ns, ferry_cancel *cancel) {
+  const fy_declared_item *item = &site->item;
+  if (site->link.kind == FY_ATTACHED_INFEED) {
+    return ferry_infeed_read(feed, call->stream, item->shape, item->regions, item->leaf_count,
+                             timeout_ns, cancel);
   }
-  return ferry_outfeed_write(work->use.feed, work->stream, item->shape, item->regions,
-                             item->leaf_count, work->site->tag, timeout_ns, NULL);
+  return ferry_outfeed_write(feed, call->stream, item->shape, item->regions, item->leaf_count,
+                             site->tag, timeout_ns, cancel);
 }
 
 FY_FAILURE static ferry_error *explain_timeout(const fy_feed_link *link, int64_t timeout_ns) {
@@ -74,18 +70,40 @@ FY_FAILURE static ferry_error *explain_timeout(const fy_feed_link *link, int64_t
                   link->name, seconds);
 }
 
-static ferry_error *move_item(feed_site *site, const fy_call *call) {
-  transfer work = {.site = site, .stream = call->stream};
-  FY_TRY(fy_feed_link_acquire(&site->link, call->device, &work.use));
-  bool timed_out;
-  ferry_error *error = fy_call_wait(call, work.use.timeout_ns, attempt, &work, &timed_out);
-  fy_feed_link_release(&site->link, &work.use);
-  if (error != NULL) {
-    return fy_error_wrap(error, "%s \"%s\"",
-                         site->link.kind == FY_ATTACHED_INFEED ? "infeed" : "outfeed",
-                         site->link.name);
+// Takes the `error` of a call on the feed, and returns the handler's error. DEADLINE_EXCEEDED is
+// either the timeout or the reason that the feed was closed with. A second attempt under a
+// triggered cancel tells them apart, because only a feed that would still wait gives CANCELLED.
+// That attempt may also succeed, and then the result is null.
+__attribute__((cold)) static ferry_error *explain(const feed_site *site, const fy_call *call,
+                                                  const fy_feed_use *use, ferry_error *error) {
+  if (ferry_error_code(error) == FERRY_DEADLINE_EXCEEDED) {
+    ferry_error_destroy(error);
+    ferry_cancel *triggered;
+    FY_TRY(ferry_cancel_create(&triggered));
+    ferry_cancel_trigger(triggered, NULL);
+    error = call_feed(site, call, use->feed, FERRY_FOREVER, triggered);
+    ferry_cancel_destroy(triggered);
+    if (ferry_error_code(error) == FERRY_CANCELLED) {
+      ferry_error_destroy(error);
+      return explain_timeout(&site->link, use->timeout_ns);
+    }
   }
-  return timed_out ? explain_timeout(&site->link, work.use.timeout_ns) : NULL;
+  const char *kind = site->link.kind == FY_ATTACHED_INFEED ? "infeed" : "outfeed";
+  return error ? fy_error_wrap(error, "%s \"%s\"", kind, site->link.name) : NULL;
+}
+
+static ferry_error *move_item(feed_site *site, const fy_call *call) {
+  fy_feed_use use;
+  FY_TRY(fy_feed_link_acquire(&site->link, call->device, &use));
+  ferry_error *error = fy_run_check(&call->run);
+  if (error == NULL) {
+    error = call_feed(site, call, use.feed, use.timeout_ns, site->cancel);
+  }
+  if (error != NULL) {
+    error = explain(site, call, &use, error);
+  }
+  fy_feed_link_release(&site->link, &use);
+  return error;
 }
 
 // Tells the program that it got no item, or whether it did.

@@ -101,6 +101,7 @@ static ferry_error *create_site(function_site *self, ferry_platform platform) {
       // XLA has no allocator for handlers on the CPU.
       .scratch_allocator = platform == FERRY_PLATFORM_HOST ? NULL : &allocator,
   };
+  error = error ? error : fy_run_cancel(&options.cancel);
   if (error == NULL) {
     error = ferry_call_site_create(&options, &self->site);
   }

@@ -17,19 +17,51 @@ typedef struct run_failure {
   size_t stopped_count;
 } run_failure;
 
-_Static_assert(ATOMIC_INT_LOCK_FREE == 2 && ATOMIC_BOOL_LOCK_FREE == 2,
+_Static_assert(ATOMIC_INT_LOCK_FREE == 2 && ATOMIC_BOOL_LOCK_FREE == 2 &&
+                   ATOMIC_POINTER_LOCK_FREE == 2,
                "signal handlers may touch only lock-free atomics");
 fy_run_alarms fy_alarms;
 
-static fy_mutex mutex;
+static fy_mutex mutex; // Guards `failures`.
 static run_failure failures[REMEMBERED_FAILURES];
+static _Atomic(ferry_cancel *) cancel;
+static _Thread_local const fy_run *current;
+
+const fy_run **fy_run_current(void) {
+  return &current;
+}
+
+static ferry_error *check_current(void *context) {
+  (void)context;
+  return current ? fy_run_check(current) : NULL;
+}
+
+ferry_error *fy_run_cancel(ferry_cancel **out_cancel) {
+  if (atomic_load(&cancel) == NULL) {
+    ferry_cancel *none = NULL;
+    ferry_cancel *created;
+    FY_TRY(ferry_cancel_create_with_check(check_current, NULL, FERRY_FOREVER, &created));
+    if (!atomic_compare_exchange_strong(&cancel, &none, created)) {
+      ferry_cancel_destroy(created);
+    }
+  }
+  *out_cancel = atomic_load(&cancel);
+  return NULL;
+}
+
+// While the cancel is null nothing waits, and a later wait checks its run before it sleeps.
+static void wake_waiters(void) {
+  ferry_cancel_recheck(atomic_load(&cancel));
+}
 
 void ferry_xla_interrupt(void) {
   atomic_fetch_add(&fy_alarms.interrupts, 1);
+  wake_waiters();
 }
 
 void ferry_xla_shutdown(void) {
   atomic_store(&fy_alarms.is_shut_down, true);
+  wake_waiters();
 }
 
 static run_failure *find(int64_t run_id) {
@@ -121,6 +153,7 @@ void fy_run_stop(const fy_run *run, const ferry_error *error) {
     note_stopped(record, run->xla_ordinal);
   }
   fy_unlock(&mutex);
+  wake_waiters();
 }
 
 ferry_error *fy_run_forget(int64_t id) {

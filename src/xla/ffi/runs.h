@@ -10,11 +10,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/clock.h"
 #include "base/error.h"
-
-// How often a wait looks up, since a signal handler can set a flag but cannot wake a ferry wait.
-#define FY_RUN_CHECK_NS (FY_SECOND_NS / 10)
+#include "ferry/wait.h"
 
 #define FY_RUN_BUCKETS 4096
 
@@ -68,6 +65,13 @@ static inline void fy_run_leave(const fy_run *run, const ferry_error *error) {
     fy_run_stop(run, error);
   }
 }
+
+// Gives the cancel that every wait of a run passes to libferry. It lives as long as the process,
+// and ends a wait when fy_run_check fails for the waiting thread's current run.
+FERRY_CHECKED ferry_error *fy_run_cancel(ferry_cancel **out_cancel);
+
+// Gives the address of the calling thread's current run, which is null outside a run.
+const fy_run **fy_run_current(void);
 
 // For a launcher, before and after a run. Gives the failure that stopped it, or null.
 FERRY_CHECKED ferry_error *fy_run_forget(int64_t id);

@@ -120,6 +120,7 @@ static ferry_error *add(site_cache *cache, const fy_call *call, fy_site **out_si
   site->target = call->target;
   site->platform = call->platform;
   site->xla_ordinal = call->run.xla_ordinal;
+  site->current_run = fy_run_current();
   ferry_error *error = prepare(site, &call->frame->attrs);
   if (error != NULL) {
     free_site(site);

@@ -15,6 +15,8 @@ typedef struct fy_site {
   ferry_platform platform;
   int32_t xla_ordinal;
   bool is_busy; // A callback can run a program, and so reach its own site again.
+  const fy_run *
+      *current_run; // This is fy_run_current(), kept to save each call a thread-local look-up.
   fy_attributes attributes;
   fy_binding_cache binding;
   max_align_t state[];

@@ -6,6 +6,6 @@ if(NOT TARGET ferry_pjrt_headers)
 endif()
 
 target_sources(ferry_xla PRIVATE
-  arguments.c array.c channels.c client.c executable.c execution.c latch.c launch.c plugin.c
+  arguments.c array.c channels.c client.c executable.c execution.c launch.c plugin.c
   proto.c scheduler.c serialize.c signature.c transfers.c watch.c)
 target_link_libraries(ferry_xla PRIVATE ferry_pjrt_headers ${CMAKE_DL_LIBS})

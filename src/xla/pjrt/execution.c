@@ -1,17 +1,17 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "base/sized.h"
 #include "xla/pjrt/arguments.h"
-#include "xla/pjrt/latch.h"
 #include "xla/pjrt/launch.h"
 
 struct ferry_pjrt_execution {
   atomic_int references; // The caller's and the scheduler's.
   fy_launch launch;
   size_t chosen_lane;
-  fy_latch ended;
+  ferry_event *ended; // It completes with no error, even if the program failed.
   ferry_error *error;
   atomic_bool has_given_results;
 };
@@ -42,7 +42,7 @@ void ferry_pjrt_execution_release(ferry_pjrt_execution *execution) {
   release_inputs(&execution->launch);
   release_results(&execution->launch);
   ferry_pjrt_executable_release(execution->launch.executable);
-  fy_latch_free(&execution->ended);
+  ferry_event_release(execution->ended);
   ferry_error_destroy(execution->error);
   free(execution);
 }
@@ -57,7 +57,7 @@ static void settle_failure(ferry_pjrt_execution *execution) {
   }
   // A replica may be stuck in a collective with the one that failed, which must not hide the error.
   if (launch->executable->replica_count > 1) {
-    fy_latch_open(&execution->ended);
+    ferry_event_complete(execution->ended, NULL);
   }
   fy_launch_drain(launch);
 }
@@ -69,7 +69,7 @@ static void run(void *context) {
     settle_failure(execution);
   }
   release_inputs(&execution->launch);
-  fy_latch_open(&execution->ended);
+  ferry_event_complete(execution->ended, NULL);
   ferry_pjrt_execution_release(execution);
 }
 
@@ -122,7 +122,7 @@ static ferry_error *prepare(ferry_pjrt_execution *execution, const ferry_pjrt_ar
     return fy_out_of_memory();
   }
   FY_TRY(fy_arguments_gather(executable, launch->lanes, arguments, count, launch->arguments));
-  FY_TRY(fy_latch_create(&execution->ended));
+  FY_TRY(ferry_event_create(&execution->ended));
   *out_job = fy_job_create(launch->lanes, replicas, run, execution);
   return *out_job ? NULL : fy_out_of_memory();
 }
@@ -163,7 +163,14 @@ ferry_error *ferry_pjrt_execution_start(ferry_pjrt_executable *executable,
 ferry_error *ferry_pjrt_execution_wait(ferry_pjrt_execution *execution, int64_t timeout_ns,
                                        ferry_cancel *cancel) {
   FY_REQUIRE(execution);
-  ferry_error *error = fy_latch_wait(&execution->ended, timeout_ns, cancel);
+  int64_t deadline_ns = fy_deadline(fy_now_ns(), timeout_ns);
+  ferry_error *error = ferry_event_wait(execution->ended, timeout_ns, cancel);
+  // The check of the caller's cancel may give this code too, before the deadline.
+  if (ferry_error_code(error) == FERRY_DEADLINE_EXCEEDED && fy_now_ns() >= deadline_ns) {
+    ferry_error_destroy(error);
+    error = fy_error(FERRY_DEADLINE_EXCEEDED, "it has not ended after %g s",
+                     (double)timeout_ns / FY_SECOND_NS);
+  }
   return error ? fy_error_wrap(error, "waiting for a program") : NULL;
 }
 

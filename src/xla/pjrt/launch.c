@@ -38,18 +38,12 @@ static void fill_lists(const fy_launch *launch, execute_lists *list) {
   }
 }
 
-// Takes both, and returns the first that is not null.
-static ferry_error *first_of(ferry_error *first, ferry_error *second) {
-  ferry_error_destroy(first ? second : NULL);
-  return first ? first : second;
-}
-
 // Takes `reported`. A plugin may report a replica that was only stopped by a handler's failure on
 // another, and may change the code, so the failure itself is given instead.
 static ferry_error *trace_to_cause(int32_t launch_id, ferry_error *reported) {
   ferry_error *cause = fy_run_forget(launch_id);
   if (cause != NULL && strstr(ferry_error_message(reported), ferry_error_message(cause)) != NULL) {
-    return first_of(cause, reported);
+    return fy_error_first(cause, reported);
   }
   ferry_error_destroy(cause);
   return reported;
@@ -59,7 +53,7 @@ static ferry_error *collect(const fy_launch *launch, const execute_lists *list) 
   ferry_pjrt_client *client = launch->executable->client;
   ferry_error *error = NULL;
   for (size_t replica = 0; replica < list->replicas; replica++) {
-    error = first_of(error, fy_plugin_await(client->api, list->events[replica]));
+    error = fy_error_first(error, fy_plugin_await(client->api, list->events[replica]));
   }
   PJRT_Buffer **handles = list->buffers + launch->argument_count;
   for (size_t i = 0; i < launch->result_count; i++) {
@@ -98,7 +92,7 @@ static ferry_error *execute(const fy_launch *launch, execute_lists *list) {
   error = error ? error : collect(launch, list);
   if (launch->channels != NULL) {
     // The plugin never learns why a receive failed.
-    error = first_of(fy_launch_channels_end(launch->channels), error);
+    error = fy_error_first(fy_launch_channels_end(launch->channels), error);
   }
   return trace_to_cause(launch->id, error);
 }

@@ -1,168 +1,119 @@
 #include "xla/pjrt/scheduler.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 
-// A job queues on each of its lanes. The thread of the first runs it once it is at every front.
-typedef struct ticket {
-  struct ticket *next;
+#include "base/numbers.h"
+#include "base/worker.h"
+
+// A job posts one of these to each of its lanes. The last lane to reach its task runs the job, and
+// the others wait in theirs until the job has ended.
+typedef struct lane_task {
+  fy_task task;
   fy_job *job;
   size_t lane;
-} ticket;
+} lane_task;
 
 struct fy_job {
   void (*run)(void *context);
   void *context;
-  size_t ticket_count;
-  ticket tickets[];
-};
-
-typedef struct lane {
   fy_scheduler *scheduler;
-  pthread_t thread;
-  ticket *front;
-  ticket *back;
-} lane;
+  atomic_size_t references; // Each task holds one.
+  atomic_size_t arrivals;
+  atomic_bool has_ended;
+  fy_signal ended;
+  size_t task_count;
+  lane_task tasks[];
+};
 
 struct fy_scheduler {
-  pthread_mutex_t mutex;
-  pthread_cond_t changed;
-  bool is_stopping;
-  size_t job_count;
-  size_t lane_count; // Those whose thread has started.
-  lane lanes[];
+  // Jobs are posted under this lock, so that all lanes get them in the same order. Otherwise two
+  // jobs could each hold a lane that the other waits for.
+  fy_mutex mutex;
+  atomic_size_t job_count;
+  fy_signal job_ended;
+  size_t lane_count;
+  fy_worker *lanes[];
 };
 
-static fy_job *runnable_job(const lane *self) {
-  if (self->front == NULL || self->front != &self->front->job->tickets[0]) {
-    return NULL;
-  }
-  fy_job *job = self->front->job;
-  for (size_t i = 1; i < job->ticket_count; i++) {
-    if (self->scheduler->lanes[job->tickets[i].lane].front != &job->tickets[i]) {
-      return NULL;
-    }
-  }
-  return job;
+static bool has_ended(void *context) {
+  fy_job *job = context;
+  return atomic_load(&job->has_ended);
 }
 
-static void retire(lane *self, fy_job *job) {
-  fy_scheduler *scheduler = self->scheduler;
-  self->front = job->tickets[0].next;
-  for (size_t i = 1; i < job->ticket_count; i++) {
-    scheduler->lanes[job->tickets[i].lane].front = job->tickets[i].next;
-  }
-  free(job);
-  scheduler->job_count--;
-  pthread_cond_broadcast(&scheduler->changed);
-}
-
-static void *serve(void *context) {
-  lane *self = context;
-  fy_scheduler *scheduler = self->scheduler;
-  pthread_setname_np(pthread_self(), "ferry-pjrt");
-  pthread_mutex_lock(&scheduler->mutex);
-  while (!scheduler->is_stopping) {
-    fy_job *job = runnable_job(self);
-    if (job == NULL) {
-      pthread_cond_wait(&scheduler->changed, &scheduler->mutex);
-      continue;
-    }
-    pthread_mutex_unlock(&scheduler->mutex);
+static void arrive(fy_task *task) {
+  fy_job *job = FY_CONTAINER_OF(task, lane_task, task)->job;
+  if (atomic_fetch_add(&job->arrivals, 1) + 1 == job->task_count) {
     job->run(job->context);
-    pthread_mutex_lock(&scheduler->mutex);
-    retire(self, job);
+    atomic_store(&job->has_ended, true);
+    fy_signal_notify(&job->ended);
+    atomic_fetch_sub(&job->scheduler->job_count, 1);
+    fy_signal_notify(&job->scheduler->job_ended);
+  } else {
+    fy_signal_await(&job->ended, has_ended, job);
   }
-  pthread_mutex_unlock(&scheduler->mutex);
-  return NULL;
-}
-
-// Gives an errno value. The threads block every signal, which leaves signals to the application.
-static int start_threads(fy_scheduler *scheduler, size_t count) {
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
-  int failure = 0;
-  while (failure == 0 && scheduler->lane_count < count) {
-    lane *next = &scheduler->lanes[scheduler->lane_count];
-    next->scheduler = scheduler;
-    failure = pthread_create(&next->thread, NULL, serve, next);
-    scheduler->lane_count += failure == 0;
+  if (atomic_fetch_sub(&job->references, 1) == 1) {
+    free(job);
   }
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
-  return failure;
 }
 
 ferry_error *fy_scheduler_create(size_t lane_count, fy_scheduler **out_scheduler) {
-  fy_scheduler *scheduler = calloc(1, sizeof *scheduler + lane_count * sizeof(lane));
+  fy_scheduler *scheduler = calloc(1, sizeof *scheduler + lane_count * sizeof(fy_worker *));
   if (scheduler == NULL) {
     return fy_out_of_memory();
   }
-  pthread_mutex_init(&scheduler->mutex, NULL);
-  pthread_cond_init(&scheduler->changed, NULL);
-  int failure = start_threads(scheduler, lane_count);
-  if (failure != 0) {
-    fy_scheduler_destroy(scheduler);
-    return fy_error(FERRY_RESOURCE_EXHAUSTED, "a thread could not start: %s", strerror(failure));
+  for (; scheduler->lane_count < lane_count; scheduler->lane_count++) {
+    ferry_error *error = fy_worker_create("ferry-pjrt", &scheduler->lanes[scheduler->lane_count]);
+    if (error != NULL) {
+      fy_scheduler_destroy(scheduler);
+      return error;
+    }
   }
   *out_scheduler = scheduler;
   return NULL;
 }
 
+static bool is_idle(void *context) {
+  fy_scheduler *scheduler = context;
+  return atomic_load(&scheduler->job_count) == 0;
+}
+
 bool fy_scheduler_drain(fy_scheduler *scheduler) {
   for (size_t i = 0; i < scheduler->lane_count; i++) {
-    if (pthread_equal(scheduler->lanes[i].thread, pthread_self())) {
+    if (scheduler->lanes[i] == fy_worker_current()) {
       return false;
     }
   }
-  pthread_mutex_lock(&scheduler->mutex);
-  while (scheduler->job_count > 0) {
-    pthread_cond_wait(&scheduler->changed, &scheduler->mutex);
-  }
-  pthread_mutex_unlock(&scheduler->mutex);
+  fy_signal_await(&scheduler->job_ended, is_idle, scheduler);
   return true;
 }
 
 void fy_scheduler_destroy(fy_scheduler *scheduler) {
-  if (scheduler == NULL) {
-    return;
+  for (size_t i = 0; scheduler != NULL && i < scheduler->lane_count; i++) {
+    fy_worker_destroy(scheduler->lanes[i]);
   }
-  pthread_mutex_lock(&scheduler->mutex);
-  scheduler->is_stopping = true;
-  pthread_cond_broadcast(&scheduler->changed);
-  pthread_mutex_unlock(&scheduler->mutex);
-  for (size_t i = 0; i < scheduler->lane_count; i++) {
-    pthread_join(scheduler->lanes[i].thread, NULL);
-  }
-  pthread_cond_destroy(&scheduler->changed);
-  pthread_mutex_destroy(&scheduler->mutex);
   free(scheduler);
 }
 
 fy_job *fy_job_create(const size_t *lanes, size_t count, void (*run)(void *context),
                       void *context) {
-  fy_job *job = malloc(sizeof *job + count * sizeof(ticket));
+  fy_job *job = malloc(sizeof *job + count * sizeof(lane_task));
   if (job == NULL) {
     return NULL;
   }
-  *job = (fy_job){.run = run, .context = context, .ticket_count = count};
+  *job = (fy_job){.run = run, .context = context, .references = count, .task_count = count};
   for (size_t i = 0; i < count; i++) {
-    job->tickets[i] = (ticket){.job = job, .lane = lanes[i]};
+    job->tasks[i] = (lane_task){.task.run = arrive, .job = job, .lane = lanes[i]};
   }
   return job;
 }
 
 void fy_scheduler_submit(fy_scheduler *scheduler, fy_job *job) {
-  pthread_mutex_lock(&scheduler->mutex);
-  for (size_t i = 0; i < job->ticket_count; i++) {
-    lane *queue = &scheduler->lanes[job->tickets[i].lane];
-    *(queue->front ? &queue->back->next : &queue->front) = &job->tickets[i];
-    queue->back = &job->tickets[i];
+  job->scheduler = scheduler;
+  atomic_fetch_add(&scheduler->job_count, 1);
+  size_t count = job->task_count; // The job may be freed as soon as its last task is posted.
+  fy_lock(&scheduler->mutex);
+  for (size_t i = 0; i < count; i++) {
+    fy_worker_post(scheduler->lanes[job->tasks[i].lane], &job->tasks[i].task);
   }
-  scheduler->job_count++;
-  pthread_cond_broadcast(&scheduler->changed);
-  pthread_mutex_unlock(&scheduler->mutex);
+  fy_unlock(&scheduler->mutex);
 }

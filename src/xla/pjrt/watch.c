@@ -1,41 +1,42 @@
 #include "xla/pjrt/watch.h"
 
 #include <inttypes.h>
-#include <string.h>
-#include <time.h>
 
 #include "base/clock.h"
-#include "ferry/wait.h"
 
-// No device has it, so a failure under this ordinal stops them all.
+// No device has this ordinal, so a failure that is recorded under it stops all of them.
 #define LAUNCHER_ORDINAL (-1)
 
 void fy_watch_enter(fy_watch *watch, int64_t channel_id) {
-  pthread_mutex_lock(&watch->mutex);
+  fy_lock(&watch->mutex);
   if (watch->transfers++ == 0) {
     watch->progress_ns = fy_now_ns();
   }
   watch->latest_id = channel_id;
-  pthread_mutex_unlock(&watch->mutex);
+  fy_unlock(&watch->mutex);
+  fy_signal_notify(&watch->changed);
+  // A quick transfer could end before the watch's thread sees that the run was stopped.
+  fy_watch_fail(watch, fy_run_check(&watch->run));
 }
 
 void fy_watch_leave(fy_watch *watch) {
-  pthread_mutex_lock(&watch->mutex);
+  fy_lock(&watch->mutex);
   watch->transfers--;
   watch->progress_ns = fy_now_ns();
-  if (watch->is_stopping) {
-    pthread_cond_broadcast(&watch->changed);
-  }
-  pthread_mutex_unlock(&watch->mutex);
+  fy_signal_notify(&watch->changed); // The watch may be freed once the mutex is unlocked.
+  fy_unlock(&watch->mutex);
 }
 
 void fy_watch_fail(fy_watch *watch, ferry_error *error) {
-  pthread_mutex_lock(&watch->mutex);
+  if (error == NULL) {
+    return;
+  }
+  fy_lock(&watch->mutex);
   bool is_first = watch->failure == NULL && !watch->is_stopping;
   if (is_first) {
     watch->failure = error;
   }
-  pthread_mutex_unlock(&watch->mutex);
+  fy_unlock(&watch->mutex);
   if (is_first) {
     fy_run_leave(&watch->run, error);
     watch->abandon(watch->context, error);
@@ -44,13 +45,17 @@ void fy_watch_fail(fy_watch *watch, ferry_error *error) {
   }
 }
 
-// Needs the mutex.
-static ferry_error *check_transfers(const fy_watch *watch) {
+// Returns why the transfers in progress must fail, or else sets how long they may still take. The
+// caller holds the mutex.
+static ferry_error *check_transfers(const fy_watch *watch, int64_t *out_left_ns) {
+  *out_left_ns = 0;
   if (watch->transfers == 0) {
     return NULL;
   }
   FY_TRY(fy_run_check(&watch->run));
-  if (watch->timeout_ns == FERRY_FOREVER || fy_now_ns() - watch->progress_ns < watch->timeout_ns) {
+  int64_t left_ns = fy_deadline(watch->progress_ns, watch->timeout_ns) - fy_now_ns();
+  if (left_ns > 0) {
+    *out_left_ns = left_ns;
     return NULL;
   }
   return fy_error(FERRY_DEADLINE_EXCEEDED,
@@ -60,57 +65,62 @@ static ferry_error *check_transfers(const fy_watch *watch) {
                   (double)watch->timeout_ns / FY_SECOND_NS, watch->latest_id);
 }
 
-static void *keep_watch(void *context) {
+static bool has_transfers_or_stops(void *context) {
   fy_watch *watch = context;
-  pthread_setname_np(pthread_self(), "ferry-channels");
-  ferry_error *error = NULL;
-  pthread_mutex_lock(&watch->mutex);
-  while (!watch->is_stopping && (error = check_transfers(watch)) == NULL) {
-    int64_t until_ns = fy_now_ns() + FY_RUN_CHECK_NS;
-    struct timespec until = {until_ns / FY_SECOND_NS, until_ns % FY_SECOND_NS};
-    pthread_cond_timedwait(&watch->changed, &watch->mutex, &until);
-  }
-  pthread_mutex_unlock(&watch->mutex);
-  if (error != NULL) {
-    fy_watch_fail(watch, error);
-  }
-  return NULL;
+  fy_lock(&watch->mutex);
+  bool is_so = watch->transfers > 0 || watch->is_stopping;
+  fy_unlock(&watch->mutex);
+  return is_so;
 }
 
-static void free_locks(fy_watch *watch) {
-  pthread_cond_destroy(&watch->changed);
-  pthread_mutex_destroy(&watch->mutex);
+static void *keep_watch(void *context) {
+  fy_watch *watch = context;
+  *fy_run_current() = &watch->run;
+  for (;;) {
+    fy_signal_await(&watch->changed, has_transfers_or_stops, watch);
+    int64_t left_ns;
+    fy_lock(&watch->mutex);
+    bool is_stopping = watch->is_stopping;
+    ferry_error *error = check_transfers(watch, &left_ns);
+    fy_unlock(&watch->mutex);
+    if (error != NULL || is_stopping) {
+      fy_watch_fail(watch, error);
+      return NULL;
+    }
+    // Whatever ends this wait, the next pass finds out whether it concerns a transfer.
+    ferry_error_destroy(ferry_event_wait(watch->stopped, left_ns, watch->cancel));
+  }
 }
 
 ferry_error *fy_watch_start(fy_watch *watch, int32_t launch_id) {
   fy_run_enter(&watch->run, launch_id, LAUNCHER_ORDINAL);
-  pthread_condattr_t monotonic;
-  pthread_condattr_init(&monotonic);
-  pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-  pthread_cond_init(&watch->changed, &monotonic);
-  pthread_condattr_destroy(&monotonic);
-  pthread_mutex_init(&watch->mutex, NULL);
-  int failure = pthread_create(&watch->thread, NULL, keep_watch, watch);
-  if (failure != 0) {
-    free_locks(watch);
-    return fy_error(FERRY_RESOURCE_EXHAUSTED, "a thread could not start: %s", strerror(failure));
+  FY_TRY(fy_run_cancel(&watch->cancel));
+  FY_TRY(ferry_event_create(&watch->stopped));
+  ferry_error *error = fy_thread_start("ferry-channels", keep_watch, watch, &watch->thread);
+  if (error != NULL) {
+    ferry_event_release(watch->stopped);
   }
-  return NULL;
+  return error;
+}
+
+static bool has_no_transfers(void *context) {
+  fy_watch *watch = context;
+  fy_lock(&watch->mutex);
+  bool is_so = watch->transfers == 0;
+  fy_unlock(&watch->mutex);
+  return is_so;
 }
 
 ferry_error *fy_watch_stop(fy_watch *watch) {
-  pthread_mutex_lock(&watch->mutex);
+  fy_lock(&watch->mutex);
   watch->is_stopping = true;
-  pthread_cond_broadcast(&watch->changed);
-  pthread_mutex_unlock(&watch->mutex);
+  fy_unlock(&watch->mutex);
+  fy_signal_notify(&watch->changed);
+  ferry_event_complete(watch->stopped, NULL);
   pthread_join(watch->thread, NULL);
+  ferry_event_release(watch->stopped);
 
   watch->abandon(watch->context, NULL);
-  pthread_mutex_lock(&watch->mutex);
-  while (watch->transfers > 0) {
-    pthread_cond_wait(&watch->changed, &watch->mutex);
-  }
-  pthread_mutex_unlock(&watch->mutex);
-  free_locks(watch);
+  fy_signal_await(&watch->changed, has_no_transfers, watch);
   return watch->failure;
 }

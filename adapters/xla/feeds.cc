@@ -1,4 +1,5 @@
-// Both ends of the feeds. An item is the flat tuple of its arrays, as XLA's thunks see it.
+// This file has both ends of the feeds. An item is the flat tuple of its arrays, as XLA's thunks
+// see it.
 #include "transfer_manager.h"
 
 #include <algorithm>

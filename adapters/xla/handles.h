@@ -1,4 +1,4 @@
-// ferry's errors as statuses, and its handles as smart pointers.
+// These helpers turn ferry's errors into statuses, and its handles into smart pointers.
 #ifndef FERRY_ADAPTERS_XLA_HANDLES_H
 #define FERRY_ADAPTERS_XLA_HANDLES_H
 
@@ -17,7 +17,7 @@ inline absl::Status StatusOf(const ferry_error *error) {
   return {static_cast<absl::StatusCode>(ferry_error_code(error)), ferry_error_message(error)};
 }
 
-// The same, and destroys the error.
+// Converts the error and destroys it.
 inline absl::Status Take(ferry_error *error) {
   absl::Status status = StatusOf(error);
   ferry_error_destroy(error);
@@ -35,7 +35,8 @@ using BufferPtr = std::unique_ptr<ferry_buffer, Releaser<ferry_buffer_release>>;
 using InfeedPtr = std::unique_ptr<ferry_infeed, Releaser<ferry_infeed_release>>;
 using OutfeedPtr = std::unique_ptr<ferry_outfeed, Releaser<ferry_outfeed_release>>;
 
-// Calls a function of ferry's whose last parameter receives a handle, and owns the handle.
+// Calls a ferry function whose last parameter receives a handle, and returns an owner of the
+// handle.
 template <typename Ptr, typename Function, typename... Arguments>
 absl::StatusOr<Ptr> Make(Function function, Arguments... arguments) {
   typename Ptr::pointer object = nullptr;

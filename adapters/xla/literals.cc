@@ -9,7 +9,8 @@
 namespace ferry::internal {
 namespace {
 
-// XLA allocates a literal by its layout and indexes it by whole bytes, so E(4) leaves it too small.
+// XLA allocates a literal by its layout but indexes it by whole bytes, so a literal with a packed
+// layout, such as E(4), is too small.
 absl::Status CheckIsUnpacked(const xla::Shape &array) {
   const int64_t bits = array.has_layout() ? array.layout().element_size_in_bits() : 0;
   if (bits == 0 || bits == 8 * xla::ShapeUtil::ByteSizeOfPrimitiveType(array.element_type())) {

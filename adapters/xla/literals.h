@@ -1,4 +1,4 @@
-// XLA's literals as ferry's views.
+// This file describes XLA's literals as ferry's views.
 //
 // A dynamic literal is strided by its bounds, while XLA's programs keep the live elements
 // compacted. A view has strides, so ferry converts between the two as it copies.
@@ -19,7 +19,7 @@ enum class Leaves {
   kArrays,
 };
 
-// A view of each leaf. They borrow the literal's elements, and nothing else of it.
+// This holds a view of each leaf. The views borrow the literal's elements, and nothing else of it.
 class LiteralViews {
 public:
   // A source's views have the live sizes, and a destination's have the bounds.
@@ -34,10 +34,11 @@ public:
     return views_.size();
   }
 
-  // Null if a source fits the device shape, and otherwise the cause. Needs as many leaves in each.
+  // Returns why a source does not fit the device shape, or null if it fits. Both must have the same
+  // number of leaves.
   const char *FindMismatch(const ferry_shape *device_shape) const;
 
-  // Where a download leaves the live sizes, and the call that then stores them in the destination.
+  // A download writes the live sizes here, and StoreLiveSizes then sets them in the destination.
   int64_t *live_sizes() {
     return live_sizes_.get();
   }
@@ -48,7 +49,7 @@ private:
                                          bool is_source);
 
   std::vector<ferry_view> views_;
-  // Each has one number for every dimension of every leaf.
+  // Each of these arrays has one number for every dimension of every leaf.
   std::unique_ptr<int64_t[]> dims_;
   std::unique_ptr<int64_t[]> byte_strides_;
   std::unique_ptr<int64_t[]> live_sizes_;

@@ -1,4 +1,5 @@
-// The manager's life, its devices and streams, and what it says about shapes.
+// This file creates and destroys the manager, finds its devices and streams, and answers XLA's
+// questions about shapes.
 #include "transfer_manager.h"
 
 #include "absl/log/log.h"
@@ -10,10 +11,12 @@
 namespace ferry {
 namespace {
 
-// XLA's host platform has as many devices as it is asked for. Unopened ones cost ferry a pointer.
+// XLA's host platform has as many devices as it is asked for. An unopened one costs ferry a
+// pointer.
 constexpr uint64_t kHostDevices = 4096;
 
-// XLA has changed the order between releases, so ask the one that is linked.
+// XLA has changed the order of packed elements between releases, so this asks the one that is
+// linked.
 ferry_subbyte_order XlaSubbyteOrder() {
   const char elements[] = {1, 0};
   char packed = 0;
@@ -80,7 +83,7 @@ absl::StatusOr<TransferManager::BorrowedStream> TransferManager::Borrow(se::Stre
   if (platform_ == FERRY_PLATFORM_HOST) {
     return BorrowedStream{device, nullptr};
   }
-  // ferry would take null for no stream, and so skip the ordering.
+  // ferry would take a null handle to mean no stream, and would not order the work.
   void *native = stream->platform_specific_handle().stream;
   if (native == nullptr) {
     return absl::InvalidArgumentError("the stream has no native handle, or is the default stream");
@@ -100,8 +103,8 @@ bool TransferManager::PackSubbyteTypes() const {
   return true;
 }
 
-// XLA gives this call and two below no way to fail. For a shape that ferry refuses they answer as
-// XLA would, and the transfer that follows names the cause.
+// XLA gives this method and the next two no way to fail. For a shape that ferry refuses they answer
+// as XLA would, and the transfer that follows names the cause.
 int64_t TransferManager::GetByteSizeRequirement(const xla::Shape &shape) const {
   const int32_t pointer_bytes = ferry_platform_pointer_bytes(platform_);
   if (shape.IsTuple()) {

@@ -1,4 +1,4 @@
-// ferry's platforms in XLA's registry of transfer managers.
+// This file adds ferry to XLA's registry of transfer managers.
 #include "transfer_manager.h"
 
 #include <memory>
@@ -25,8 +25,8 @@ se::Platform::Id XlaPlatformId(ferry_platform platform) {
   return nullptr;
 }
 
-// The key for a look in the registry, which wants a whole platform. Asking XLA for the real one
-// would initialise its driver.
+// XLA's registry can be searched only with a whole platform, so this class stands in for one.
+// Asking XLA for the real platform would initialise its driver.
 class PlatformKey final : public se::Platform {
 public:
   explicit PlatformKey(ferry_platform platform)
@@ -54,7 +54,8 @@ private:
   std::string name_;
 };
 
-// XLA's registry takes a bare function, so each platform has its own, with its options beside it.
+// XLA's registry takes a function with no context, so each platform has its own function and its
+// own copy of the options.
 template <ferry_platform platform> absl::Status Register(const TransferManagerOptions &options) {
   static std::mutex mutex;
   static TransferManagerOptions registered_options;

@@ -19,7 +19,7 @@ xla::Layout LayoutWith(absl::Span<const int64_t> minor_to_major, int64_t element
   return layout;
 }
 
-// Whether ferry_array_options can say all that there is to say about the leaf.
+// Returns whether ferry_array_options can describe the leaf completely.
 bool IsPlainArray(const xla::Shape &leaf) {
   if (!leaf.IsArray() || leaf.dimensions().size() > FERRY_MAX_RANK || leaf.is_unbounded_dynamic()) {
     return false;
@@ -35,7 +35,7 @@ bool IsPlainArray(const xla::Shape &leaf) {
 
 absl::StatusOr<ShapePtr> LeafToFerry(const xla::Shape &leaf) {
   if (!IsPlainArray(leaf)) {
-    // ferry's parser reads a token, and refuses the rest by name.
+    // ferry's parser accepts a token, and refuses any other such leaf with an error that says why.
     const std::string text = leaf.ToString(/*print_layout=*/true);
     return Make<ShapePtr>(ferry_shape_parse, text.data(), text.size());
   }

@@ -1,4 +1,4 @@
-// XLA's shapes and shaped buffers as ferry's, and shapes back again.
+// These functions convert XLA's shapes and shaped buffers to ferry's, and convert shapes back.
 #ifndef FERRY_ADAPTERS_XLA_SHAPES_H
 #define FERRY_ADAPTERS_XLA_SHAPES_H
 
@@ -16,10 +16,10 @@ xla::Shape ToXla(const ferry_shape *shape);
 
 absl::StatusOr<ShapePtr> TupleOf(const std::vector<ShapePtr> &children);
 
-// ferry sees a tree as a list of leaves, so whether two nest alike is for the adapter to check.
+// ferry sees a tree as a list of leaves, so the adapter has to check that two trees nest alike.
 absl::Status CheckSameNesting(const xla::Shape &shape, const xla::Shape &device_shape);
 
-// The error for a shape that does not suit a device buffer's.
+// Returns the error for a shape that does not match a device buffer's shape.
 absl::Status Mismatch(const xla::Shape &shape, const xla::Shape &device_shape,
                       absl::string_view cause);
 
@@ -33,7 +33,8 @@ enum class Tables {
   kOmit,
 };
 
-// Borrows the buffer's memory under `shape`, which must nest as the buffer's own does.
+// Wraps the buffer's memory, which it only borrows. `shape` must nest as the buffer's own shape
+// does.
 absl::StatusOr<BufferPtr> Wrap(ferry_device *device, const xla::ShapedBuffer &buffer,
                                const xla::Shape &shape, Tables tables);
 

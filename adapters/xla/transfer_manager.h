@@ -1,4 +1,5 @@
-// ferry as an XLA back end's transfer manager. docs/xla-backend.md has the steps to link it.
+// This class makes ferry an XLA back end's transfer manager. docs/xla-backend.md has the steps to
+// link it.
 #ifndef FERRY_ADAPTERS_XLA_TRANSFER_MANAGER_H
 #define FERRY_ADAPTERS_XLA_TRANSFER_MANAGER_H
 
@@ -20,10 +21,10 @@ namespace ferry {
 namespace se = ::stream_executor;
 
 struct TransferManagerOptions {
-  // As in ferry_manager_options.
+  // These mean the same as in ferry_manager_options.
   uint64_t pinned_limit_bytes = 0;
   bool strict_pinning = false;
-  // How long a thunk waits on a feed, and how long the host's end of it does.
+  // These limit how long a thunk waits on a feed, and how long the host does.
   absl::Duration program_timeout = absl::Minutes(5);
   absl::Duration host_timeout = absl::InfiniteDuration();
 };
@@ -33,7 +34,7 @@ struct TransferManagerOptions {
 absl::Status RegisterTransferManager(ferry_platform platform,
                                      const TransferManagerOptions &options = {});
 
-// One array that an infeed thunk fills or an outfeed thunk sends, in its device shape.
+// This is one array that an infeed thunk fills or an outfeed thunk sends, with its device shape.
 struct FeedArray {
   const xla::Shape *shape;
   se::DeviceMemoryBase memory;
@@ -42,28 +43,31 @@ struct FeedArray {
 // Every method is thread-safe. Streams and device memory are XLA's, and are only borrowed.
 class TransferManager final : public xla::TransferManager {
 public:
-  // Metadata that lets TransferLiteralFromDevice return before the transfer ends. The device buffer
-  // must then stay allocated and unchanged until `done`, whatever the stream has reached. `done`
+  // This metadata lets TransferLiteralFromDevice return before the transfer ends. The device buffer
+  // must then stay allocated and unchanged until `done`, however far the stream has got. `done`
   // runs on another thread, and must not wait for a transfer.
   struct ReturnEarly : TransferMetadata {};
 
-  // The driver is loaded by the first call that needs a device, so sizes and layouts need none.
+  // The driver is loaded by the first call that needs a device. Questions about sizes and layouts
+  // do not load it.
   explicit TransferManager(ferry_platform platform, const TransferManagerOptions &options = {});
   ~TransferManager() override;
 
-  // The manager that is registered for the executor's platform, if it is ferry.
+  // Returns the manager that is registered for the executor's platform, if that manager is ferry's.
   static absl::StatusOr<TransferManager *> Of(se::StreamExecutor *executor);
 
-  // The way to ferry's C API: the adapter's feeds are this device's default ones.
+  // Returns the device for use with ferry's C API. The adapter's feeds are that device's default
+  // feeds.
   absl::StatusOr<ferry_device *> Device(se::StreamExecutor *executor);
 
-  // The bodies of a back end's thunks. `arrays` are those of the instruction's data, in order.
-  // Each waits only while its feed is empty or full, and leaves the copy queued on the stream.
+  // A back end's infeed and outfeed thunks call these. `arrays` are those of the instruction's
+  // data, in order. Each call waits only while its feed is empty or full, and leaves the copy
+  // queued on the stream.
   absl::Status ReadInfeed(se::Stream *stream, absl::Span<const FeedArray> arrays);
   absl::Status WriteOutfeed(se::Stream *stream, absl::Span<const FeedArray> arrays);
 
-  // For an outfeed thunk's Initialize, since a running program cannot safely allocate. Only the
-  // shapes are used.
+  // Reserves memory for such messages. An outfeed thunk calls it from Initialize, because a running
+  // program cannot safely allocate. Only the arrays' shapes are used.
   absl::Status ReserveOutfeed(se::StreamExecutor *executor, absl::Span<const FeedArray> arrays);
 
   se::Platform::Id PlatformId() const override;
@@ -105,8 +109,8 @@ public:
   absl::Status ResetDevices(absl::Span<se::StreamExecutor *const> executors) override;
 
 private:
-  // An XLA stream in ferry's terms. The host platform's have no native handle, so there `stream` is
-  // null and the adapter keeps the order itself.
+  // This is an XLA stream in ferry's terms. The host platform's streams have no native handle, so
+  // there `stream` is null and the adapter keeps the order itself.
   struct BorrowedStream {
     ferry_device *device;
     ferry_stream *stream;
@@ -115,7 +119,8 @@ private:
 
   absl::StatusOr<ferry_device *> DeviceAt(int ordinal);
   absl::StatusOr<BorrowedStream> Borrow(se::Stream *stream);
-  // For calls that block anyway: on the host platform this first waits for the stream.
+  // Borrows the stream for a call that blocks anyway. On the host platform it first waits for the
+  // stream.
   absl::StatusOr<BorrowedStream> BorrowInOrder(se::Stream *stream);
 
   absl::Status Download(se::Stream *stream, const xla::ShapedBuffer &device_buffer,
@@ -126,7 +131,7 @@ private:
   const ferry_platform platform_;
   const TransferManagerOptions options_;
   std::mutex mutex_;
-  ferry_manager *manager_ = nullptr; // Made under `mutex_`.
+  ferry_manager *manager_ = nullptr; // It is created under `mutex_`.
 };
 
 } // namespace ferry

@@ -1,4 +1,4 @@
-// Literals, sizes and index tables, to and from device buffers.
+// This file moves literals, sizes and index tables to and from device buffers.
 #include "transfer_manager.h"
 
 #include <memory>
@@ -56,7 +56,7 @@ absl::Status TransferManager::Download(se::Stream *stream, const xla::ShapedBuff
   return views.StoreLiveSizes(literal);
 }
 
-// What must outlive a call that returns early. Finishing deletes it.
+// This holds what must outlive a call that returns early. Finish deletes it.
 struct TransferManager::EarlyDownload {
   xla::MutableBorrowingLiteral literal;
   std::function<void(absl::Status)> done;
@@ -68,7 +68,7 @@ struct TransferManager::EarlyDownload {
   }
 };
 
-// Finishes the download later if it succeeds, and never if it fails.
+// If this succeeds, `download` is finished later. If it fails, the caller still has to finish it.
 absl::Status TransferManager::StartDownload(se::Stream *stream,
                                             const xla::ShapedBuffer &device_buffer,
                                             EarlyDownload *download) {

@@ -59,8 +59,8 @@ FERRY_API void ferry_xla_detach(ferry_xla_attachment *attachment);
 // other tag. Equal labels have equal tags. The bytes live as long as the process.
 FERRY_API const char *ferry_xla_get_label(uint64_t tag, size_t *out_bytes);
 
-// Fails the programs that are waiting in ferry now, with FERRY_CANCELLED and within a second. Later
-// waits are not affected. Safe in a signal handler.
+// Fails the programs that are waiting in ferry now, with FERRY_CANCELLED. A function that is
+// running goes on, and later waits are not affected. Safe in a signal handler.
 FERRY_API void ferry_xla_interrupt(void);
 
 // The same for those programs and for every custom call from now on, so that the process can exit.

@@ -1,4 +1,5 @@
-// libferry's own version gives a static error, which it does not export.
+// The code that both libraries share calls fy_out_of_memory. libferry does not export its
+// definition, so libferry_xla has this one.
 #define FY_DEFINING_ERRORS
 #include "base/error.h"
 

@@ -1,4 +1,5 @@
-// FNV-1a, for tags and for noticing damage. It is no defence against an adversary.
+// The FNV-1a hash makes labels' tags and detects damaged executables. It is no defence against an
+// adversary.
 #ifndef FY_XLA_HASH_H
 #define FY_XLA_HASH_H
 

@@ -1,10 +1,10 @@
 #include "xla/ffi/api.h"
 
-// FFI 0.4 added a code after the message. A newer runtime may write it and an older one ignores it,
-// so the request has room for it whichever header this was built with.
+// FFI 0.4 added a code after the message. A newer runtime may write the code and an older one
+// ignores it, so this struct has space for it whichever header ferry was built with.
 typedef struct error_request {
   XLA_FFI_Error_GetDetails_Args args;
-  XLA_FFI_Error_Code room_for_code;
+  XLA_FFI_Error_Code space_for_code;
 } error_request;
 
 ferry_error *fy_ffi_take_error(const XLA_FFI_Api *api, XLA_FFI_Error *error, ferry_code code) {

@@ -1,4 +1,5 @@
-// From the name in a program to a feed and its timeout.
+// An attachment gives a feed the name by which programs on one device call it, and a timeout. These
+// functions find the feed that a custom call names.
 #ifndef FY_XLA_FFI_ATTACHMENTS_H
 #define FY_XLA_FFI_ATTACHMENTS_H
 
@@ -10,8 +11,8 @@ typedef enum fy_attachment_kind {
   FY_ATTACHED_OUTFEED,
 } fy_attachment_kind;
 
-// A call site's name for a feed. It remembers the last look-up, so that the next takes no lock, but
-// it does not keep the feed alive.
+// A call site names its feed with a link. The link remembers the last look-up, so that the next
+// takes no lock, but it does not keep the feed alive.
 typedef struct fy_feed_link {
   fy_attachment_kind kind;
   const char *name;
@@ -19,11 +20,11 @@ typedef struct fy_feed_link {
   fy_link attachment;
 } fy_feed_link;
 
-// A feed, held for one call.
+// A use keeps a feed alive for one call.
 typedef struct fy_feed_use {
-  void *feed; // A ferry_infeed or a ferry_outfeed.
+  void *feed; // It is a ferry_infeed or a ferry_outfeed.
   int64_t timeout_ns;
-  fy_entry *attachment; // Null if the feed was found by its own name.
+  fy_entry *attachment; // It is null if the feed was found by its own name.
 } fy_feed_use;
 
 FERRY_CHECKED ferry_error *fy_feed_link_acquire(fy_feed_link *link, ferry_device *device,

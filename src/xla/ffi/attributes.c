@@ -15,7 +15,7 @@ static size_t element_bytes(ferry_type type) {
   return type == FERRY_TYPE_S64 ? sizeof(int64_t) : ((size_t)ferry_type_bits(type) + 7) / 8;
 }
 
-// One attribute in XLA's own memory. A dictionary's members are left to the caller.
+// Describes one attribute without copying it from XLA's memory. It omits a dictionary's members.
 static fy_attribute borrow(const XLA_FFI_Attrs *given, size_t index) {
   fy_attribute attribute = {.name = given->names[index]->ptr,
                             .name_bytes = given->names[index]->len,
@@ -158,7 +158,7 @@ FY_FAILURE static ferry_error *refuse(const char *name, const char *fault) {
 }
 
 static ferry_error *read_integer(const fy_attribute *attribute, int64_t *out_value) {
-  // XLA numbers pred, then the signed types, then the unsigned ones.
+  // XLA's type numbers run from pred through the signed integers to the unsigned ones.
   if (attribute->kind != XLA_FFI_AttrType_SCALAR || attribute->type < FERRY_TYPE_PRED ||
       attribute->type > FERRY_TYPE_U64) {
     return refuse(attribute->name, "is not an integer");

@@ -1,4 +1,4 @@
-// ferry's own copy of a custom call's attributes, and checked access to it.
+// These functions copy a custom call's attributes out of XLA's memory, and read them with checks.
 #ifndef FY_XLA_FFI_ATTRIBUTES_H
 #define FY_XLA_FFI_ATTRIBUTES_H
 
@@ -12,33 +12,34 @@
 typedef struct fy_attributes {
   struct fy_attribute *items;
   size_t count;
-  size_t total_bytes; // Of all names and values, nested ones included.
+  size_t total_bytes; // It counts all names and values, nested ones included.
 } fy_attributes;
 
-// In a copy the name and the data are followed by a zero byte, and the data is aligned.
+// In a copy, the name and the data are each followed by a zero byte, and the data is aligned.
 typedef struct fy_attribute {
   const char *name;
   size_t name_bytes;
   XLA_FFI_AttrType kind;
-  ferry_type type; // Of a scalar, or of an array's elements.
+  ferry_type type; // A scalar, or each element of an array, has this type.
   const char *data;
   size_t bytes;
-  fy_attributes members; // Of a dictionary.
+  fy_attributes members; // Only a dictionary has members.
 } fy_attribute;
 
-// `out_copy` needs freeing even after a failure.
+// Copies the attributes. The caller must free `out_copy` even after a failure.
 FERRY_CHECKED ferry_error *fy_attributes_copy(const XLA_FFI_Attrs *given, fy_attributes *out_copy);
 void fy_attributes_free(fy_attributes *copy);
 bool fy_attributes_match(const fy_attributes *copy, const XLA_FFI_Attrs *given);
 
-// Null if there is none of that name.
+// Returns null if no attribute has that name.
 const fy_attribute *fy_attributes_find(const fy_attributes *attributes, const char *name);
 
-// Checks the `version` attribute, and that every other is among `known`, which ends with null.
+// Checks the `version` attribute, and that every other attribute is in the null-terminated `known`.
 FERRY_CHECKED ferry_error *fy_attributes_check(const fy_attributes *attributes,
                                                const char *const *known);
 
-// A missing flag is false. The others are required, and a name is a string that C can hold.
+// These read one attribute each. A missing flag is false, but a missing string or name is an error.
+// A name is a string with no zero byte that is within the limit for names.
 FERRY_CHECKED ferry_error *fy_attributes_flag(const fy_attributes *attributes, const char *name,
                                               bool *out_flag);
 FERRY_CHECKED ferry_error *fy_attributes_string(const fy_attributes *attributes, const char *name,

@@ -1,19 +1,20 @@
-// Matches a call's operands or results, in order, against what its attributes promise.
+// These functions match a call's operands or results, in order, against what its attributes
+// declare. To take a buffer is to check it, note its address and move on to the next.
 #ifndef FY_XLA_FFI_BUFFERS_H
 #define FY_XLA_FFI_BUFFERS_H
 
 #include "ferry/array.h"
 #include "xla/ffi/attributes.h"
 
-// One side of a call frame, and how much of it has been taken.
+// This is a cursor over a call's operands, or over its results.
 typedef struct fy_buffers {
-  const char *role; // "operand" or "result".
+  const char *role; // It is "operand" or "result", for messages.
   void *const *items;
   size_t count;
   size_t next;
 } fy_buffers;
 
-// One buffer as a call site declares it.
+// This describes one buffer that a call site expects, and says where to store its address.
 typedef struct fy_expected {
   ferry_type type;
   int64_t rank;
@@ -21,26 +22,28 @@ typedef struct fy_expected {
   void **out_data;
 } fy_expected;
 
-// A tree of leaves as a call site declares it, worked out once so that a call only compares.
+// This is a tree of leaves as a call site declares it. The buffers to expect are worked out once,
+// so that a call has only to compare them.
 typedef struct fy_declared_item {
   ferry_shape *shape;
-  fy_expected *expected; // One for each buffer.
-  ferry_region *regions; // Where the leaves of the current call are.
+  fy_expected *expected; // It has an element for each buffer.
+  ferry_region *regions; // They point to the leaves of the current call.
   size_t leaf_count;
-  size_t buffer_count; // With the sizes of padded leaves.
+  size_t buffer_count; // A padded leaf counts twice, since its sizes are a buffer too.
 } fy_declared_item;
 
-// Reads the shape in the attribute `name`, and the flag `compacted`. `item` starts zeroed, and
-// needs freeing even after a failure.
+// Reads the shape in the attribute `name`, and the flag `compacted`. The caller zeroes `item`
+// first, and must free it even after a failure.
 FERRY_CHECKED ferry_error *
 fy_declared_item_prepare(fy_declared_item *item, const fy_attributes *attributes, const char *name);
 void fy_declared_item_free(fy_declared_item *item);
 
+// These are the slow paths of the inline functions below.
 FERRY_CHECKED ferry_error *fy_buffers_check_tokens(fy_buffers *buffers, size_t others);
 FY_FAILURE ferry_error *fy_buffers_refuse(const fy_buffers *buffers, const fy_expected *expected);
 
-// Takes the ordering tokens: all but the last `others` buffers, which the calls below may then
-// take.
+// Takes the ordering tokens, which are all but the last `others` buffers. It fails if there are too
+// few buffers, so the functions below need not check that.
 static inline FERRY_CHECKED ferry_error *fy_buffers_take_tokens(fy_buffers *buffers,
                                                                 size_t others) {
   return buffers->count == others ? NULL : fy_buffers_check_tokens(buffers, others);
@@ -56,7 +59,7 @@ static inline bool fy_buffer_matches(const XLA_FFI_Buffer *buffer, const fy_expe
   return axis < 0;
 }
 
-// This runs for every buffer of every call, so it is inline and keeps its place in a local.
+// Takes `count` buffers. It runs in every call, so it is inline and keeps its position in a local.
 static inline FERRY_CHECKED ferry_error *
 fy_buffers_take(fy_buffers *buffers, const fy_expected *expected, size_t count) {
   void *const *next = buffers->items + buffers->next;
@@ -79,10 +82,11 @@ static inline FERRY_CHECKED ferry_error *fy_buffers_take_item(fy_buffers *buffer
                                 : NULL;
 }
 
-// Takes a pred[].
+// Takes a buffer of the shape pred[].
 FERRY_CHECKED ferry_error *fy_buffers_take_flag(fy_buffers *buffers, ferry_region *out_flag);
 
-// Takes a u8[N] or, with `out_rows`, also a u8[D,N]. The region covers all of it.
+// Takes a status, which is a u8[N]. If `out_rows` is not null it also accepts several, as a
+// u8[D,N]. The region covers the whole buffer.
 FERRY_CHECKED ferry_error *fy_buffers_take_status(fy_buffers *buffers, ferry_region *out_status,
                                                   size_t *out_rows);
 

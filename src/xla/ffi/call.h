@@ -1,7 +1,7 @@
-// One execution of a custom call, decoded.
+// An fy_target implements one kind of custom call, and an fy_call is one execution of it.
 //
-// A new target defines an fy_target in a file of its own, and is listed in handlers.c. Version
-// checks, caching, finding the device and failing the rest of the run are then done for it.
+// To add a target, define an fy_target and list it in handlers.c. dispatch.c then checks versions,
+// caches the call site, finds the device and stops the rest of the run after a failure.
 #ifndef FY_XLA_FFI_CALL_H
 #define FY_XLA_FFI_CALL_H
 
@@ -16,26 +16,30 @@ typedef struct fy_call {
   const XLA_FFI_CallFrame *frame;
   ferry_platform platform;
   ferry_device *device;
-  int64_t device_id;    // The front end's.
-  ferry_stream *stream; // Null on the host.
+  int64_t device_id;    // The front end calls the device by this number.
+  ferry_stream *stream; // It is null on the host platform.
   fy_run run;
   fy_buffers operands;
   fy_buffers results;
 } fy_call;
 
-// A call site has state of its own on each thread, which starts zeroed and serves one call at a
-// time. It may be dropped between calls or outlive its program, so it must keep nothing alive.
+// A target keeps state for each call site on each thread. The state starts zeroed and serves one
+// call at a time. It may be dropped between calls or outlive its program, so it must keep nothing
+// alive.
 typedef struct fy_target {
   const char *name;
-  const char *const *attributes; // Those besides `version`. Ends with null.
+  // This null-terminated list names the attributes that it accepts besides `version`.
+  const char *const *attributes;
   size_t state_bytes;
-  // Both may be null. The attributes outlive the state, and `finish` follows a failure too.
+  // `prepare` and `finish` may be null. The attributes outlive the state, and `finish` is called
+  // even if `prepare` failed.
   ferry_error *(*prepare)(void *state, const fy_attributes *attributes);
   void (*finish)(void *state);
   ferry_error *(*execute)(void *state, fy_call *call);
 } fy_target;
 
-// Puts the target and the device in front of `error`, as is done to what `execute` returns.
+// Takes `error`, and puts the target's name and the device in front of it. An error that `execute`
+// returns gets this prefix anyway.
 FY_FAILURE static inline ferry_error *fy_call_explain(const fy_call *call, ferry_error *error) {
   return fy_error_wrap(error, "%s on device %" PRId64, call->target->name, call->device_id);
 }

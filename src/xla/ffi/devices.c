@@ -14,7 +14,7 @@ typedef struct device_binding {
 } device_binding;
 
 static fy_registry bindings;
-static fy_mutex rebinding; // Lets only one thread end the use of a binding that is replaced.
+static fy_mutex rebinding; // It ensures that only one thread ends the use of a replaced binding.
 
 static fy_name name_of(ferry_platform platform, int32_t xla_ordinal) {
   return (fy_name){.kind = (int64_t)platform << 32 | (uint32_t)xla_ordinal, .text = ""};
@@ -38,7 +38,8 @@ static ferry_error *add_binding(fy_name name, ferry_device *device, int64_t id) 
   return error;
 }
 
-// With a null `device` this cannot fail, which matters because the device may be about to go.
+// Replaces or removes a binding. Removing, with a null `device`, cannot fail, because the caller
+// may be about to destroy the device.
 static ferry_error *rebind(fy_name name, ferry_device *device, int64_t id) {
   fy_link earlier = {0};
   fy_lock(&rebinding);

@@ -3,7 +3,7 @@
 #include "xla/ffi/sites.h"
 
 static void describe_handler(const XLA_FFI_Api *api, XLA_FFI_Metadata *metadata) {
-  // XLA refuses a handler that is newer than itself, and in time one that is much older.
+  // XLA refuses a handler whose version is newer than its own, or much older.
   int minor = api != NULL ? api->api_version.minor_version : FY_FFI_OLDEST_MINOR;
   metadata->api_version = (XLA_FFI_Api_Version){
       .struct_size = XLA_FFI_Api_Version_STRUCT_SIZE,
@@ -84,8 +84,8 @@ static ferry_error *execute(fy_call *call) {
   return error;
 }
 
-// The stages before execution have nothing to do. One after it, such as FFI 0.6's recording of a
-// command buffer, takes the place of execution, so success there would silently drop the call.
+// A handler has nothing to do at the stages before execution. A later stage, such as FFI 0.6's
+// recording of a command buffer, replaces execution, so success there would silently drop the call.
 static XLA_FFI_Error *answer_other_stage(const fy_target *target, const XLA_FFI_CallFrame *frame) {
   if (frame->stage < XLA_FFI_ExecutionStage_EXECUTE) {
     return NULL;

@@ -1,4 +1,5 @@
-// Decodes XLA's call frame, finds the call site and the device, and runs the target.
+// This is the part that all handlers share. It decodes XLA's call frame, finds the call site and
+// the device, and runs the target.
 #ifndef FY_XLA_FFI_DISPATCH_H
 #define FY_XLA_FFI_DISPATCH_H
 

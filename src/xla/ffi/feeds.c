@@ -106,7 +106,7 @@ static ferry_error *move_item(feed_site *site, const fy_call *call) {
   return error;
 }
 
-// Tells the program that it got no item, or whether it did.
+// Zeroes the results of a read that got no item, and sets `flag` if the call has one.
 static ferry_error *mark_results(const feed_site *site, const fy_call *call,
                                  const ferry_region *flag, bool has_item) {
   if (!has_item) {

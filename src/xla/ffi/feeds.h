@@ -1,4 +1,4 @@
-// The custom calls at the device ends of the feeds.
+// These targets read from an infeed and write to an outfeed.
 #ifndef FY_XLA_FFI_FEEDS_H
 #define FY_XLA_FFI_FEEDS_H
 

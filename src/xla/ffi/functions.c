@@ -8,21 +8,21 @@
 #include "xla/ffi/results.h"
 
 enum {
-  SCRATCH_ALIGNMENT = 16 // The most that XLA will promise.
+  SCRATCH_ALIGNMENT = 16 // XLA promises no greater alignment.
 };
 
 typedef struct function_site {
-  ferry_call_site *site; // Made by the first call, which knows the platform.
+  ferry_call_site *site; // The first call creates it, because `prepare` does not know the platform.
   fy_declared_item operands;
   fy_declared_item results;
   bool has_status;
   ferry_call_kind kind;
   const char *name;
-  const fy_attribute *constants;  // Or null.
-  const XLA_FFI_CallFrame *frame; // Of the current call, for the allocator.
+  const fy_attribute *constants;  // It is null if there are none.
+  const XLA_FFI_CallFrame *frame; // The scratch allocator needs the current call's frame.
 } function_site;
 
-// Takes `error`.
+// Converts the error of XLA's allocator, and destroys it.
 FY_FAILURE static ferry_error *convert_refusal(const XLA_FFI_Api *api, XLA_FFI_Error *error) {
   return fy_error_wrap(fy_ffi_take_error(api, error, FERRY_RESOURCE_EXHAUSTED), "XLA refused");
 }

@@ -1,4 +1,4 @@
-// The custom calls that run registered functions.
+// These targets call registered functions: host callbacks and kernels.
 #ifndef FY_XLA_FFI_FUNCTIONS_H
 #define FY_XLA_FFI_FUNCTIONS_H
 

@@ -1,5 +1,5 @@
-// The list of handlers. XLA passes a handler no context, so each pair of a target and a platform
-// needs a function of its own.
+// This file lists the handlers. XLA passes a handler no context, so each pair of a target and a
+// platform needs a function of its own.
 #include <pthread.h>
 
 #include "base/numbers.h"

@@ -27,7 +27,8 @@ static int compare(const void *left, const void *right) {
   return (a->tag > b->tag) - (a->tag < b->tag);
 }
 
-// The stored label with the same bytes, which may be `wanted`. Null when memory runs out.
+// Adds `wanted` unless an equal label is stored, and returns the stored one. A label whose tag is
+// taken gets the next free tag. Returns null when memory runs out.
 static const stored_label *store(stored_label *wanted) {
   for (;; wanted->tag = (wanted->tag + 1) | TAG_BIT) {
     stored_label **node = tsearch(wanted, &labels, compare);

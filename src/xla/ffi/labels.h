@@ -1,4 +1,5 @@
-// The labels of writes, kept for the life of the process because messages outlive programs.
+// A write's label reaches the reader as the message's tag. Labels are kept for the life of the
+// process, because messages outlive programs.
 #ifndef FY_XLA_FFI_LABELS_H
 #define FY_XLA_FFI_LABELS_H
 

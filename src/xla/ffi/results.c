@@ -75,7 +75,7 @@ ferry_error *fy_results_clear_item(const fy_call *call, const fy_declared_item *
   return NULL;
 }
 
-// The length of the longest start of `text` that fits, and that splits no UTF-8 character.
+// Returns the length of the longest prefix of `text` that fits and splits no UTF-8 character.
 static size_t fitting_length(const char *text, size_t capacity) {
   size_t length = strnlen(text, capacity);
   while (length > 0 && ((unsigned char)text[length] & 0xC0) == 0x80) {
@@ -105,7 +105,7 @@ ferry_error *fy_results_set_status(const fy_call *call, ferry_region status, fer
   return error;
 }
 
-// `statuses` has one byte to spare.
+// Returns the first failure among the rows, or null. `statuses` must have a spare byte at its end.
 static ferry_error *first_failure(char *statuses, size_t rows, size_t row_bytes) {
   for (char *row = statuses; row < statuses + rows * row_bytes; row += row_bytes) {
     if (row[0] != FERRY_OK) {
@@ -116,7 +116,8 @@ static ferry_error *first_failure(char *statuses, size_t rows, size_t row_bytes)
   return NULL;
 }
 
-// It ignores a failure elsewhere in the run, so that every device reports the status itself.
+// This handler ignores a failure elsewhere in the run, so that every device reports the status
+// itself.
 static ferry_error *execute_raise(void *state, fy_call *call) {
   (void)state;
   ferry_region statuses;

@@ -1,5 +1,6 @@
-// The results that a handler makes up itself: flags, zeros and statuses. Unless a comment says
-// otherwise, on a GPU they are only queued on the call's stream.
+// These functions write the results that come from the handler itself: flags, zeros and statuses. A
+// status is a byte array that holds an error's code and message. On a GPU the writes are only
+// queued on the call's stream, unless a comment says otherwise.
 #ifndef FY_XLA_FFI_RESULTS_H
 #define FY_XLA_FFI_RESULTS_H
 
@@ -10,11 +11,12 @@ FERRY_CHECKED ferry_error *fy_results_set_flag(const fy_call *call, ferry_region
 // Zeroes the item's elements and makes its dynamic axes empty.
 FERRY_CHECKED ferry_error *fy_results_clear_item(const fy_call *call, const fy_declared_item *item);
 
-// Takes `outcome`, which may be null, and stores it. Storing a failure waits for the stream.
+// Stores `outcome`, which is null for success, and destroys it. Storing a failure waits for the
+// stream.
 FERRY_CHECKED ferry_error *fy_results_set_status(const fy_call *call, ferry_region status,
                                                  ferry_error *outcome);
 
-// ferry_raise, which turns a status back into a failure.
+// This target, ferry_raise, turns a status back into a failure.
 extern const fy_target fy_raise_target;
 
 #endif

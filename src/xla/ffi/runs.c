@@ -9,11 +9,12 @@ enum {
   REMEMBERED_FAILURES = 64
 };
 
+// The latest failures are remembered, so that they can stop the rest of their runs.
 typedef struct run_failure {
-  int64_t run_id; // 0 in an unused record.
+  int64_t run_id; // It is 0 in an unused record.
   uint64_t serial;
-  ferry_error *cause; // Null for an interrupt.
-  int32_t *stopped;   // XLA's ordinals for the devices that it has stopped.
+  ferry_error *cause; // It is null for an interrupt.
+  int32_t *stopped;   // The failure has stopped the devices with these XLA ordinals.
   size_t stopped_count;
 } run_failure;
 
@@ -22,7 +23,7 @@ _Static_assert(ATOMIC_INT_LOCK_FREE == 2 && ATOMIC_BOOL_LOCK_FREE == 2 &&
                "signal handlers may touch only lock-free atomics");
 fy_run_alarms fy_alarms;
 
-static fy_mutex mutex; // Guards `failures`.
+static fy_mutex mutex; // It guards `failures`.
 static run_failure failures[REMEMBERED_FAILURES];
 static _Atomic(ferry_cancel *) cancel;
 static _Thread_local const fy_run *current;
@@ -91,7 +92,8 @@ static bool has_stopped(const run_failure *record, int32_t xla_ordinal) {
   return false;
 }
 
-// Without memory the device is left off, and can at worst be stopped a second time.
+// Notes that the failure has stopped a device. If memory runs out the device is left off the list,
+// and at worst is stopped a second time.
 static void note_stopped(run_failure *record, int32_t xla_ordinal) {
   int32_t *grown = realloc(record->stopped, (record->stopped_count + 1) * sizeof *grown);
   if (grown != NULL) {
@@ -100,6 +102,7 @@ static void note_stopped(run_failure *record, int32_t xla_ordinal) {
   }
 }
 
+// Returns whether the failure belongs to this call's run, and not to an earlier one with its ID.
 static bool concerns(const run_failure *record, const fy_run *run) {
   bool came_during_call = record != NULL && record->serial > run->failures;
   return came_during_call || (record != NULL && !has_stopped(record, run->xla_ordinal));
@@ -128,7 +131,8 @@ ferry_error *fy_run_investigate(const fy_run *run) {
   return error;
 }
 
-// The record of the run's first failure. Null `error` means an interrupt.
+// Returns the record of the run's first failure, which it makes if this is the first. A null
+// `error` means an interrupt. The caller holds the mutex.
 static run_failure *record_failure(const fy_run *run, const ferry_error *error) {
   run_failure *record = find(run->id);
   if (concerns(record, run)) {

@@ -1,8 +1,9 @@
-// What can stop a call from outside: a failure elsewhere in its run, an interrupt, or shutdown.
+// A run is one launch of a program, on all its devices. Three things stop a custom call from
+// outside: a failure elsewhere in its run, an interrupt, and shutdown.
 //
-// XLA's run ID is the launch ID that the front end chose. So 0, which is what a front end passes
-// when it does not care, identifies nothing, and any other may be used again. A failure therefore
-// stops each device once: a later call from a device that it has stopped belongs to a new run.
+// XLA's run ID is the launch ID that the front end chose. A front end that does not care passes 0,
+// which identifies nothing, and it may use any other ID again. A failure therefore stops each
+// device only once, and a later call from a device that it has stopped belongs to a new run.
 #ifndef FY_XLA_FFI_RUNS_H
 #define FY_XLA_FFI_RUNS_H
 
@@ -15,7 +16,8 @@
 
 #define FY_RUN_BUCKETS 4096
 
-// One call's place in a run, and the state of the world when it began.
+// This identifies a call's run and device, and holds the process's counts of interrupts and
+// failures from when the call began.
 typedef struct fy_run {
   int64_t id;
   int32_t xla_ordinal;
@@ -23,12 +25,13 @@ typedef struct fy_run {
   uint64_t failures;
 } fy_run;
 
-// What every call looks at. Only runs.c changes it.
+// Every call reads this state without a lock. Only runs.c changes it.
 typedef struct fy_run_alarms {
   atomic_uint interrupts;
   atomic_bool is_shut_down;
   _Atomic uint64_t failures;
-  atomic_uchar filter[FY_RUN_BUCKETS]; // How many remembered failures' run IDs fall in each bucket.
+  // Each bucket counts the remembered failures whose run IDs fall in it.
+  atomic_uchar filter[FY_RUN_BUCKETS];
 } fy_run_alarms;
 
 extern fy_run_alarms fy_alarms __attribute__((visibility("hidden")));
@@ -48,10 +51,12 @@ static inline void fy_run_enter(fy_run *run, int64_t id, int32_t xla_ordinal) {
   run->failures = atomic_load(&fy_alarms.failures);
 }
 
+// These are the slow paths of the two functions below.
 FERRY_CHECKED ferry_error *fy_run_investigate(const fy_run *run);
 void fy_run_stop(const fy_run *run, const ferry_error *error);
 
-// Why the call must not start or go on waiting, or null. Takes no lock unless a run has failed.
+// Returns the reason why the call must not start or go on waiting, or null. It takes no lock unless
+// a run has failed.
 static inline FERRY_CHECKED ferry_error *fy_run_check(const fy_run *run) {
   bool is_calm = !atomic_load(&fy_alarms.is_shut_down) && !fy_run_was_interrupted(run) &&
                  atomic_load(fy_run_bucket(run->id)) == 0;
@@ -73,7 +78,8 @@ FERRY_CHECKED ferry_error *fy_run_cancel(ferry_cancel **out_cancel);
 // Gives the address of the calling thread's current run, which is null outside a run.
 const fy_run **fy_run_current(void);
 
-// For a launcher, before and after a run. Gives the failure that stopped it, or null.
+// Forgets the failure of a run, and returns it, or null. The code that launches a program calls
+// this before and after the run.
 FERRY_CHECKED ferry_error *fy_run_forget(int64_t id);
 
 #endif

@@ -5,7 +5,8 @@
 
 #include "base/numbers.h"
 
-// A thread's cache is emptied when it passes the limit, which takes about 4,000 ordinary sites.
+// Each site weighs SITE_WEIGHT plus the bytes of its attributes. A thread's cache is emptied when
+// its weight passes the limit, which takes about 4,000 ordinary sites.
 enum {
   BUCKET_BITS = 10,
   SITE_WEIGHT = 4 << 10,
@@ -14,7 +15,8 @@ enum {
 
 typedef struct site_cache {
   fy_site *buckets[1 << BUCKET_BITS];
-  fy_site *latest; // Or null. A loop often has one call, and this finds it with no hashing.
+  // The last site that was used, if any, is tried first, since a loop often has only one.
+  fy_site *latest;
   size_t weight;
 } site_cache;
 
@@ -66,7 +68,7 @@ static void create_key(void) {
   has_key = pthread_key_create(&cache_key, free_cache) == 0;
 }
 
-// Null when memory or thread keys run out.
+// Returns null when memory or thread keys run out.
 static site_cache *create_cache(void) {
   pthread_once(&key_once, create_key);
   site_cache *cache = calloc(1, sizeof *cache);

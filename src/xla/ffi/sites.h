@@ -1,7 +1,9 @@
-// Each thread's cache of the call sites that it has run, so that a call neither parses nor locks.
+// A call site is one custom call in a compiled program. Each thread caches the sites that it has
+// run, so that a call neither parses attributes nor takes a lock.
 //
 // A site is found by the address of its attributes, which is stable while its program lives. XLA
-// does not say when that ends and the address may be used again, so the contents are compared too.
+// does not say when a program is freed, and may then reuse the address, so the attributes' contents
+// are compared too.
 #ifndef FY_XLA_FFI_SITES_H
 #define FY_XLA_FFI_SITES_H
 
@@ -15,14 +17,14 @@ typedef struct fy_site {
   ferry_platform platform;
   int32_t xla_ordinal;
   bool is_busy; // A callback can run a program, and so reach its own site again.
-  const fy_run *
-      *current_run; // This is fy_run_current(), kept to save each call a thread-local look-up.
+  // It caches fy_run_current(), which saves each call a look-up of thread-local storage.
+  const fy_run **current_run;
   fy_attributes attributes;
   fy_binding_cache binding;
   max_align_t state[];
 } fy_site;
 
-// Finds or prepares the site, which is the caller's alone until it leaves.
+// Finds or prepares the call's site. No other call gets that site until fy_site_leave.
 FERRY_CHECKED ferry_error *fy_site_enter(const fy_call *call, fy_site **out_site);
 
 static inline void fy_site_leave(fy_site *site) {

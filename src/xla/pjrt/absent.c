@@ -1,5 +1,5 @@
-// ferry/pjrt.h in a build without PJRT's header, so that every build exports the same symbols. No
-// client can be made, and so no call here can be given a valid handle.
+// This file implements ferry/pjrt.h in a build without PJRT's header, so that every build exports
+// the same symbols. No client can be made, so no function here is ever given a valid handle.
 #include "base/error.h"
 #include "ferry/pjrt.h"
 

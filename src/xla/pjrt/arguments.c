@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 
-// The next parameter to fill.
+// The cursor points to the next parameter to fill, counting through the replicas in turn.
 typedef struct parameter_cursor {
   ferry_pjrt_client *client;
   const ferry_shape *parameters;

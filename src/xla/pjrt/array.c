@@ -30,7 +30,7 @@ static int compare_wrappers(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-// Takes `handle`. Null when memory runs out.
+// Returns an array that owns `handle`. If memory runs out it destroys `handle` and returns null.
 static fy_array *adopt(ferry_pjrt_client *client, PJRT_Buffer *handle) {
   fy_array *array = malloc(sizeof *array);
   if (array == NULL) {
@@ -136,7 +136,7 @@ static fy_array *find_result(ferry_pjrt_client *client, const ferry_buffer *buff
   return array;
 }
 
-// The header calls this callback optional, but the CPU plugin calls it regardless.
+// PJRT's header calls this callback optional, but the CPU plugin calls it even if it is null.
 static void ignore_deletion(void *data, void *context) {
   (void)data;
   (void)context;
@@ -172,7 +172,7 @@ static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const fe
       .dims = is_token ? &no_elements : ferry_shape_dims(shape),
       .num_dims = rank,
       .element_type = plugin_types[is_token ? FERRY_TYPE_PRED : type],
-      // This layout cannot say that elements are packed, which a plugin's default does.
+      // An explicit layout cannot say that elements are packed, so the default is used if it fits.
       .layout = is_row_major(shape) ? NULL : &layout,
       .on_delete_callback = ignore_deletion,
       .device = client->devices[lane].theirs,

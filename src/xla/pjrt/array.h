@@ -1,8 +1,8 @@
-// A plugin's buffer that shares its memory with a ferry buffer, in either direction.
+// An array is a plugin's buffer that shares its memory with a ferry buffer. It is either a result,
+// whose memory the plugin owns, or a view of memory that the ferry buffer owns.
 //
-// A result's memory belongs to the plugin, and its ferry buffer holds one reference to the array.
-// So an execution that holds the only reference knows that nobody else can see the memory, and only
-// then may the program overwrite it.
+// A result's ferry buffer holds one reference to the array. So an execution that holds the only
+// reference knows that nobody else can see the memory, and only then may the program overwrite it.
 #ifndef FY_XLA_PJRT_ARRAY_H
 #define FY_XLA_PJRT_ARRAY_H
 
@@ -13,21 +13,22 @@ typedef struct fy_array {
   ferry_pjrt_client *client;
   PJRT_Buffer *handle;
   bool is_held_in_place;       // The plugin may neither move nor reuse a result's memory.
-  const ferry_buffer *wrapper; // A result's ferry buffer, by which it is found.
-  ferry_buffer *viewed;        // The owner of a view's memory.
+  const ferry_buffer *wrapper; // A result is looked up by this ferry buffer.
+  ferry_buffer *viewed;        // This buffer owns a view's memory.
 } fy_array;
 
-// Takes `handle`, a ready result of that shape.
+// Makes a ferry buffer that owns `handle`, which is a finished result of that shape. A failure
+// destroys `handle`.
 FERRY_CHECKED ferry_error *fy_array_wrap_result(ferry_pjrt_client *client, size_t lane,
                                                 const ferry_shape *shape, PJRT_Buffer *handle,
                                                 ferry_buffer **out_buffer);
 
-// One leaf of `buffer` as the plugin sees it: the result that it came from, or else a view.
+// Gives the array for one leaf of `buffer`: the result that the buffer wraps, or else a new view.
 FERRY_CHECKED ferry_error *fy_array_for_leaf(ferry_pjrt_client *client, size_t lane,
                                              ferry_buffer *buffer, size_t leaf,
                                              fy_array **out_array);
 
-// Gives the memory up to the next program if nobody else can see it, and tells whether it did.
+// Lets the next program overwrite the memory if nobody else can see it, and returns whether it may.
 bool fy_array_try_donate(fy_array *array);
 
 // Accepts null.

@@ -7,9 +7,9 @@
 #include "ferry/xla.h"
 #include "xla/pjrt/transfers.h"
 
-// The channels that go one way. Each array holds one replica's share after another's.
+// This lists the channels of one direction, for each replica in turn.
 typedef struct port_list {
-  size_t count; // For each replica.
+  size_t count; // Each replica has this many.
   fy_port *ports;
 } port_list;
 
@@ -17,7 +17,7 @@ struct fy_launch_channels {
   fy_watch watch;
   size_t replicas;
   ferry_channels **calls;
-  size_t call_count; // For all the replicas.
+  size_t call_count; // It counts the calls of all the replicas.
   port_list sent;
   port_list received;
   PJRT_SendCallbackInfo *sends;
@@ -51,7 +51,8 @@ static ferry_error *check_request(const ferry_pjrt_executable *executable,
   return NULL;
 }
 
-// Making the channels checks their options, so what follows can trust those.
+// Creates the channels of each call on each replica. That also checks the options, so the functions
+// below can trust them.
 static ferry_error *create_calls(fy_launch_channels *self, const ferry_pjrt_executable *executable,
                                  const ferry_pjrt_execute_options *options) {
   self->calls = calloc(options->channels_count, self->replicas * sizeof *self->calls);
@@ -71,7 +72,7 @@ static ferry_error *create_calls(fy_launch_channels *self, const ferry_pjrt_exec
   return NULL;
 }
 
-// Gives how many IDs one call has that way, and the IDs.
+// Gives the IDs of one call's sends or of its receives, and returns their number.
 static size_t list_ids(const ferry_channels_options *call, bool is_sent, const int64_t **out_ids) {
   const ferry_shape *shape = is_sent ? call->site->operand_shape : call->site->result_shape;
   *out_ids = is_sent ? call->operand_ids : call->result_ids;
@@ -84,7 +85,7 @@ static int compare_ports(const void *left, const void *right) {
   return (a->id > b->id) - (a->id < b->id);
 }
 
-// A plugin would give a shared channel to one of the two calls, and the other would wait for it.
+// Refuses a channel that two calls share. A plugin would give it to one, and the other would hang.
 static ferry_error *check_distinct(port_list *way) {
   qsort(way->ports, way->count, sizeof *way->ports, compare_ports);
   for (size_t i = 1; i < way->count; i++) {
@@ -116,8 +117,8 @@ static ferry_error *create_ports(fy_launch_channels *self, const PJRT_Api *api,
   return check_distinct(way);
 }
 
-// A GPU plugin finds a replica's receives only if it has sends too, so the list of those is never
-// empty. No program uses channel 0, and the entry for it would refuse the data.
+// A GPU plugin finds a replica's receives only if the replica has sends too, so this adds a send on
+// channel 0. No program uses that channel, and it would refuse the data.
 static void add_idle_send(fy_launch_channels *self, const PJRT_Api *api) {
   self->sent.count = 1;
   for (size_t replica = 0; replica < self->replicas; replica++) {

@@ -11,7 +11,8 @@
 static ferry_pjrt_client *bound_clients;
 static fy_mutex bound_mutex;
 
-// libferry knows of the fork. Once this has succeeded, nothing else can make it fail.
+// libferry refuses to give a device in a forked child. Once this has succeeded, only a fork can
+// make it fail.
 ferry_error *fy_client_check_process(void) {
   ferry_manager *manager;
   ferry_device *device;
@@ -108,8 +109,8 @@ static ferry_error *read_platform(ferry_pjrt_client *client) {
                   (int)name.platform_name_size, name.platform_name);
 }
 
-// A GPU's handlers are given its "local device ID". No call reports that, but it is the number that
-// this look-up takes, whatever the argument's name says.
+// Finds the ordinal that XLA gives to a GPU's handlers, which is its "local device ID". No PJRT
+// call reports that ID, but LookupAddressableDevice takes it, despite the name of its argument.
 static ferry_error *find_gpu_ordinal(const ferry_pjrt_client *client, int32_t limit,
                                      fy_paired_device *pair) {
   ferry_error *error = NULL;
@@ -166,7 +167,8 @@ static ferry_error *pair_devices(ferry_pjrt_client *client, ferry_manager *manag
   return NULL;
 }
 
-// The device that a bound client has under that ordinal, or null. Needs the mutex.
+// Returns the device that some client has bound to that ordinal, or null. The caller holds the
+// mutex.
 static const ferry_device *bound_device(ferry_platform platform, int32_t xla_ordinal) {
   for (const ferry_pjrt_client *other = bound_clients; other != NULL; other = other->next_bound) {
     for (size_t i = 0; other->platform == platform && i < other->device_count; i++) {

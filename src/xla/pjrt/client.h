@@ -6,7 +6,7 @@
 #include "xla/pjrt/plugin.h"
 #include "xla/pjrt/scheduler.h"
 
-// One device, as the plugin and ferry know it. Its index is its lane in the scheduler.
+// This pairs a plugin's device with ferry's. Its index in the client is its lane in the scheduler.
 typedef struct fy_paired_device {
   PJRT_Device *theirs;
   PJRT_Memory *memory;
@@ -23,15 +23,15 @@ struct ferry_pjrt_client {
   size_t device_count;
   ferry_pjrt_client *next_bound;
   fy_scheduler *scheduler;
-  atomic_size_t references; // Executables and arrays.
+  atomic_size_t references; // Each executable and each array holds one.
   fy_mutex results_mutex;
-  void *results; // The arrays behind the ferry buffers that executions have made.
+  void *results; // This search tree finds a result's array by its ferry buffer.
 };
 
 // Fails in a forked child, which has neither the scheduler's threads nor the plugin's.
 FERRY_CHECKED ferry_error *fy_client_check_process(void);
 
-// The same for freeing, which does nothing there. A client must exist.
+// Returns whether this is a forked child, where freeing does nothing. A client must have been made.
 bool fy_client_is_inherited(void);
 
 #endif

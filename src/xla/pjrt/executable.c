@@ -8,7 +8,7 @@
 #include "base/sized.h"
 #include "xla/pjrt/proto.h"
 
-// Field numbers in xla.CompileOptionsProto and in its build options.
+// These are field numbers in xla.CompileOptionsProto and in its build options.
 enum {
   OPTIONS_BUILD = 3,
   OPTIONS_PORTABLE = 4,
@@ -58,7 +58,7 @@ static ferry_error *describe(ferry_pjrt_executable *executable) {
   executable->program = get.executable;
   FY_TRY(fy_program_signature_read(&executable->signature, api, executable->program));
 
-  // The plugin will write this many results into an array that the signature sizes.
+  // The plugin will write this many results into an array whose length comes from the signature.
   PJRT_Executable_NumOutputs_Args outputs = {.executable = executable->program};
   FY_TRY(FY_PJRT_CALL(api, PJRT_Executable_NumOutputs, &outputs));
   size_t declared = ferry_shape_child_count(executable->signature.results);
@@ -87,8 +87,8 @@ ferry_error *fy_executable_adopt(ferry_pjrt_client *client, PJRT_LoadedExecutabl
   return NULL;
 }
 
-// Returns the end of what it wrote. XLA reads an absent number as 0, so its defaults are spelled
-// out.
+// Writes ferry's compile options, and returns their end. XLA reads an absent number as 0, so even
+// its defaults are written.
 static uint8_t *write_own_options(uint8_t *at, uint64_t replicas) {
   uint8_t build[OWN_OPTIONS_BYTES];
   uint8_t *end = fy_proto_put_integer(build, BUILD_DEVICE_ORDINAL, (uint64_t)-1);
@@ -140,7 +140,7 @@ ferry_error *ferry_pjrt_executable_compile(ferry_pjrt_client *client, const void
   FY_TRY(fy_client_check_process());
   ferry_pjrt_compile_options known;
   FY_TRY(fy_sized_read("ferry_pjrt_compile_options", &known, sizeof known, options));
-  // MLIR's lexer stops at a zero byte after the text, which the caller need not have.
+  // MLIR's lexer needs a zero byte after the text, and the caller's text may have none.
   char *code = calloc(fy_saturating_add(bytes, 1), 1);
   if (code == NULL) {
     return fy_out_of_memory();

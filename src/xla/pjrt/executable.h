@@ -5,16 +5,17 @@
 #include "xla/pjrt/signature.h"
 
 struct ferry_pjrt_executable {
-  atomic_size_t references; // The caller's and the executions'.
+  atomic_size_t references; // The caller holds one, and so does each execution.
   ferry_pjrt_client *client;
   PJRT_LoadedExecutable *loaded;
   PJRT_Executable *program;
   fy_program_signature signature;
-  size_t *lanes; // Each replica's device. Null if it runs on any one device.
+  // It holds the index of each replica's device, or is null if the program runs on any one device.
+  size_t *lanes;
   size_t replica_count;
 };
 
-// Takes `loaded`.
+// Makes an executable that owns `loaded`. A failure destroys `loaded`.
 FERRY_CHECKED ferry_error *fy_executable_adopt(ferry_pjrt_client *client,
                                                PJRT_LoadedExecutable *loaded,
                                                ferry_pjrt_executable **out_executable);

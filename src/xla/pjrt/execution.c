@@ -8,7 +8,7 @@
 #include "xla/pjrt/launch.h"
 
 struct ferry_pjrt_execution {
-  atomic_int references; // The caller's and the scheduler's.
+  atomic_int references; // The caller holds one, and the scheduler another.
   fy_launch launch;
   size_t chosen_lane;
   ferry_event *ended; // It completes with no error, even if the program failed.
@@ -55,7 +55,8 @@ static void settle_failure(ferry_pjrt_execution *execution) {
   if (launch->executable->client->platform == FERRY_PLATFORM_HOST) {
     return;
   }
-  // A replica may be stuck in a collective with the one that failed, which must not hide the error.
+  // A replica may be stuck in a collective with the one that failed, so the error is reported
+  // first.
   if (launch->executable->replica_count > 1) {
     ferry_event_complete(execution->ended, NULL);
   }
@@ -92,7 +93,7 @@ static ferry_error *choose_lanes(ferry_pjrt_execution *execution, const ferry_de
   return fy_error(FERRY_INVALID_ARGUMENT, "the chosen device is not one of the client's");
 }
 
-// Fresh IDs are negative, which keeps them apart from those that callers count up.
+// The IDs that ferry chooses are negative, which keeps them apart from those that callers count up.
 static ferry_error *choose_id(int64_t wanted, int32_t *out_id) {
   static atomic_uint count;
   if (wanted < INT32_MIN || wanted > INT32_MAX) {

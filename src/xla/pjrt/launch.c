@@ -6,15 +6,16 @@
 #include "base/numbers.h"
 #include "xla/ffi/runs.h"
 
-// The lists that the plugin reads and fills.
+// The plugin's Execute reads and fills these lists.
 typedef struct execute_lists {
   size_t replicas;
-  size_t parameters;     // For each replica,
-  size_t outputs;        // like these.
-  PJRT_Buffer **buffers; // Every argument, then every result.
-  PJRT_Buffer ***rows;   // Each replica's arguments, then each one's results.
+  size_t parameters;     // Each replica has this many parameters.
+  size_t outputs;        // Each replica has this many results.
+  PJRT_Buffer **buffers; // All the arguments come first, and then all the results.
+  // They point into `buffers`, at each replica's arguments and then at each replica's results.
+  PJRT_Buffer ***rows;
   PJRT_Event **events;
-  int64_t *kept; // The parameters that the program may not overwrite.
+  int64_t *kept; // The program may not overwrite these parameters.
   size_t kept_count;
 } execute_lists;
 
@@ -38,8 +39,9 @@ static void fill_lists(const fy_launch *launch, execute_lists *list) {
   }
 }
 
-// Takes `reported`. A plugin may report a replica that was only stopped by a handler's failure on
-// another, and may change the code, so the failure itself is given instead.
+// Takes the error that the plugin `reported`. A plugin may change a handler's code, or report a
+// replica that was only stopped by a failure on another. So if its message quotes the run's first
+// failure, that failure is returned instead.
 static ferry_error *trace_to_cause(int32_t launch_id, ferry_error *reported) {
   ferry_error *cause = fy_run_forget(launch_id);
   if (cause != NULL && strstr(ferry_error_message(reported), ferry_error_message(cause)) != NULL) {
@@ -91,7 +93,7 @@ static ferry_error *execute(const fy_launch *launch, execute_lists *list) {
   ferry_error *error = FY_PJRT_CALL(client->api, PJRT_LoadedExecutable_Execute, &request);
   error = error ? error : collect(launch, list);
   if (launch->channels != NULL) {
-    // The plugin never learns why a receive failed.
+    // The channels' error comes first, because the plugin never learns why a receive failed.
     error = fy_error_first(fy_launch_channels_end(launch->channels), error);
   }
   return trace_to_cause(launch->id, error);
@@ -116,8 +118,8 @@ ferry_error *fy_launch_run(const fy_launch *launch) {
   return error;
 }
 
-// PJRT has no call that waits for a device, so an empty program is queued there. If that fails too,
-// nothing else could be waited for either.
+// PJRT has no call that waits for a device, so this runs an empty program on each. Errors are
+// dropped, because there is no other way to wait.
 void fy_launch_drain(const fy_launch *launch) {
   static const char nothing[] = "func.func @main() { return }";
   ferry_pjrt_executable *empty = NULL;

@@ -1,16 +1,16 @@
-// One call of the plugin's Execute, from checked arguments to ferry buffers.
+// A launch is one call of the plugin's Execute. It takes checked arguments and gives ferry buffers.
 #ifndef FY_XLA_PJRT_LAUNCH_H
 #define FY_XLA_PJRT_LAUNCH_H
 
 #include "xla/pjrt/array.h"
 #include "xla/pjrt/channels.h"
 
-// The arrays hold one replica's values after another's.
+// `arguments` and `results` hold the values of each replica in turn.
 typedef struct fy_launch {
   ferry_pjrt_executable *executable;
   const size_t *lanes;
   int32_t id;
-  fy_launch_channels *channels; // Null if it has none.
+  fy_launch_channels *channels; // It is null if the launch has none.
   fy_array **arguments;
   size_t argument_count;
   ferry_buffer **results;

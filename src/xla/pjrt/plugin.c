@@ -8,10 +8,10 @@
 #include "base/numbers.h"
 #include "ferry/xla.h"
 
-// The version that last rearranged the function table.
+// This minor version was the last to rearrange the function table.
 #define OLDEST_MINOR 57
 
-// Every function that ferry calls.
+// This lists every function that ferry calls.
 #define FOR_EACH_FUNCTION(X)                                                                       \
   X(PJRT_Error_Destroy)                                                                            \
   X(PJRT_Error_Message)                                                                            \
@@ -54,7 +54,7 @@ static const struct {
   size_t offset;
 } functions[] = {FOR_EACH_FUNCTION(DESCRIBE)};
 
-// The FFI extension, whose header no package carries.
+// These two structs declare PJRT's FFI extension, because no package carries its header.
 typedef struct ffi_registration {
   size_t struct_size;
   const char *target;

@@ -1,4 +1,4 @@
-// Loading a PJRT plugin, and calling it.
+// These functions and macros load a PJRT plugin and call it.
 #ifndef FY_XLA_PJRT_PLUGIN_H
 #define FY_XLA_PJRT_PLUGIN_H
 
@@ -7,16 +7,16 @@
 #include "base/error.h"
 #include "ferry/manager.h"
 
-// Calls the plugin's `function` with the function's own struct, and gives a ferry error.
+// Calls the plugin's `function` with `args`, whose size it sets, and gives a ferry error.
 #define FY_PJRT_CALL(api, function, args)                                                          \
   ((args)->struct_size = function##_Args_STRUCT_SIZE, fy_plugin_error((api), (api)->function(args)))
 
-// The same for a call with no outputs, given the struct's fields.
+// Calls a function that has no outputs, given the fields of its arguments.
 #define FY_PJRT_DO(api, function, ...)                                                             \
   fy_plugin_error((api), (api)->function(&(function##_Args){                                       \
                              .struct_size = function##_Args_STRUCT_SIZE, __VA_ARGS__}))
 
-// The same for freeing something, where nothing could make up for a failure.
+// Calls a function that frees something, and drops its error, which the caller could not act on.
 #define FY_PJRT_FREE(api, function, ...) ferry_error_destroy(FY_PJRT_DO(api, function, __VA_ARGS__))
 
 // Opens, checks and initializes the plugin.
@@ -25,10 +25,10 @@ FERRY_CHECKED ferry_error *fy_plugin_load(const char *path, const PJRT_Api **out
 FERRY_CHECKED ferry_error *fy_plugin_register_handlers(const PJRT_Api *api,
                                                        ferry_platform platform);
 
-// Takes `error`, which may be null.
+// Converts the plugin's `error` and destroys it. Accepts null.
 FERRY_CHECKED ferry_error *fy_plugin_error(const PJRT_Api *api, PJRT_Error *error);
 
-// Takes `event`, which may be null, waits for it and gives its error.
+// Waits for `event`, destroys it and returns its error. Accepts null.
 FERRY_CHECKED ferry_error *fy_plugin_await(const PJRT_Api *api, PJRT_Event *event);
 
 #endif

@@ -1,4 +1,5 @@
-// Just enough of the protocol buffer wire format for XLA's compile options and shapes.
+// These functions cover as much of the protocol buffer wire format as XLA's compile options and
+// shapes need.
 #ifndef FY_XLA_PJRT_PROTO_H
 #define FY_XLA_PJRT_PROTO_H
 
@@ -10,25 +11,27 @@ enum {
   FY_PROTO_MAX_VARINT_BYTES = 10
 };
 
-// The unread part of a message.
+// This is the part of a message that is still unread.
 typedef struct fy_proto {
   const uint8_t *data;
   size_t bytes;
 } fy_proto;
 
-// Whether the message is a whole number of fields. The calls below stop at the first that is not.
+// Returns whether every field of the message is complete. The functions below stop at the first
+// field that is not.
 bool fy_proto_is_whole(fy_proto message);
 
-// Reads on to the next field of that number, and gives its encoded value. False if there is none.
+// Moves past the next field of that number, and gives its encoded value. Returns false if there is
+// no such field.
 bool fy_proto_next(fy_proto *message, uint64_t number, fy_proto *out_value);
 
-// The first such field's value, or an empty one.
+// Returns the value of the first field of that number, or an empty value.
 fy_proto fy_proto_find(fy_proto message, uint64_t number);
 
-// How many integers a field holds, packed or not. The first `capacity` of them are stored.
+// Returns how many integers a field holds, packed or not, and stores the first `capacity` of them.
 size_t fy_proto_integers(fy_proto message, uint64_t number, int64_t *out_values, size_t capacity);
 
-// An integer field, or 0.
+// Returns an integer field's value, or 0 if it is absent.
 int64_t fy_proto_integer(fy_proto message, uint64_t number);
 
 // These two write a field and return its end.

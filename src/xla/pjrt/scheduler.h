@@ -1,7 +1,8 @@
-// Runs jobs on threads of its own, in order on each device and at once on different ones.
+// A scheduler runs jobs on threads of its own. It has a lane for each device. The jobs of one lane
+// run in order, and those of different lanes run at the same time.
 //
-// A plugin may run a program on the thread that launches it, and that thread must not be the one
-// that is to feed the program.
+// The threads are needed because a plugin may run a program on the thread that launches it, and the
+// caller must stay free to feed the program.
 #ifndef FY_XLA_PJRT_SCHEDULER_H
 #define FY_XLA_PJRT_SCHEDULER_H
 
@@ -12,19 +13,21 @@
 typedef struct fy_scheduler fy_scheduler;
 typedef struct fy_job fy_job;
 
-// A lane stands for one device.
+// Starts a thread for each lane.
 FERRY_CHECKED ferry_error *fy_scheduler_create(size_t lane_count, fy_scheduler **out_scheduler);
 
-// Waits until every job has returned. False, at once, on a thread of the scheduler's own.
+// Waits until every job has returned. On one of the scheduler's own threads it returns false at
+// once.
 bool fy_scheduler_drain(fy_scheduler *scheduler);
 
-// It must have been drained. Accepts null.
+// The scheduler must have been drained. Accepts null.
 void fy_scheduler_destroy(fy_scheduler *scheduler);
 
-// A job that needs one or more different lanes to itself. Null when memory runs out.
+// Makes a job that occupies `count` different lanes, at least one. Returns null when memory runs
+// out.
 fy_job *fy_job_create(const size_t *lanes, size_t count, void (*run)(void *context), void *context);
 
-// Takes the job.
+// Queues the job, and frees it after it has run.
 void fy_scheduler_submit(fy_scheduler *scheduler, fy_job *job);
 
 #endif

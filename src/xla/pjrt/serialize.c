@@ -1,5 +1,5 @@
-// An executable's bytes are the plugin's, behind a header. A plugin accepts some truncations, and
-// would run damaged machine code.
+// A saved executable is the plugin's bytes behind a header with their length and hash. ferry checks
+// those because a plugin accepts some truncated input, and would run damaged machine code.
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>

@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "xla/pjrt/proto.h"
 
-// Field numbers in XLA's messages.
+// These are field numbers in XLA's messages.
 enum {
   CONFIGURED_MODULE = 1,
   MODULE_PROGRAM_SHAPE = 4,
@@ -53,7 +53,7 @@ static bool is_tuple(fy_proto shape) {
   return fy_proto_integer(shape, SHAPE_TYPE) == FERRY_TYPE_TUPLE;
 }
 
-// A tuple of the shapes in a message's repeated field.
+// Makes a tuple of the shapes in a message's repeated field.
 static ferry_error *read_list(fy_proto message, uint64_t number, ferry_shape **out_tuple) {
   size_t count = 0;
   for (fy_proto rest = message, child; fy_proto_next(&rest, number, &child); count++) {

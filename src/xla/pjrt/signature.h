@@ -1,4 +1,4 @@
-// The shapes of a program's parameters and results, read from its optimized HLO.
+// A signature holds the shapes of a program's parameters and results, read from its optimized HLO.
 //
 // PJRT's own queries give neither parameters, layouts nor dynamic dimensions, and the CPU plugin
 // checks only an argument's size.
@@ -8,13 +8,13 @@
 #include "ferry/shape.h"
 #include "xla/pjrt/plugin.h"
 
-// Two tuples.
+// Both shapes are tuples.
 typedef struct fy_program_signature {
   ferry_shape *parameters;
   ferry_shape *results;
 } fy_program_signature;
 
-// `signature` starts zeroed, and its shapes need releasing even after a failure.
+// The caller zeroes `signature` first, and must release its shapes even after a failure.
 FERRY_CHECKED ferry_error *fy_program_signature_read(fy_program_signature *signature,
                                                      const PJRT_Api *api,
                                                      PJRT_Executable *executable);

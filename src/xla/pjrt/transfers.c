@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// More than any buffer holds, and less than would overflow a plugin's sums.
+// This is more than any buffer holds, but too little to overflow a plugin's sums.
 #define TOO_MANY_BYTES (SIZE_MAX / 4 + 1)
 
 static void fail(const fy_port *port, const ferry_error *error) {
@@ -33,11 +33,12 @@ PJRT_Error *fy_port_send(PJRT_Chunk *chunk, PJRT_CallbackError *make_error, size
 typedef struct pending_receive {
   const fy_port *port;
   PJRT_CopyToDeviceStream *stream;
-  bool
-      was_offered; // The plugin has had a chunk, and so has ended the receive one way or the other.
+  // The plugin has been offered a chunk, which ends the receive whether or not it took it.
+  bool was_offered;
 } pending_receive;
 
-// A GPU plugin calls this from a driver's thread, where pinned memory could not be freed.
+// A GPU plugin calls this on a driver's thread, where pinned memory could not be freed. That is why
+// a chunk is a copy in ordinary memory.
 static void free_chunk(void *data, void *context) {
   (void)context;
   free(data);
@@ -55,8 +56,8 @@ static ferry_error *add_chunk(pending_receive *self, PJRT_Chunk chunk) {
   return fy_plugin_await(self->port->api, add.transfer_complete);
 }
 
-// The whole value goes as one chunk, which is a multiple of any granule. A GPU plugin's granule is
-// one byte, and it makes a copy for each chunk.
+// Passes the whole value as one chunk, which suits any granule size that the plugin asks for. A GPU
+// plugin's granule is one byte, and it queues a copy for each chunk.
 static ferry_error *deliver(void *context, const void *value, size_t bytes) {
   void *copy = malloc(bytes);
   if (copy == NULL) {

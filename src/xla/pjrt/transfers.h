@@ -1,4 +1,4 @@
-// The callbacks by which a plugin sends and receives on one channel.
+// A plugin calls these functions to send and receive on one channel.
 #ifndef FY_XLA_PJRT_TRANSFERS_H
 #define FY_XLA_PJRT_TRANSFERS_H
 
@@ -6,7 +6,7 @@
 #include "xla/pjrt/plugin.h"
 #include "xla/pjrt/watch.h"
 
-// A callback's `user_arg`.
+// A port identifies the channel. The plugin passes it to each callback as `user_arg`.
 typedef struct fy_port {
   const PJRT_Api *api;
   fy_watch *watch;

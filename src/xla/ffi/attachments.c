@@ -92,13 +92,14 @@ void ferry_xla_detach(ferry_xla_attachment *attachment) {
   }
 }
 
-static ferry_error *find_by_own_name(const fy_feed_link *link, fy_feed_use *out_use) {
+static ferry_error *find_by_own_name(const fy_feed_link *link, ferry_device *device,
+                                     fy_feed_use *out_use) {
   const char *name = link->name[0] != '\0' ? link->name : NULL;
   ferry_infeed *infeed = NULL;
   ferry_outfeed *outfeed = NULL;
   ferry_error *error = link->kind == FY_ATTACHED_INFEED
-                           ? ferry_infeed_find(link->device, name, &infeed)
-                           : ferry_outfeed_find(link->device, name, &outfeed);
+                           ? ferry_infeed_find(device, name, &infeed)
+                           : ferry_outfeed_find(device, name, &outfeed);
   if (ferry_error_code(error) == FERRY_NOT_FOUND) {
     ferry_error_destroy(error);
     return fy_error(FERRY_NOT_FOUND,
@@ -112,14 +113,13 @@ static ferry_error *find_by_own_name(const fy_feed_link *link, fy_feed_use *out_
 }
 
 ferry_error *fy_feed_link_acquire(fy_feed_link *link, ferry_device *device, fy_feed_use *out_use) {
-  fy_name name = {device, link->kind, link->name};
-  if (link->device != device) {
-    link->device = device;
-    fy_link_refresh(&link->attachment, &attachments, name);
+  if (link->key.scope != device) {
+    link->key = (fy_name){device, link->kind, link->name};
+    fy_link_refresh(&link->attachment, &attachments, link->key);
   }
-  fy_entry *entry = fy_link_use(&link->attachment, &attachments, name);
+  fy_entry *entry = fy_link_use(&link->attachment, &attachments, link->key);
   if (entry == NULL) {
-    return find_by_own_name(link, out_use);
+    return find_by_own_name(link, device, out_use);
   }
   *out_use = (fy_feed_use){attachment_of(entry)->feed, attachment_of(entry)->timeout_ns, entry};
   return NULL;

@@ -16,7 +16,7 @@ typedef enum fy_attachment_kind {
 typedef struct fy_feed_link {
   fy_attachment_kind kind;
   const char *name;
-  ferry_device *device; // The last look-up was for this device.
+  fy_name key; // It adds the device of the last look-up to the two fields above.
   fy_link attachment;
 } fy_feed_link;
 

@@ -99,7 +99,11 @@ static ferry_error *check_stream(ferry_device *bound, int32_t xla_ordinal, ferry
 ferry_error *fy_devices_locate(fy_binding_cache *cache, ferry_platform platform,
                                int32_t xla_ordinal, ferry_stream *stream, ferry_device **out_device,
                                int64_t *out_id) {
-  fy_entry *entry = fy_link_peek(&cache->binding, &bindings, name_of(platform, xla_ordinal));
+  // This is fy_link_peek, written out so that the name is not built on every call.
+  if (cache->binding.generation != atomic_load(&bindings.generation)) {
+    fy_link_refresh(&cache->binding, &bindings, name_of(platform, xla_ordinal));
+  }
+  fy_entry *entry = cache->binding.entry;
   if (entry != NULL) {
     const device_binding *binding = FY_CONTAINER_OF(entry, device_binding, entry);
     *out_device = binding->device;

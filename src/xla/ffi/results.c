@@ -49,7 +49,7 @@ static ferry_error *clear_leaf(const fy_call *call, const ferry_shape *leaf,
   if (dynamic_axes == 0) {
     return NULL;
   }
-  int32_t sizes[FERRY_MAX_RANK];
+  int32_t sizes[FERRY_MAX_RANK] = {0};
   int32_t rank = ferry_shape_rank(leaf);
   for (int32_t axis = 0; axis < rank; axis++) {
     sizes[axis] = dynamic_axes >> axis & 1 ? 0 : (int32_t)ferry_shape_dims(leaf)[axis];

@@ -19,3 +19,6 @@ endforeach()
 
 ferry_add_test(xla_gpu_test NO_CTEST SOURCES gpu_test.c LIBRARIES ferry_xla_rig)
 ferry_add_standin_test(xla_gpu_test SCHEDULES late random)
+
+ferry_add_test(xla_waits_test NO_CTEST SOURCES waits_test.c LIBRARIES ferry_xla_rig)
+ferry_add_standin_test(xla_waits_test PERSONALITIES cuda-13.0 hip-7.0)

@@ -70,7 +70,9 @@ void fy_entry_release(fy_entry *entry) {
   }
 }
 
-void fy_link_refresh(fy_link *link, fy_registry *registry, fy_name name) {
+void fy_link_refresh(fy_link *link, fy_registry *registry, const void *scope, int64_t kind,
+                     const char *text) {
+  fy_name name = {scope, kind, text};
   fy_entry_release(link->entry);
   fy_lock(&registry->mutex);
   *link = (fy_link){atomic_load(&registry->generation), look_up(registry, &name)};

@@ -78,12 +78,14 @@ typedef struct fy_link {
   fy_entry *entry; // Null if nothing has the name.
 } fy_link;
 
-void fy_link_refresh(fy_link *link, fy_registry *registry, fy_name name);
+// It takes the name in parts, so that a caller that rarely gets here need not build one.
+void fy_link_refresh(fy_link *link, fy_registry *registry, const void *scope, int64_t kind,
+                     const char *text);
 
 // The entry that has the name now, or null. Its memory lasts until the link's next call.
 static inline fy_entry *fy_link_peek(fy_link *link, fy_registry *registry, fy_name name) {
   if (link->generation != atomic_load(&registry->generation)) {
-    fy_link_refresh(link, registry, name);
+    fy_link_refresh(link, registry, name.scope, name.kind, name.text);
   }
   return link->entry;
 }

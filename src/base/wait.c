@@ -85,15 +85,19 @@ ferry_error *fy_wait_any(fy_wait *wait, fy_signal *const *signals, size_t count,
   if (wait->timeout_ns == 0) {
     return fy_timed_out();
   }
-  if (wait->count != NULL && wait->waited_ns == 0) {
-    atomic_fetch_add_explicit(wait->count, 1, memory_order_relaxed);
+  if (wait->totals != NULL && wait->waited_ns == 0) {
+    atomic_fetch_add_explicit(&wait->totals->count, 1, memory_order_relaxed);
   }
   int64_t start_ns = fy_now_ns();
   int64_t deadline_ns = fy_deadline(start_ns - wait->waited_ns, wait->timeout_ns);
   ferry_error *error = fy_signal_spin(signals[0], deadline_ns, should_wake, &self)
                            ? self.error
                            : sleep_on(&self, wait->cancel, signals, count, deadline_ns);
-  wait->waited_ns += fy_now_ns() - start_ns;
+  int64_t waited_ns = fy_now_ns() - start_ns;
+  wait->waited_ns += waited_ns;
+  if (wait->totals != NULL) {
+    atomic_fetch_add_explicit(&wait->totals->ns, (uint64_t)waited_ns, memory_order_relaxed);
+  }
   return error;
 }
 

@@ -26,15 +26,21 @@ static inline ferry_error *fy_cancel_reason(ferry_cancel *cancel) {
   return reason ? fy_error_share(reason) : NULL;
 }
 
+// How many calls have had to wait, and for how long. A call is counted as it begins to wait, so
+// that a stall shows while it lasts.
+typedef struct fy_wait_totals {
+  atomic_uint_fast64_t count;
+  atomic_uint_fast64_t ns;
+} fy_wait_totals;
+
 // What ends one call's waits. The timeout covers all of them together. Each latch may be null.
 typedef struct fy_wait {
   int64_t timeout_ns;
-  ferry_cancel *cancel; // The caller's.
-  ferry_cancel *fault;  // The device's.
-  ferry_cancel *closed; // That of the feed or the channels, where closing them ends this wait.
-  int64_t waited_ns;    // Spent so far.
-  // If it is not null, it goes up as the first wait begins, so that a stall shows while it lasts.
-  atomic_uint_fast64_t *count;
+  ferry_cancel *cancel;   // The caller's.
+  ferry_cancel *fault;    // The device's.
+  ferry_cancel *closed;   // That of the feed or the channels, where closing them ends this wait.
+  int64_t waited_ns;      // Spent so far.
+  fy_wait_totals *totals; // Or null.
 } fy_wait;
 
 // Returns null once `condition` has returned true, and otherwise fy_timed_out() or the reason that

@@ -10,16 +10,16 @@ static unsigned staged_parts(const fy_invocation *invocation) {
 // result uses its operand's elements. For a kernel each is a list of sizes.
 static void move_slots(fy_invocation *invocation, size_t first, const ferry_shape *shape,
                        char *block) {
-  const fy_leaf *leaves = fy_offsets_of(shape)->leaves;
-  for (size_t i = 0; i < shape->leaf_count; i++) {
-    fy_slot *slot = &invocation->slots[first + i];
+  FY_FOR_EACH_LEAF (leaf, shape) {
+    fy_slot *slot = &invocation->slots[first + leaf->index];
     if (staged_parts(invocation) == FY_COPY_ALL) {
-      slot->view->data = slot->alias ? slot->alias->view->data : block + leaves[i].offset;
-      slot->sizes = block + leaves[i].offset + leaves[i].bytes;
-    } else if (fy_leaf_is_dynamic(slot->leaf)) {
-      slot->sizes = block + leaves[i].first_dim * sizeof(int32_t);
+      slot->view->data = slot->alias ? slot->alias->view->data : block + leaf->offset;
+      slot->sizes = block + leaf->offset + leaf->bytes;
+    } else if (leaf->sizes_bytes > 0) {
+      slot->sizes = block + leaf->first_dim * sizeof(int32_t);
     }
-    invocation->staged[first + i] = (ferry_region){slot->view->data, leaves[i].bytes, slot->sizes};
+    invocation->staged[first + leaf->index] =
+        (ferry_region){slot->view->data, leaf->bytes, slot->sizes};
   }
 }
 

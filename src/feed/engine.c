@@ -5,16 +5,10 @@
 #include "base/clock.h"
 #include "feed/footprint.h"
 
-ferry_error *fy_feed_conclude(fy_feed *feed, fy_feed_end end, const char *doing,
-                              const fy_wait *wait, ferry_error *error) {
-  if (wait->waited_ns > 0) {
-    // A wait that had no counter of its own is counted now.
-    atomic_fetch_add_explicit(&feed->waits[end].count, wait->count == NULL, memory_order_relaxed);
-    atomic_fetch_add_explicit(&feed->waits[end].ns, (uint64_t)wait->waited_ns,
-                              memory_order_relaxed);
-  }
+ferry_error *fy_feed_explain(const fy_feed *feed, const char *doing, const fy_wait *wait,
+                             ferry_error *error) {
   // A poll that finds nothing is routine, and not worth an allocation.
-  if (error == NULL || (error == fy_timed_out() && wait->timeout_ns == 0)) {
+  if (error == fy_timed_out() && wait->timeout_ns == 0) {
     return error;
   }
   if (error == fy_timed_out()) {
@@ -32,8 +26,7 @@ ferry_error *fy_item_consume_error(fy_item *item) {
 
 void fy_item_list_dims(const fy_item *item, int64_t *out_dims) {
   const int64_t *live = fy_item_live(item);
-  const fy_leaf *leaves = fy_offsets_of(item->shape)->leaves;
-  for (const fy_leaf *leaf = leaves; leaf < leaves + item->shape->leaf_count; leaf++) {
+  FY_FOR_EACH_LEAF (leaf, item->shape) {
     fy_numbers_copy(&out_dims, live ? live + leaf->first_dim : leaf->shape->dims,
                     leaf->shape->rank);
   }
@@ -73,7 +66,9 @@ static void describe_leaves(fy_item *item, const fy_feed_call *call) {
   for (size_t i = 0; padded != NULL && i < args->count; i++) {
     if (call->end == FY_HOST_END) {
       padded[i] = args->feed->is_padded;
-      fy_numbers_copy(&live, args->views[i].dims, args->views[i].rank);
+      for (int32_t axis = 0; axis < args->views[i].rank; axis++) {
+        *live++ = args->views[i].dims[axis];
+      }
     } else {
       padded[i] = args->regions[i].padded_sizes != NULL;
     }
@@ -174,7 +169,7 @@ static ferry_error *use_item(fy_feed_call *call, fy_item *item) {
     fy_fence_then(&call->lease, call->fence, finish_pop, item);
     return NULL;
   }
-  FY_TRY(fy_fence_wait(call->fence));
+  FY_TRY(call->fence ? fy_fence_wait(call->fence) : NULL);
   if (call->args.out_dims != NULL) {
     fy_item_list_dims(item, call->args.out_dims);
   }
@@ -212,18 +207,8 @@ static ferry_error *run(const fy_feed_operation *operation, fy_feed_call *call) 
   return operation->choose ? push(call, operation->choose(args)) : pop(call, operation);
 }
 
-ferry_error *fy_feed_run_in_steps(const fy_feed_operation *operation, const fy_feed_args *args) {
-  const ferry_device *device = args->feed->device;
-  unsigned flags = operation->end == FY_HOST_END ? FY_POOL_MAY_GROW : fy_program_pool_flags(device);
-  // Every field is named, or the compiler would clear the struct with a slow string instruction.
-  fy_feed_call call = {.args = *args,
-                       .end = operation->end,
-                       .wait = fy_device_wait(device, args->timeout_ns, args->cancel),
-                       .allocation = {flags, &call.wait, false},
-                       .lease = {NULL, NULL, NULL, false},
-                       .fence = NULL};
-  call.wait.count = &args->feed->waits[operation->end].count;
-  ferry_error *error = run(operation, &call);
-  fy_stream_lease_close(&call.lease);
-  return fy_feed_conclude(args->feed, operation->end, operation->doing, &call.wait, error);
+ferry_error *fy_feed_run_in_steps(const fy_feed_operation *operation, fy_feed_call *call) {
+  ferry_error *error = run(operation, call);
+  fy_stream_lease_close(&call->lease);
+  return error ? fy_feed_explain(call->args.feed, operation->doing, &call->wait, error) : NULL;
 }

@@ -33,9 +33,17 @@ static inline FERRY_CHECKED ferry_error *fy_feed_check_call(int64_t timeout_ns) 
   return timeout_ns < FERRY_FOREVER ? fy_timeout_check(timeout_ns) : fy_fork_check();
 }
 
-// What every such call does last: counts its wait, and names the feed in its error.
-FERRY_CHECKED ferry_error *fy_feed_conclude(fy_feed *feed, fy_feed_end end, const char *doing,
-                                            const fy_wait *wait, ferry_error *error);
+// A wait that is counted in the statistics of one end.
+static inline fy_wait fy_feed_wait(fy_feed *feed, fy_feed_end end, int64_t timeout_ns,
+                                   ferry_cancel *cancel) {
+  fy_wait wait = fy_device_wait(feed->device, timeout_ns, cancel);
+  wait.totals = &feed->waits[end];
+  return wait;
+}
+
+// Takes a call's error, and names the feed in it.
+FY_FAILURE ferry_error *fy_feed_explain(const fy_feed *feed, const char *doing, const fy_wait *wait,
+                                        ferry_error *error);
 
 // Releases an item that has an error, and returns the error for its reader.
 FY_FAILURE ferry_error *fy_item_consume_error(fy_item *item);
@@ -44,7 +52,7 @@ FY_FAILURE ferry_error *fy_item_consume_error(fy_item *item);
 void fy_item_list_dims(const fy_item *item, int64_t *out_dims);
 
 FERRY_CHECKED ferry_error *fy_feed_run_in_steps(const fy_feed_operation *operation,
-                                                const fy_feed_args *args);
+                                                fy_feed_call *call);
 
 // The fast path is inlined into each public call, where the operation is a constant.
 #define FY_FAST_PATH __attribute__((always_inline)) static inline
@@ -132,8 +140,17 @@ FY_FAST_PATH FERRY_CHECKED ferry_error *fy_feed_run(const fy_feed_operation *ope
                                     : fy_fast_path_pop(operation->end, &args));
   ferry_error *error = NULL;
   if (!is_done) {
-    fy_feed_args copy = args;
-    error = fy_feed_run_in_steps(operation, &copy);
+    // Every field is named, or the compiler would clear the struct with a slow string instruction.
+    fy_feed_call call = {
+        .args = args,
+        .end = operation->end,
+        .wait = fy_feed_wait(args.feed, operation->end, args.timeout_ns, args.cancel),
+        .allocation = {operation->end == FY_HOST_END ? FY_POOL_MAY_GROW
+                                                     : fy_program_pool_flags(args.feed->device),
+                       &call.wait, false},
+        .lease = {NULL, NULL, NULL, false},
+        .fence = NULL};
+    error = fy_feed_run_in_steps(operation, &call);
   }
   fy_trace_end(trace);
   return error;

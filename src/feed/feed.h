@@ -51,10 +51,7 @@ struct fy_feed {
 
   atomic_uint_fast64_t slow_items;
   atomic_uint_fast64_t last_arrival; // Its sequence number, if the feed drops its oldest.
-  struct {
-    atomic_uint_fast64_t count;
-    atomic_uint_fast64_t ns;
-  } waits[2]; // For each end.
+  fy_wait_totals waits[2];           // For each end.
 
   alignas(2 * FY_CACHE_LINE) fy_arena arena;
   alignas(2 * FY_CACHE_LINE) atomic_size_t messages_out; // Taken and not yet released.

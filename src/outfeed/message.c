@@ -6,15 +6,14 @@ static fy_item *item_of(const ferry_message *message) {
 
 // Narrows the view of a whole image to its live elements. A sub-byte leaf is unpacked into the
 // space behind the payload.
-static void narrow_view(fy_item *item, size_t index, ferry_view *views) {
+static void narrow_view(fy_item *item, const fy_leaf *leaf, ferry_view *views) {
   fy_value value = fy_item_value(item);
-  const fy_leaf *leaf = fy_value_leaf(&value, index);
-  bool padded = fy_value_is_padded(&value, index);
-  ferry_view *view = &views[index];
+  bool padded = fy_value_is_padded(&value, leaf);
+  ferry_view *view = &views[leaf->index];
   view->dims = fy_item_live(item) + leaf->first_dim;
   if (fy_leaf_is_packed(leaf->shape)) {
     view->data = item->payload + fy_offsets_of(item->shape)->payload_bytes + leaf->unpacked_offset;
-    fy_leaf_decode(leaf->shape, fy_value_image(&value, index), view->dims, padded,
+    fy_leaf_decode(leaf->shape, fy_value_image(&value, leaf), view->dims, padded,
                    fy_item_feed(item)->device->manager->msb_first, view);
   } else {
     int64_t *strides = (int64_t *)(views + item->shape->leaf_count) + leaf->first_dim;
@@ -23,14 +22,12 @@ static void narrow_view(fy_item *item, size_t index, ferry_view *views) {
 }
 
 ferry_message *fy_message_from_item(fy_item *item) {
-  const fy_leaf *leaves = fy_offsets_of(item->shape)->leaves;
   ferry_view *views = fy_item_views(item);
-  for (size_t i = 0; i < item->shape->leaf_count; i++) {
-    const ferry_shape *leaf = leaves[i].shape;
-    views[i] = (ferry_view){item->payload + leaves[i].offset, (int32_t)leaf->type, leaf->rank,
-                            leaf->dims, NULL};
+  FY_FOR_EACH_LEAF (leaf, item->shape) {
+    views[leaf->index] = (ferry_view){item->payload + leaf->offset, (int32_t)leaf->shape->type,
+                                      leaf->shape->rank, leaf->shape->dims, NULL};
     if (!item->shape->is_plain) {
-      narrow_view(item, i, views);
+      narrow_view(item, leaf, views);
     }
   }
   return (ferry_message *)item;

@@ -50,11 +50,10 @@ ferry_error *ferry_outfeed_take(ferry_outfeed *feed, size_t capacity, int64_t ti
   }
   fy_feed *base = (fy_feed *)feed;
   const fy_trace_hooks *trace = fy_trace_begin("ferry outfeed take");
-  fy_wait wait = fy_device_wait(base->device, timeout_ns, cancel);
-  wait.count = &base->waits[FY_HOST_END].count;
+  fy_wait wait = fy_feed_wait(base, FY_HOST_END, timeout_ns, cancel);
   ferry_error *error = take_batch(base, capacity, &wait, out_messages, out_count);
   fy_trace_end(trace);
-  return fy_feed_conclude(base, FY_HOST_END, "reading", &wait, error);
+  return error ? fy_feed_explain(base, "reading", &wait, error) : NULL;
 }
 
 static ferry_error *fit_views(const fy_feed_args *args, const fy_item *item) {
@@ -82,10 +81,9 @@ ferry_error *ferry_outfeed_flush(ferry_outfeed *feed, uint64_t count, int64_t ti
   FY_TRY(fy_feed_check_call(timeout_ns));
   fy_feed *base = (fy_feed *)feed;
   uint64_t written = fy_queue_count(&base->queue).written;
-  fy_wait wait = fy_device_wait(base->device, timeout_ns, cancel);
-  wait.count = &base->waits[FY_HOST_END].count;
+  fy_wait wait = fy_feed_wait(base, FY_HOST_END, timeout_ns, cancel);
   ferry_error *error = fy_queue_await_ready(&base->queue, count < written ? count : written, &wait);
-  return fy_feed_conclude(base, FY_HOST_END, "flushing", &wait, error);
+  return error ? fy_feed_explain(base, "flushing", &wait, error) : NULL;
 }
 
 typedef struct selection {
@@ -160,8 +158,15 @@ ferry_error *ferry_outfeed_select(ferry_outfeed *const *feeds, size_t count, int
   selection self = {.feeds = feeds, .count = count};
   fy_wait wait = {.timeout_ns = timeout_ns, .cancel = cancel};
   ferry_error *error = wait_for_any(&self, &wait);
-  if (error == NULL) {
-    *out_index = self.index;
+  // Only now is it known which feed the wait counts for.
+  fy_feed *feed = (fy_feed *)feeds[self.index];
+  if (wait.waited_ns > 0) {
+    atomic_fetch_add(&feed->waits[FY_HOST_END].count, 1);
+    atomic_fetch_add(&feed->waits[FY_HOST_END].ns, (uint64_t)wait.waited_ns);
   }
-  return fy_feed_conclude((fy_feed *)feeds[self.index], FY_HOST_END, "waiting for", &wait, error);
+  if (error != NULL) {
+    return fy_feed_explain(feed, "waiting for", &wait, error);
+  }
+  *out_index = self.index;
+  return NULL;
 }

@@ -23,7 +23,6 @@ typedef struct download_job {
   fy_stream_lease lease;
   fy_plan *plan;
   fy_pipeline pipeline;
-  fy_value on_host; // Where the CPU finds the value, unless it comes by the pipeline.
   ferry_block *payload;
   fy_fence *payload_fence;
   fy_completion completion;
@@ -56,7 +55,6 @@ static download_job *create_job(const fy_download *request, bool outlives_call) 
       .request = *request,
       .strategy = choose_strategy(request),
       .live = (int64_t *)(self + 1),
-      .on_host = request->tree->value,
       .pipeline.sleeps = outlives_call,
   };
   if (outlives_call) {
@@ -71,14 +69,19 @@ static void release_memory(download_job *self) {
   free(self->plan);
 }
 
+static fy_value fetched_value(const download_job *self) {
+  fy_value value = self->request.tree->value;
+  value.payload = ferry_block_data(self->payload);
+  return value;
+}
+
 static ferry_error *request_all_at_once(download_job *self) {
   const fy_tree *tree = self->request.tree;
   FY_TRY(fy_pinned_acquire(tree->device, fy_offsets_of(tree->value.shape)->payload_bytes,
                            &self->payload));
-  self->on_host.payload = ferry_block_data(self->payload);
   FY_TRY(fy_copy_value(
       &self->lease, FY_DEVICE_TO_HOST,
-      &(fy_value_copy){.to = self->on_host, .from = tree->value, .parts = FY_COPY_ALL}));
+      &(fy_value_copy){.to = fetched_value(self), .from = tree->value, .parts = FY_COPY_ALL}));
   return fy_fence_record(&self->lease, self->pipeline.sleeps, &self->payload_fence);
 }
 
@@ -120,9 +123,12 @@ static ferry_error *receive_sizes(download_job *self) {
   const fy_tree *tree = self->request.tree;
   switch (self->strategy) {
   case IN_PLACE:
-  case ALL_AT_ONCE:
+    return fy_value_read_sizes(&tree->value, self->live);
+  case ALL_AT_ONCE: {
     FY_TRY(fy_fence_wait(self->payload_fence));
-    return fy_value_read_sizes(&self->on_host, self->live);
+    fy_value fetched = fetched_value(self);
+    return fy_value_read_sizes(&fetched, self->live);
+  }
   case SIZES_FIRST:
     FY_TRY(fy_pipeline_receive(&self->pipeline, tree->device));
     return fy_plan_decode_sizes(self->plan, tree, self->live);
@@ -155,10 +161,11 @@ static ferry_error *receive_elements(download_job *self) {
   }
   switch (self->strategy) {
   case IN_PLACE:
-  case ALL_AT_ONCE:
-    fy_value_decode(&self->on_host, self->live, self->request.views,
-                    tree->device->manager->msb_first);
+  case ALL_AT_ONCE: {
+    fy_value on_host = self->strategy == IN_PLACE ? tree->value : fetched_value(self);
+    fy_value_decode(&on_host, self->live, self->request.views, tree->device->manager->msb_first);
     return NULL;
+  }
   case SIZES_FIRST:
     return run_second_pass(self);
   default:

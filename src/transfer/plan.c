@@ -62,14 +62,14 @@ static bool converts(const fy_layout_spec *spec) {
 }
 
 // Returns the image's size.
-static size_t add_image(fy_plan *plan, const fy_tree *tree, size_t index, const ferry_view *view,
-                        const int64_t *live, bool is_lent) {
-  const ferry_shape *leaf = fy_value_leaf(&tree->value, index)->shape;
+static size_t add_image(fy_plan *plan, const fy_tree *tree, const fy_leaf *place,
+                        const ferry_view *view, const int64_t *live, bool is_lent) {
+  const ferry_shape *leaf = place->shape;
   ferry_device *device = tree->device;
-  bool padded = fy_value_is_padded(&tree->value, index);
+  bool padded = fy_value_is_padded(&tree->value, place);
   fy_segment segment = {
       .kind = FY_SEGMENT_BYTES,
-      .device = fy_value_image(&tree->value, index),
+      .device = fy_value_image(&tree->value, place),
       .host = view->data,
       .bytes = fy_leaf_image_bytes(leaf, live, padded),
   };
@@ -92,17 +92,16 @@ static char *host_sizes(const fy_plan *plan, const fy_leaf *leaf) {
 }
 
 // `live` is null for a read.
-static void add_leaf_sizes(fy_plan *plan, const fy_tree *tree, size_t index, const int64_t *live,
-                           bool may_join) {
-  const fy_leaf *leaf = fy_value_leaf(&tree->value, index);
-  if (!fy_leaf_is_dynamic(leaf->shape)) {
+static void add_leaf_sizes(fy_plan *plan, const fy_tree *tree, const fy_leaf *leaf,
+                           const int64_t *live, bool may_join) {
+  if (leaf->sizes_bytes == 0) {
     return;
   }
   fy_segment segment = {
       .kind = FY_SEGMENT_BYTES,
-      .device = fy_value_sizes(&tree->value, index),
+      .device = fy_value_sizes(&tree->value, leaf),
       .host = host_sizes(plan, leaf),
-      .bytes = fy_stored_size_bytes(leaf->shape),
+      .bytes = leaf->sizes_bytes,
   };
   if (live != NULL) {
     fy_leaf_encode_sizes(leaf->shape, live, segment.host);
@@ -112,39 +111,38 @@ static void add_leaf_sizes(fy_plan *plan, const fy_tree *tree, size_t index, con
 
 void fy_plan_add_upload(fy_plan *plan, const fy_tree *tree, const ferry_view *views, bool is_lent) {
   const fy_value *value = &tree->value;
-  for (size_t i = 0; i < value->shape->leaf_count; i++) {
-    size_t bytes = add_image(plan, tree, i, &views[i], views[i].dims, is_lent);
-    size_t tail_bytes = fy_value_tail_bytes(value, i, bytes);
+  FY_FOR_EACH_LEAF (leaf, value->shape) {
+    const ferry_view *view = &views[leaf->index];
+    size_t bytes = add_image(plan, tree, leaf, view, view->dims, is_lent);
+    size_t tail_bytes = fy_value_tail_bytes(value, leaf, bytes);
     if (tail_bytes > 0) {
-      char *tail = fy_value_image(value, i) + bytes;
+      char *tail = fy_value_image(value, leaf) + bytes;
       add(plan, (fy_segment){.kind = FY_SEGMENT_ZEROS, .device = tail, .bytes = tail_bytes}, false);
     }
-    bool follows_own_image = bytes > 0 && !fy_value_is_padded(value, i);
-    add_leaf_sizes(plan, tree, i, views[i].dims, tree->is_one_allocation || follows_own_image);
+    bool follows_own_image = bytes > 0 && !fy_value_is_padded(value, leaf);
+    add_leaf_sizes(plan, tree, leaf, view->dims, tree->is_one_allocation || follows_own_image);
   }
 }
 
 void fy_plan_add_download(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
                           const int64_t *live) {
-  for (size_t i = 0; i < tree->value.shape->leaf_count; i++) {
-    add_image(plan, tree, i, &views[i], live + fy_value_leaf(&tree->value, i)->first_dim, true);
+  FY_FOR_EACH_LEAF (leaf, tree->value.shape) {
+    add_image(plan, tree, leaf, &views[leaf->index], live + leaf->first_dim, true);
   }
 }
 
 void fy_plan_add_sizes(fy_plan *plan, const fy_tree *tree, const int64_t *live) {
   // Between one leaf's sizes and the next lie elements, which may be read but not written.
   bool may_join = tree->is_one_allocation && live == NULL;
-  for (size_t i = 0; i < tree->value.shape->leaf_count; i++) {
-    size_t first_dim = fy_value_leaf(&tree->value, i)->first_dim;
-    add_leaf_sizes(plan, tree, i, live ? live + first_dim : NULL, may_join);
+  FY_FOR_EACH_LEAF (leaf, tree->value.shape) {
+    add_leaf_sizes(plan, tree, leaf, live ? live + leaf->first_dim : NULL, may_join);
   }
 }
 
 ferry_error *fy_plan_decode_sizes(const fy_plan *plan, const fy_tree *tree, int64_t *out_live) {
-  for (size_t i = 0; i < tree->value.shape->leaf_count; i++) {
-    const fy_leaf *leaf = fy_value_leaf(&tree->value, i);
-    FY_TRY(
-        fy_leaf_decode_sizes(leaf->shape, i, host_sizes(plan, leaf), out_live + leaf->first_dim));
+  FY_FOR_EACH_LEAF (leaf, tree->value.shape) {
+    FY_TRY(fy_leaf_decode_sizes(leaf->shape, leaf->index, host_sizes(plan, leaf),
+                                out_live + leaf->first_dim));
   }
   return NULL;
 }

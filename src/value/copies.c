@@ -54,51 +54,52 @@ static ferry_error *zero(const copy_list *list, char *data, size_t bytes) {
 }
 
 // Whether a dynamic leaf's sizes come right behind its elements, in the same allocation.
-static bool sizes_follow(const fy_value *value, size_t index) {
-  const ferry_shape *leaf = fy_value_leaf(value, index)->shape;
-  return value->payload != NULL ||
-         (value->regions[index].padded_sizes == NULL && leaf->data_bytes == leaf->packed_bytes);
+static bool sizes_follow(const fy_value *value, const fy_leaf *leaf) {
+  return value->payload != NULL || (value->regions[leaf->index].padded_sizes == NULL &&
+                                    leaf->shape->data_bytes == leaf->bytes);
 }
 
-static ferry_error *add_dynamic_leaf(copy_list *list, const fy_value_copy *copy, size_t index) {
+static inline ferry_error *add_dynamic_leaf(copy_list *list, const fy_value_copy *copy,
+                                            const fy_leaf *leaf) {
   const fy_value *to = &copy->to;
   const fy_value *from = &copy->from;
-  const fy_leaf *leaf = fy_value_leaf(to, index);
-  size_t sizes_bytes = copy->parts & FY_COPY_SIZES ? fy_stored_size_bytes(leaf->shape) : 0;
+  size_t sizes_bytes = copy->parts & FY_COPY_SIZES ? leaf->sizes_bytes : 0;
   if (copy->parts & FY_COPY_ELEMENTS) {
-    char *image = fy_value_image(to, index);
+    char *image = fy_value_image(to, leaf);
     size_t bytes = copy->live ? fy_leaf_image_bytes(leaf->shape, copy->live + leaf->first_dim,
-                                                    fy_value_is_padded(to, index))
+                                                    fy_value_is_padded(to, leaf))
                               : leaf->bytes;
-    size_t tail_bytes = fy_value_tail_bytes(to, index, bytes);
+    size_t tail_bytes = fy_value_tail_bytes(to, leaf, bytes);
     FY_TRY(tail_bytes > 0 ? zero(list, image + bytes, tail_bytes) : NULL);
-    if (bytes == leaf->bytes && sizes_follow(to, index) && sizes_follow(from, index)) {
+    if (bytes == leaf->bytes && sizes_follow(to, leaf) && sizes_follow(from, leaf)) {
       bytes += sizes_bytes;
       sizes_bytes = 0;
     }
-    add(list, image, fy_value_image(from, index), bytes);
+    add(list, image, fy_value_image(from, leaf), bytes);
   }
-  add(list, fy_value_sizes(to, index), fy_value_sizes(from, index), sizes_bytes);
+  if (sizes_bytes > 0) {
+    add(list, fy_value_sizes(to, leaf), fy_value_sizes(from, leaf), sizes_bytes);
+  }
   return NULL;
 }
 
 // Only zeroing on a stream can fail.
 static inline ferry_error *add_value(copy_list *list, const fy_value_copy *copy) {
-  const fy_leaf *leaves = fy_offsets_of(copy->to.shape)->leaves;
-  for (size_t i = 0, count = copy->to.shape->leaf_count; i < count; i++) {
-    if (fy_leaf_is_dynamic(leaves[i].shape)) {
-      FY_TRY(add_dynamic_leaf(list, copy, i));
+  FY_FOR_EACH_LEAF (leaf, copy->to.shape) {
+    if (leaf->sizes_bytes > 0) {
+      FY_TRY(add_dynamic_leaf(list, copy, leaf));
     } else if (copy->parts & FY_COPY_ELEMENTS) {
-      add(list, fy_value_image(&copy->to, i), fy_value_image(&copy->from, i), leaves[i].bytes);
+      add(list, fy_value_image(&copy->to, leaf), fy_value_image(&copy->from, leaf), leaf->bytes);
     }
   }
   return NULL;
 }
 
-void fy_copy_value_now(const fy_value_copy *copy) {
+// Flattening lets the compiler drop all that concerns a stream.
+__attribute__((flatten)) void fy_copy_value_now(const fy_value_copy *copy) {
   copy_list list;
   list.lease = NULL;
-  ferry_error_destroy(add_value(&list, copy));
+  add_value(&list, copy);
 }
 
 ferry_error *fy_copy_value(fy_stream_lease *lease, fy_direction direction,
@@ -125,7 +126,7 @@ ferry_error *fy_fetch_payload(fy_stream_lease *lease, const fy_value_copy *copy,
                      fy_offsets_of(copy->to.shape)->payload_bytes};
     return fy_fence_record_downloads(lease, &whole, whole.bytes > 0, out_fence);
   }
-  ferry_error_destroy(add_value(&list, copy));
+  add_value(&list, copy); // A payload has no padding to zero.
   ferry_error *error = fy_fence_record_downloads(lease, list.copies, list.count, out_fence);
   destroy_list(&list);
   return error;

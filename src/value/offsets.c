@@ -15,7 +15,13 @@ ferry_error *fy_offsets_compute(const ferry_shape *shape) {
   for (size_t i = 0, dim = 0; i < shape->leaf_count; dim += (size_t)leaves[i++]->rank) {
     const ferry_shape *leaf = leaves[i];
     size_t offset = fy_align_up(table->payload_bytes, fy_payload_alignment(leaf->packed_bytes));
-    table->leaves[i] = (fy_leaf){leaf, offset, leaf->packed_bytes, dim, table->unpacked_bytes};
+    table->leaves[i] = (fy_leaf){.shape = leaf,
+                                 .index = i,
+                                 .offset = offset,
+                                 .bytes = leaf->packed_bytes,
+                                 .sizes_bytes = fy_stored_size_bytes(leaf),
+                                 .first_dim = dim,
+                                 .unpacked_offset = table->unpacked_bytes};
     table->payload_bytes = offset + leaf->packed_bytes + fy_stored_size_bytes(leaf);
     table->unpacked_bytes += fy_leaf_is_packed(leaf) ? leaf->element_count : 0;
   }

@@ -14,8 +14,10 @@
 
 typedef struct fy_leaf {
   const ferry_shape *shape;
+  size_t index;
   size_t offset;
   size_t bytes;           // Of its elements at the bounds.
+  size_t sizes_bytes;     // Of its stored sizes. Zero unless it is dynamic.
   size_t first_dim;       // Its place in a list of every leaf's sizes.
   size_t unpacked_offset; // Where a sub-byte leaf can be unpacked, counted from the payload's end.
 } fy_leaf;
@@ -38,5 +40,10 @@ FERRY_CHECKED ferry_error *fy_offsets_compute(const ferry_shape *shape);
 static inline const fy_offsets *fy_offsets_of(const ferry_shape *shape) {
   return atomic_load_explicit(&shape->offsets, memory_order_acquire);
 }
+
+// Declares `leaf` and runs the statement that follows for each leaf of a checked shape.
+#define FY_FOR_EACH_LEAF(leaf, shape)                                                              \
+  for (const fy_leaf *leaf = fy_offsets_of(shape)->leaves, *fy_end = leaf + (shape)->leaf_count;   \
+       leaf < fy_end; leaf++)
 
 #endif

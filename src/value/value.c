@@ -3,36 +3,35 @@
 #include <string.h>
 
 void fy_value_encode(const fy_value *value, const ferry_view *views, bool msb_first) {
-  for (size_t i = 0; i < value->shape->leaf_count; i++) {
-    const ferry_shape *leaf = fy_value_leaf(value, i)->shape;
-    char *image = fy_value_image(value, i);
-    size_t bytes = fy_leaf_encode(leaf, &views[i], fy_value_is_padded(value, i), msb_first, image);
-    size_t tail_bytes = fy_value_tail_bytes(value, i, bytes);
-    if (tail_bytes > 0) {
-      memset(image + bytes, 0, tail_bytes);
-    }
-    if (fy_leaf_is_dynamic(leaf)) {
-      fy_leaf_encode_sizes(leaf, views[i].dims, fy_value_sizes(value, i));
+  FY_FOR_EACH_LEAF (leaf, value->shape) {
+    const ferry_view *view = &views[leaf->index];
+    char *image = fy_value_image(value, leaf);
+    size_t bytes =
+        fy_leaf_encode(leaf->shape, view, fy_value_is_padded(value, leaf), msb_first, image);
+    if (leaf->sizes_bytes > 0) {
+      size_t tail_bytes = fy_value_tail_bytes(value, leaf, bytes);
+      if (tail_bytes > 0) {
+        memset(image + bytes, 0, tail_bytes);
+      }
+      fy_leaf_encode_sizes(leaf->shape, view->dims, fy_value_sizes(value, leaf));
     }
   }
 }
 
 ferry_error *fy_value_read_sizes(const fy_value *value, int64_t *out_live) {
-  for (size_t i = 0; i < value->shape->leaf_count; i++) {
-    const fy_leaf *leaf = fy_value_leaf(value, i);
-    const char *stored = fy_leaf_is_dynamic(leaf->shape) ? fy_value_sizes(value, i) : NULL;
-    FY_TRY(fy_leaf_decode_sizes(leaf->shape, i, stored, out_live + leaf->first_dim));
+  FY_FOR_EACH_LEAF (leaf, value->shape) {
+    const char *stored = leaf->sizes_bytes > 0 ? fy_value_sizes(value, leaf) : NULL;
+    FY_TRY(fy_leaf_decode_sizes(leaf->shape, leaf->index, stored, out_live + leaf->first_dim));
   }
   return NULL;
 }
 
 void fy_value_decode(const fy_value *value, const int64_t *live, const ferry_view *views,
                      bool msb_first) {
-  for (size_t i = 0; i < value->shape->leaf_count; i++) {
-    const fy_leaf *leaf = fy_value_leaf(value, i);
-    fy_leaf_decode(leaf->shape, fy_value_image(value, i),
-                   live ? live + leaf->first_dim : leaf->shape->dims, fy_value_is_padded(value, i),
-                   msb_first, &views[i]);
+  FY_FOR_EACH_LEAF (leaf, value->shape) {
+    fy_leaf_decode(leaf->shape, fy_value_image(value, leaf),
+                   live ? live + leaf->first_dim : leaf->shape->dims,
+                   fy_value_is_padded(value, leaf), msb_first, &views[leaf->index]);
   }
 }
 

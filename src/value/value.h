@@ -14,32 +14,27 @@ typedef struct fy_value {
   const bool *padded;
 } fy_value;
 
-static inline const fy_leaf *fy_value_leaf(const fy_value *value, size_t index) {
-  return &fy_offsets_of(value->shape)->leaves[index];
-}
-
-static inline char *fy_value_image(const fy_value *value, size_t index) {
-  return value->payload ? value->payload + fy_value_leaf(value, index)->offset
-                        : value->regions[index].data;
+static inline char *fy_value_image(const fy_value *value, const fy_leaf *leaf) {
+  return value->payload ? value->payload + leaf->offset : value->regions[leaf->index].data;
 }
 
 // Only for a dynamic leaf.
-static inline char *fy_value_sizes(const fy_value *value, size_t index) {
-  const fy_leaf *leaf = fy_value_leaf(value, index);
+static inline char *fy_value_sizes(const fy_value *value, const fy_leaf *leaf) {
   return value->payload ? value->payload + leaf->offset + leaf->bytes
-                        : fy_region_sizes(leaf->shape, &value->regions[index]);
+                        : fy_region_sizes(leaf->shape, &value->regions[leaf->index]);
 }
 
-static inline bool fy_value_is_padded(const fy_value *value, size_t index) {
-  return fy_leaf_is_dynamic(fy_value_leaf(value, index)->shape) &&
-         (value->padded ? value->padded[index] : value->regions[index].padded_sizes != NULL);
+static inline bool fy_value_is_padded(const fy_value *value, const fy_leaf *leaf) {
+  return leaf->sizes_bytes > 0 &&
+         (value->padded ? value->padded[leaf->index]
+                        : value->regions[leaf->index].padded_sizes != NULL);
 }
 
 // How many zeros must follow an image of `image_bytes`. A program may read all of a padded leaf,
 // but nothing reads a payload beyond its images.
-static inline size_t fy_value_tail_bytes(const fy_value *value, size_t index, size_t image_bytes) {
-  bool has_tail = value->payload == NULL && fy_value_is_padded(value, index);
-  return has_tail ? fy_value_leaf(value, index)->bytes - image_bytes : 0;
+static inline size_t fy_value_tail_bytes(const fy_value *value, const fy_leaf *leaf,
+                                         size_t image_bytes) {
+  return value->payload == NULL && fy_value_is_padded(value, leaf) ? leaf->bytes - image_bytes : 0;
 }
 
 // The next three need memory that the CPU can address. `live` lists the sizes of every leaf in

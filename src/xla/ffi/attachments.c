@@ -113,11 +113,12 @@ static ferry_error *find_by_own_name(const fy_feed_link *link, ferry_device *dev
 }
 
 ferry_error *fy_feed_link_acquire(fy_feed_link *link, ferry_device *device, fy_feed_use *out_use) {
-  if (link->key.scope != device) {
-    link->key = (fy_name){device, link->kind, link->name};
-    fy_link_refresh(&link->attachment, &attachments, link->key);
+  if (link->device != device) {
+    link->device = device;
+    fy_link_refresh(&link->attachment, &attachments, device, link->kind, link->name);
   }
-  fy_entry *entry = fy_link_use(&link->attachment, &attachments, link->key);
+  fy_entry *entry =
+      fy_link_use(&link->attachment, &attachments, (fy_name){device, link->kind, link->name});
   if (entry == NULL) {
     return find_by_own_name(link, device, out_use);
   }

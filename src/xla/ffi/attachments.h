@@ -16,7 +16,7 @@ typedef enum fy_attachment_kind {
 typedef struct fy_feed_link {
   fy_attachment_kind kind;
   const char *name;
-  fy_name key; // It adds the device of the last look-up to the two fields above.
+  ferry_device *device; // The device that `attachment` was looked up for.
   fy_link attachment;
 } fy_feed_link;
 

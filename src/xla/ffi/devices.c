@@ -43,7 +43,7 @@ static ferry_error *add_binding(fy_name name, ferry_device *device, int64_t id) 
 static ferry_error *rebind(fy_name name, ferry_device *device, int64_t id) {
   fy_link earlier = {0};
   fy_lock(&rebinding);
-  fy_link_refresh(&earlier, &bindings, name);
+  fy_link_peek(&earlier, &bindings, name);
   ferry_error *error = device ? add_binding(name, device, id) : NULL;
   if (error == NULL && earlier.entry != NULL) {
     fy_registry_remove(&bindings, earlier.entry);
@@ -99,11 +99,7 @@ static ferry_error *check_stream(ferry_device *bound, int32_t xla_ordinal, ferry
 ferry_error *fy_devices_locate(fy_binding_cache *cache, ferry_platform platform,
                                int32_t xla_ordinal, ferry_stream *stream, ferry_device **out_device,
                                int64_t *out_id) {
-  // This is fy_link_peek, written out so that the name is not built on every call.
-  if (cache->binding.generation != atomic_load(&bindings.generation)) {
-    fy_link_refresh(&cache->binding, &bindings, name_of(platform, xla_ordinal));
-  }
-  fy_entry *entry = cache->binding.entry;
+  fy_entry *entry = fy_link_peek(&cache->binding, &bindings, name_of(platform, xla_ordinal));
   if (entry != NULL) {
     const device_binding *binding = FY_CONTAINER_OF(entry, device_binding, entry);
     *out_device = binding->device;

@@ -1,4 +1,4 @@
-// Making and passing on errors. They are immutable and count their references.
+// Making and passing on errors. An error is immutable and reference-counted.
 #ifndef FY_BASE_ERROR_H
 #define FY_BASE_ERROR_H
 
@@ -38,7 +38,7 @@ FY_FAILURE ferry_error *fy_fork_error(void); // A child may have inherited the a
 __attribute__((returns_nonnull)) ferry_error *fy_timed_out(void);
 __attribute__((returns_nonnull)) ferry_error *fy_closed(void);
 
-// Another reference to `error`. Accepts null.
+// Returns another reference to `error`. Accepts null.
 ferry_error *fy_error_share(const ferry_error *error);
 
 // Takes both, and returns the first that is not null.

@@ -7,7 +7,7 @@
 
 struct ferry_event {
   atomic_uint references;
-  atomic_flag is_claimed; // By the first completion, which alone writes `error`.
+  atomic_flag is_claimed; // Set by the first completion, which alone writes `error`.
   atomic_bool is_done;
   ferry_error *error;
   fy_signal done;

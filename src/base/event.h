@@ -1,4 +1,4 @@
-// What libferry itself needs of events, beyond the public calls.
+// The event operations that libferry needs beyond the public calls.
 #ifndef FY_BASE_EVENT_H
 #define FY_BASE_EVENT_H
 

@@ -1,4 +1,4 @@
-// Errors with formatted messages. It uses only the public calls, so both libraries can share it.
+// Errors with formatted messages. This file uses only public calls, so both libraries can link it.
 #define FY_DEFINING_ERRORS
 #include <stdarg.h>
 #include <stdbool.h>
@@ -33,7 +33,7 @@ ferry_error *fy_error_wrap(ferry_error *cause, const char *format, ...) {
   }
   const char *text = ferry_error_message(cause);
   ferry_error *error = fy_error(ferry_error_code(cause), "%s: %s", context, text);
-  // Without memory that error says only so, and the bare cause is of more use.
+  // If memory ran out, the new error says only that, and the cause alone is more useful.
   bool is_whole = strncmp(ferry_error_message(error), context, (size_t)length) == 0;
   free(context);
   ferry_error_destroy(is_whole ? cause : error);

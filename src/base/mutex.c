@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 
-// About as long as the longest critical section, and well short of a trip through the scheduler.
+// The spin lasts about as long as the longest critical section, and far less than a sleep would.
 enum {
   SPINS_BEFORE_SLEEP = 100
 };

@@ -28,7 +28,7 @@ typedef struct small_file {
   char text[4096];
 } small_file;
 
-// A file that cannot be read is empty.
+// Returns the file's text, or an empty string if the file cannot be read.
 FY_PRINTF(2) static char *read_small_file(small_file *file, const char *path_format, ...) {
   char path[PATH_MAX];
   va_list arguments;

@@ -1,5 +1,5 @@
-// Where this process may run and allocate, and how to stay near a device. All of it is advice: what
-// the kernel hides or refuses is passed over in silence. A node of -1 means no preference.
+// Where this process may run and allocate, and how to stay near a device. All of it is best effort,
+// and reports no error if the kernel refuses. A node of -1 means no preference.
 #ifndef FY_BASE_NUMA_H
 #define FY_BASE_NUMA_H
 
@@ -10,8 +10,8 @@ typedef struct fy_numa_scope {
   bool changed_policy;
 } fy_numa_scope;
 
-// Until fy_numa_restore on the same thread, pages that it faults in or pins come from `node` while
-// that has room. A policy that is already set, by numactl or an outer scope, stays as it is.
+// Until fy_numa_restore, pages that this thread faults in or pins come from `node` while it has
+// free memory. A policy that is already set, by numactl or an outer scope, stays as it is.
 fy_numa_scope fy_numa_prefer(int node);
 void fy_numa_restore(fy_numa_scope scope);
 

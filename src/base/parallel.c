@@ -12,8 +12,8 @@ enum {
   MAX_THREADS = 64,
 };
 
-// Whoever sets `is_taken` owns the plain fields. A helper reads them only while it holds a claim on
-// a part, and the owner does not leave before every claimed part is finished.
+// Whoever sets `is_taken` owns the non-atomic fields. A helper reads them only while it has claimed
+// a part, and the owner does not return before every claimed part is finished.
 static struct {
   atomic_bool is_taken;
   size_t started_helpers;
@@ -74,7 +74,7 @@ static bool is_needed(void *helper_index) {
 
 static void *help(void *helper_index) {
   int node = -1;
-  fy_numa_run_near(node); // Sheds the affinity of whichever thread started this one.
+  fy_numa_run_near(node); // Drops the CPU affinity that this thread inherited.
   for (;;) {
     fy_signal_await(&pool.posted, is_needed, helper_index);
     int preferred = atomic_load_explicit(&preferred_node, memory_order_relaxed);

@@ -1,4 +1,4 @@
-// A hint for memory that another thread used last. The range need not be valid.
+// Prefetches memory that another thread used last, for writing. The range need not be valid.
 #ifndef FY_BASE_PREFETCH_H
 #define FY_BASE_PREFETCH_H
 
@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 
-// Small items lie one after another, and a miss takes as long as handling several of them.
+// Small items lie one after another, and a cache miss takes as long as handling several of them.
 enum {
   FY_PREFETCH_AHEAD_BYTES = 1024,
   FY_PREFETCH_LINES = 3,

@@ -12,12 +12,12 @@
 
 // Two names are equal if all three parts are.
 typedef struct fy_name {
-  const void *scope; // Such as a device. It is never followed.
+  const void *scope; // Such as a device. It is compared, and never dereferenced.
   int64_t kind;
   const char *text;
 } fy_name;
 
-// Embedded in what it names. Both counts start at 1, and all the uses share one reference.
+// Embedded in the named object. Both counts start at 1, and all the uses share one reference.
 typedef struct fy_entry {
   fy_name name;
   void (*retire)(struct fy_entry *entry); // Called after the last use. May be null.
@@ -26,28 +26,28 @@ typedef struct fy_entry {
   atomic_size_t references;
 } fy_entry;
 
-// Zeroed memory is an empty registry. It holds no count, so an entry must be removed by the time
-// that `retire` returns.
+// Zeroed memory is an empty registry. It holds no use or reference, so an entry must be removed by
+// the time its `retire` returns.
 typedef struct fy_registry {
   fy_mutex mutex;
   void *tree;
-  _Atomic uint64_t generation; // Goes up whenever a name changes hands.
+  _Atomic uint64_t generation; // Goes up whenever an entry gains or loses a name.
 } fy_registry;
 
-// Gives the entry its name, and takes that from any earlier entry.
+// Registers the entry under its name, replacing any earlier entry with that name.
 FERRY_CHECKED ferry_error *fy_registry_replace(fy_registry *registry, fy_entry *entry);
 
-// The same, unless an entry that is in service has the name: then `out_rival` gets a use of that.
+// The same, but an entry in service keeps its name, and `out_rival` gets a use of that entry.
 FERRY_CHECKED ferry_error *fy_registry_add(fy_registry *registry, fy_entry *entry,
                                            fy_entry **out_rival);
 
-// Frees the entry's name. Returns whether it still had it.
+// Unregisters the entry. Returns false if it had already been removed or replaced.
 bool fy_registry_remove(fy_registry *registry, fy_entry *entry);
 
 // A new use of the entry with that name, or null.
 fy_entry *fy_registry_find(fy_registry *registry, fy_name name);
 
-// Fails once the last use has ended.
+// Adds a use. Returns false if the last use has already ended.
 static inline bool fy_entry_try_use(fy_entry *entry) {
   size_t uses = atomic_load_explicit(&entry->uses, memory_order_relaxed);
   while (uses > 0 && !atomic_compare_exchange_weak(&entry->uses, &uses, uses + 1)) {
@@ -78,7 +78,7 @@ typedef struct fy_link {
   fy_entry *entry; // Null if nothing has the name.
 } fy_link;
 
-// It takes the name in parts, so that a caller that rarely gets here need not build one.
+// Repeats the look-up. The name is passed in parts so that the fast path need not build a struct.
 void fy_link_refresh(fy_link *link, fy_registry *registry, const void *scope, int64_t kind,
                      const char *text);
 
@@ -90,8 +90,8 @@ static inline fy_entry *fy_link_peek(fy_link *link, fy_registry *registry, fy_na
   return link->entry;
 }
 
-// The same with a new use. An entry whose uses have ended has been removed, which the next look
-// sees.
+// The same, with a new use. An entry whose uses have ended is being removed, so the loop retries
+// until the link sees the removal.
 static inline fy_entry *fy_link_use(fy_link *link, fy_registry *registry, fy_name name) {
   fy_entry *entry;
   while ((entry = fy_link_peek(link, registry, name)) != NULL && !fy_entry_try_use(entry)) {

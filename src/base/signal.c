@@ -6,9 +6,9 @@
 
 enum {
   // Sleeping and waking cost about this much in a virtual machine, so spinning for as long at most
-  // doubles the price. With less, two ends of a queue fall into taking turns to sleep.
+  // doubles the cost. With a shorter spin, a queue's producer and consumer sleep alternately.
   SPIN_NS = 50000,
-  // Each look at the condition pulls a cache line away from the other thread, so they are spaced.
+  // Checks are spaced out, since each one pulls a cache line away from the other thread.
   MAX_PAUSES_BETWEEN_LOOKS = 64,
 };
 
@@ -57,7 +57,7 @@ static void add_sleeper(fy_sleeper *sleeper, atomic_uint *woken) {
   unlock_as_sleeper(signal);
 }
 
-// Takes the mutex even when woken, because the waker may still be looking at the sleeper.
+// Takes the mutex even after a wake-up, because the waker may still be using `sleeper`.
 static void remove_sleeper(fy_sleeper *sleeper) {
   fy_lock(&sleeper->signal->mutex);
   if (sleeper->link != NULL) {

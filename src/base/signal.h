@@ -1,4 +1,4 @@
-// How one thread sleeps until another has made a condition true. Every wait in ferry is built on
+// How one thread sleeps until another has made a condition true. ferry's own waits are built on
 // this; wait.h adds timeouts, cancellation and faults.
 #ifndef FY_BASE_SIGNAL_H
 #define FY_BASE_SIGNAL_H
@@ -14,7 +14,7 @@ typedef bool fy_condition_fn(void *context);
 // Announces that a condition may have come true. Zeroed memory is a signal; it needs no teardown.
 typedef struct fy_signal {
   atomic_bool has_sleepers;
-  atomic_bool owes_wake; // A signal handler found the mutex taken, so its holder does the waking.
+  atomic_bool owes_wake; // A POSIX signal handler asks the mutex's holder to wake the sleepers.
   atomic_int waker_cpu;  // One more than the CPU that last woke a sleeper, or 0.
   fy_mutex mutex;
   struct fy_sleeper *sleepers;
@@ -25,13 +25,13 @@ typedef struct fy_sleeper {
   fy_signal *signal;
   atomic_uint *woken;
   struct fy_sleeper *next;
-  struct fy_sleeper **link; // What points here, or null while it is not in the list.
+  struct fy_sleeper **link; // The pointer to this entry, or null while it is not in the list.
 } fy_sleeper;
 
 void fy_signal_wake_sleepers(fy_signal *signal);
 
-// Call it after changing the condition, either under a mutex that the condition takes too or with a
-// sequentially consistent atomic. It costs one load when nobody sleeps.
+// Wakes the sleepers, and costs one load if there are none. First change the condition, either
+// under a mutex that the condition takes too or with a sequentially consistent atomic.
 static inline void fy_signal_notify(fy_signal *signal) {
   if (atomic_load(&signal->has_sleepers)) {
     fy_signal_wake_sleepers(signal);
@@ -53,7 +53,7 @@ bool fy_signal_sleep(fy_sleeper *sleepers, size_t count, int64_t deadline_ns,
 void fy_signal_await(fy_signal *signal, fy_condition_fn *condition, void *context);
 
 // A lock that may be held across driver calls, such as those that grow a pool. On a GPU a handler
-// never takes one. Zeroed memory is an unlocked one.
+// never takes one. Zeroed memory is an unlocked lock.
 typedef struct fy_blocking_lock {
   atomic_bool is_held;
   fy_signal released;

@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 
-// No struct will grow this large, so such a size is an uninitialised one.
+// No struct will grow this large, so a larger size must be uninitialised.
 enum {
   MAX_STRUCT_BYTES = 4096
 };

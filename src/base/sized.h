@@ -1,11 +1,11 @@
-// Public structs that start with their size, so that caller and library may differ in age.
+// Public structs that start with their size, so that caller and library may differ in version.
 #ifndef FY_BASE_SIZED_H
 #define FY_BASE_SIZED_H
 
 #include "base/error.h"
 
-// Fills `known` from the caller's `given`, which may be null; fields that it lacks become zero. A
-// newer caller's extra fields must be zero, since ignoring one would change what was asked for.
+// Fills `known` from the caller's `given`, which may be null; missing fields become zero. A newer
+// caller's extra fields must be zero, since ignoring one would change what was asked for.
 FERRY_CHECKED ferry_error *fy_sized_read(const char *type_name, void *known, size_t known_bytes,
                                          const void *given);
 

@@ -17,7 +17,7 @@ typedef struct waiter {
   fy_condition_fn *condition;
   void *context;
   ferry_cancel *checked; // The caller's cancel, once its check has been called.
-  unsigned rechecks;     // Its count before that call.
+  unsigned rechecks;     // The value of `checked->rechecks` before that call.
   bool is_over;
   ferry_error *error;
 } waiter;

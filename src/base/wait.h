@@ -7,7 +7,7 @@
 #include "base/signal.h"
 #include "ferry/wait.h"
 
-// A latch that holds an error. Zeroed memory is an untriggered one with no check.
+// A latch: it keeps the first error that it is given. Zeroed memory is untriggered, with no check.
 struct ferry_cancel {
   _Atomic(ferry_error *) reason;
   fy_signal changed;
@@ -38,7 +38,7 @@ typedef struct fy_wait {
   int64_t timeout_ns;
   ferry_cancel *cancel;   // The caller's.
   ferry_cancel *fault;    // The device's.
-  ferry_cancel *closed;   // That of the feed or the channels, where closing them ends this wait.
+  ferry_cancel *closed;   // The feed's or the channels', if closing them ends this wait.
   int64_t waited_ns;      // Spent so far.
   fy_wait_totals *totals; // Or null.
 } fy_wait;

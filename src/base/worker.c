@@ -93,7 +93,7 @@ void fy_worker_post(fy_worker *worker, fy_task *task) {
   *worker->last = task;
   worker->last = &task->next;
   atomic_fetch_add(&worker->posted, 1);
-  // Before unlocking, because once the task can run it may lead to the worker's destruction.
+  // Notify before unlocking, because once the task can run it may lead to the worker's destruction.
   fy_signal_notify(&worker->has_work);
   fy_unlock(&worker->mutex);
 }

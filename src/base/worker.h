@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/signal.h"
 
-// Embedded in whatever it works on, so that posting cannot fail.
+// A task is embedded in the object that it works on, so that posting cannot fail.
 typedef struct fy_task {
   struct fy_task *next;
   void (*run)(struct fy_task *task); // May free the task.
@@ -29,7 +29,7 @@ void fy_worker_destroy(fy_worker *worker);
 // The worker whose thread this is, or null. Each library knows only its own workers.
 fy_worker *fy_worker_current(void);
 
-// Starts a named thread that takes no asynchronous signals, which belong to the application.
+// Starts a named thread with asynchronous signals blocked, since those belong to the application.
 FERRY_CHECKED ferry_error *fy_thread_start(const char *name, void *(*run)(void *), void *context,
                                            pthread_t *out_thread);
 

@@ -107,7 +107,7 @@ static ferry_error *check_layout(int32_t rank, const ferry_array_options *option
   return NULL;
 }
 
-// Stops at SIZE_MAX.
+// The result saturates at SIZE_MAX.
 static size_t bytes_for(size_t count, int64_t bits_each) {
   __extension__ typedef unsigned __int128 wide;
   wide bytes = ((wide)count * (wide)bits_each + 7) / 8;
@@ -152,7 +152,7 @@ static void summarize_leaf(ferry_shape *leaf) {
   leaf->is_compact = leaf->is_row_major && leaf->element_bits == 0 && leaf->memory_space == 0;
 }
 
-// A node with its lists directly behind it, in one allocation. Null when memory runs out.
+// Allocates a node with `list_bytes` after it for its lists. Null when memory runs out.
 static ferry_shape *allocate_node(ferry_type type, size_t list_bytes) {
   ferry_shape *node = malloc(sizeof *node + list_bytes);
   if (node != NULL) {
@@ -224,8 +224,8 @@ static void add_child(ferry_shape *tuple, const ferry_shape *child) {
 }
 
 // Counting empty tuples as leaves bounds the size of the tree. Otherwise pairing a shared subtree
-// with itself 256 times would make one that no walk could finish. Chains of tuples could still make
-// it hundreds of times larger than its leaves, and each tuple needs an index table.
+// with itself 256 times would make one that no walk could finish. Tuples are limited too, because
+// chains of them could outnumber the leaves hundreds of times, and each needs an index table.
 static ferry_error *check_tuple(const ferry_shape *tuple) {
   if (tuple->depth > FERRY_MAX_TUPLE_DEPTH) {
     return fy_too_deep();

@@ -4,7 +4,7 @@
 
 #include "shape/shape.h"
 
-// Makes an array or a token. `options` is of this library's own size.
+// Makes an array or a token. `options` must be a whole struct: its struct_size is not read.
 FERRY_CHECKED ferry_error *fy_leaf_create(ferry_type type, int32_t rank, const int64_t *dims,
                                           const ferry_array_options *options,
                                           ferry_shape **out_shape);
@@ -18,7 +18,7 @@ static inline int64_t fy_device_element_bits(const ferry_shape *leaf) {
   return leaf->type_bits < 8 ? leaf->type_bits : 0;
 }
 
-// The parser meets these limits before it has a node to make.
+// Errors for the limits that the parser checks before it has a node to make.
 FY_FAILURE ferry_error *fy_too_deep(void);
 FY_FAILURE ferry_error *fy_too_many_leaves(void);
 FY_FAILURE ferry_error *fy_too_many_tuples(void);

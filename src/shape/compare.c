@@ -41,7 +41,7 @@ static bool is_unit_axis(const ferry_shape *leaf, int64_t axis) {
   return leaf->dims[axis] == 1 && !(leaf->dynamic_axes >> axis & 1);
 }
 
-// The two have the same axes, so each axis that counts in `a` has its turn in `b`.
+// Both have the same dimensions, so `b` has as many non-unit axes as `a`, and `b_axis` stays valid.
 static bool same_order_in_memory(const ferry_shape *a, const ferry_shape *b) {
   const int64_t *b_axis = b->minor_to_major;
   for (int32_t i = 0; i < a->rank; i++) {

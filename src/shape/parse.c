@@ -23,10 +23,10 @@ typedef struct leaf_parts {
 typedef struct parser {
   fy_scanner in;
   fy_shape_stack stack;
-  // Ahead of the tuples' own checks, so that no more than the limits is ever allocated.
+  // Counted while parsing, so that a shape above the limits is refused before it is allocated.
   size_t tip_count;
   size_t tuple_count;
-  leaf_parts leaf; // Here, so that the frames of the recursion stay small.
+  leaf_parts leaf; // Kept here so that the frames of the recursion stay small.
 } parser;
 
 // The layout attributes that only XLA's other back ends have a use for.

@@ -13,7 +13,7 @@ typedef struct printer {
   char *text;
   size_t room;        // In `text`, not counting the terminator's byte.
   size_t length;      // Of all that was printed, whether or not it fitted.
-  size_t stop_length; // Past this, nobody needs to know the length.
+  size_t stop_length; // Printing may stop past this length.
 } printer;
 
 static void put_char(printer *out, char character) {
@@ -37,7 +37,7 @@ static void put_number(printer *out, int64_t number) {
   put_char(out, (char)('0' + number % 10));
 }
 
-// Those whose bit is set in `bounds` get "<=".
+// The numbers whose bit is set in `bounds` get "<=".
 static void put_list(printer *out, const int64_t *numbers, int32_t count, uint64_t bounds) {
   for (int32_t i = 0; i < count; i++) {
     put_text(out, i > 0 ? "," : "");

@@ -36,7 +36,7 @@ static bool at_pair(const fy_scanner *in, const char pair[static 2]) {
   return bytes_left(in) >= 2 && in->at[0] == pair[0] && in->at[1] == pair[1];
 }
 
-// A comment that is never closed stays next, so that whatever was expected there fails.
+// An unclosed comment is not skipped, so that the parser reports it as an unexpected symbol.
 static bool skip_comment(fy_scanner *in) {
   if (at_pair(in, "//")) {
     while (in->at < in->end && *in->at != '\n' && *in->at != '\r') {

@@ -52,7 +52,7 @@ typedef struct fy_quote {
 
 fy_quote fy_scan_quote(const char *text, size_t length);
 
-// Takes `cause` and puts in front of it the position of `where` and the text around that.
+// Takes `cause`, and prefixes its message with the position of `where` and the surrounding text.
 FY_FAILURE ferry_error *fy_scan_error(const fy_scanner *in, const char *where, ferry_error *cause);
 
 // An error which says that `expected` should be next, and what is there instead.

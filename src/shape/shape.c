@@ -55,7 +55,7 @@ ferry_error *fy_shape_list_leaves(const ferry_shape *shape, const ferry_shape *c
   return NULL;
 }
 
-// Slower than the list, but needs no memory.
+// Finds a leaf by walking the tree, which is slower than the list of leaves but needs no memory.
 static const ferry_shape *descend_to_leaf(const ferry_shape *shape, size_t index) {
   while (shape->type == FERRY_TYPE_TUPLE) {
     const ferry_shape *const *child = shape->children;

@@ -1,4 +1,4 @@
-// The inside of a shape, for the code that moves its bytes.
+// A shape's fields, for the code that moves its bytes.
 #ifndef FY_SHAPE_SHAPE_H
 #define FY_SHAPE_SHAPE_H
 
@@ -10,7 +10,7 @@
 struct ferry_shape {
   ferry_type type;
 
-  // Arrays. All zero for tuples and tokens, except that those are row-major and no list is null.
+  // For arrays. In tuples and tokens these are zero, but `is_row_major` is set and no list is null.
   int32_t rank;
   const int64_t *dims;
   const int64_t *minor_to_major;
@@ -43,12 +43,12 @@ struct ferry_shape {
   atomic_size_t references;
 
   // For this folder alone.
-  const ferry_shape *self; // A leaf's list of leaves.
-  uint64_t hash;           // Equal shapes have the same.
+  const ferry_shape *self; // Serves as a leaf's one-entry list of leaves.
+  uint64_t hash;           // Equal shapes have equal hashes.
   size_t tip_count;        // Leaves and empty tuples, which share one limit.
   size_t footprint_bytes;  // The leaves' sizes, each the larger of its host and device forms.
   bool is_device_form;     // ferry_shape_to_device would change nothing.
-  bool is_compact;         // Nor would ferry_shape_to_compact.
+  bool is_compact;         // ferry_shape_to_compact would change nothing.
 };
 
 // What follows the data in a leaf's device buffer: if it is dynamic, an int32 for each dimension.

@@ -20,7 +20,7 @@ FERRY_CHECKED ferry_error *fy_stack_push(fy_shape_stack *stack, ferry_shape *sha
 // Replaces the newest `count` shapes with a tuple of them.
 FERRY_CHECKED ferry_error *fy_stack_fold(fy_shape_stack *stack, size_t count);
 
-// Ends the stack and returns `error`. If that is null, the one shape left is the result.
+// Frees the stack and returns `error`. If `error` is null, the one shape left is the result.
 FERRY_CHECKED ferry_error *fy_stack_finish(fy_shape_stack *stack, ferry_error *error,
                                            ferry_shape **out_shape);
 

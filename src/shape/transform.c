@@ -10,7 +10,7 @@ struct transform {
   bool (*keeps)(const transform *how, const ferry_shape *subtree);
   ferry_error *(*remake)(const transform *how, const ferry_shape *leaf, ferry_shape **out_leaf);
   const int64_t *dims; // New sizes for the whole tree, if the transform takes any.
-  size_t first_dim;    // Where those of the subtree in hand start.
+  size_t first_dim;    // Where the current subtree's sizes start in `dims`.
 };
 
 static ferry_error *push_transformed(fy_shape_stack *stack, transform *how,

@@ -51,7 +51,7 @@ static const struct {
 #undef TYPE
 };
 
-// How other systems begin the names that XLA begins with `ours`. The first that gives a type wins.
+// Prefixes of other systems' type names, each with XLA's. The first that gives a type wins.
 static const struct {
   const char *theirs;
   const char *ours;

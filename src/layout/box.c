@@ -17,7 +17,7 @@ static fy_box_axis take_axis(fy_box *box, int32_t index) {
   return taken;
 }
 
-// The axis with the shortest steps on the host, not counting those that stand still.
+// The axis with the shortest steps on the host, not counting axes with a zero stride.
 static int32_t host_minor_axis(const fy_box *box) {
   int32_t best = 0;
   for (int32_t i = 1; i < box->rank; i++) {
@@ -49,7 +49,7 @@ static bool step(fy_box *box, size_t *indices) {
   return false;
 }
 
-// Axis 0 stays, since packing relies on its being the image's most minor.
+// Drops axes of size one, except axis 0: packing relies on it being the image's most minor.
 static void drop_single_indices(fy_box *box) {
   int32_t kept = 1;
   for (int32_t i = 1; i < box->rank; i++) {
@@ -60,8 +60,8 @@ static void drop_single_indices(fy_box *box) {
   box->rank = kept;
 }
 
-// Best is an axis that leaves the planes whole. Next is the one along which a transposition writes,
-// as its tiles cut that one anyway. Failing both, the longest.
+// Picks the axis to split among threads. The best leaves the planes whole. The next best is the one
+// along which a transposition writes, since its tiles cut that axis anyway. Otherwise, the longest.
 static fy_box_axis *axis_to_slice(const fy_conversion *conversion, fy_box *box) {
   int32_t host_minor = host_minor_axis(box);
   fy_box_axis *longest = &box->axes[0];
@@ -87,7 +87,7 @@ static bool keep_own_slice(const fy_conversion *conversion, fy_box *box) {
   return true;
 }
 
-// A minor axis that both sides keep together becomes part of the cell.
+// A minor axis that is contiguous on both sides becomes part of the cell, the unit that is copied.
 static size_t take_cell(fy_box *box, size_t element_bytes) {
   const fy_box_axis *minor = &box->axes[0];
   bool is_run = minor->size == 1 || minor->host_stride == (ptrdiff_t)element_bytes;

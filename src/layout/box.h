@@ -4,7 +4,7 @@
 
 #include "layout/geometry.h"
 
-// It changes `box` as it goes.
+// Modifies `box` as it works.
 void fy_box_convert(const fy_conversion *conversion, fy_box *box);
 
 #endif

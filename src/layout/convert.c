@@ -1,4 +1,4 @@
-// Decides how a copy or conversion uses the machine: how many threads, and whether the cache.
+// Decides how many threads a copy or conversion uses, and whether its writes bypass the cache.
 #include <string.h>
 
 #include "base/numbers.h"

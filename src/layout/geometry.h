@@ -1,5 +1,5 @@
-// A stretch of an image starts and stops anywhere, but it is the union of a few boxes, each a range
-// of indices on every axis. A box in turn is a stack of planes, and a plane is what kernels move.
+// A stretch, or byte range, of an image is the union of a few boxes, each a range of indices on
+// every axis. A box in turn is a stack of two-dimensional planes, which the kernels copy.
 #ifndef FY_LAYOUT_GEOMETRY_H
 #define FY_LAYOUT_GEOMETRY_H
 
@@ -10,7 +10,7 @@ static inline size_t fy_host_element_bytes(int32_t element_bits) {
   return element_bits < 8 ? 1 : (size_t)element_bits / 8;
 }
 
-// Padding included.
+// The number of elements in the image, padding included.
 static inline size_t fy_image_elements(const fy_layout *layout) {
   const struct fy_layout_axis *major = &layout->axes[layout->rank - 1];
   return major->extent * major->image_stride;
@@ -27,7 +27,7 @@ static inline bool fy_host_is_in_order(const fy_layout *layout) {
 typedef struct fy_conversion {
   const fy_layout *layout;
   bool to_image;
-  bool streams; // Large writes go past the cache.
+  bool streams; // Large writes bypass the cache.
   uint8_t *host;
   uint8_t *stretch;
   size_t offset; // Of the stretch, in bytes.
@@ -43,7 +43,7 @@ typedef struct fy_index_range {
 
 #define FY_MIN_ALIGNED_SHARE (4 * FY_CACHE_LINE)
 
-// One of `parts` nearly equal pieces of [0, size). Long ones meet on multiples of a cache line.
+// One of `parts` nearly equal pieces of [0, size). Long pieces start on multiples of a cache line.
 static inline fy_index_range fy_share(size_t size, size_t part, size_t parts) {
   size_t unit = size / parts >= FY_MIN_ALIGNED_SHARE ? FY_CACHE_LINE : 1;
   size_t each = size / unit / parts;

@@ -12,10 +12,10 @@
 // For a body that is compiled once for each constant that it is called with.
 #define FY_SPECIALIZED static inline __attribute__((always_inline))
 
-// A transposition with at most this many rows or columns is one between pixels and channels.
+// A transposition with at most this many rows or columns is treated as pixels and their channels.
 #define FY_MAX_CHANNELS 8
 
-// One core draws more from memory by reading in this many places at once than in one.
+// One core gets more bandwidth by reading this many parts of a range (strands) at once than one.
 #define FY_STRANDS 4
 
 // Row r, column c of `from` becomes row c, column r of `to`. Cells within a row are adjacent.
@@ -38,8 +38,8 @@ typedef struct fy_kernels {
   void (*transpose)(const fy_transposition *job);
   void (*pack)(uint8_t *to, const uint8_t *from, size_t packed_bytes, fy_packing packing);
   void (*unpack)(uint8_t *to, const uint8_t *from, size_t packed_bytes, fy_packing packing);
-  // Copies past the cache, which spares reading the lines that are about to be overwritten. Other
-  // threads may not see the bytes until this one has called `fence`.
+  // Copies with non-temporal stores, which avoid reading the lines that are about to be
+  // overwritten. Other threads may not see the bytes until this one has called `fence`.
   void (*stream)(uint8_t *to, const uint8_t *from, size_t bytes);
   void (*fence)(void);
 } fy_kernels;
@@ -70,14 +70,14 @@ static inline size_t fy_strand_bytes(size_t bytes, size_t step) {
   return steps > 0 ? ((steps - 1) | 1) * step : 0;
 }
 
-// For bytes that will soon be read. They may lie past the end of the array, as this cannot fault.
+// Prefetches bytes for reading. They may lie past the end of the array, as a prefetch cannot fault.
 static inline void fy_prefetch(const uint8_t *from, size_t distance, size_t bytes) {
   for (size_t done = 0; done < bytes; done += FY_CACHE_LINE) {
     __builtin_prefetch((const void *)((uintptr_t)from + distance + done), 0, 2);
   }
 }
 
-// How far up its byte the element with this index lies.
+// The bit position, within its byte, of the element with this index.
 static inline unsigned fy_packed_shift(fy_packing packing, size_t index) {
   unsigned low = (unsigned)(index * packing.bits % 8);
   return packing.msb_first ? 8 - packing.bits - low : low;

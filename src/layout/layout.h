@@ -1,6 +1,6 @@
 // Converts between a strided host array and its image: the bytes that a device holds for it, dense
-// in the device's axis order, with sub-byte elements packed. Any stretch of the image can be made
-// or taken apart on its own, so a large array passes through a small staging block.
+// in the device's axis order, with sub-byte elements packed. Any stretch (byte range) of the image
+// can be converted on its own, so a large array passes through a small staging block.
 #ifndef FY_LAYOUT_LAYOUT_H
 #define FY_LAYOUT_LAYOUT_H
 
@@ -31,7 +31,7 @@ typedef struct fy_layout {
   size_t image_bytes; // Zero when there is no live element.
   bool is_memcpy;     // The image is the bytes at the host's address, as they are.
 
-  // The rest belongs to this folder.
+  // The remaining fields are private to this folder.
   bool msb_first;
   int32_t element_bits;
   int32_t rank;
@@ -59,7 +59,7 @@ void fy_layout_scatter(const fy_layout *layout, void *host, size_t offset, size_
 // memcpy, but faster for large sizes.
 void fy_copy_bytes(void *destination, const void *source, size_t bytes);
 
-// The same for one part of a copy of `whole_bytes`, which decides whether the cache is of any use.
+// The same for one part of a copy of `whole_bytes`. That size decides whether to bypass the cache.
 void fy_copy_part(void *destination, const void *source, size_t bytes, size_t whole_bytes);
 
 #endif

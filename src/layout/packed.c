@@ -9,7 +9,7 @@ enum {
   TILE_BYTES = 32 * 1024,
   TILE_WIDTH = 512,
   MIN_DIRECT_ROW = 64,   // Shorter rows are better collected and packed as one.
-  STREAMED_BURST = 1024, // Short enough for the reads of one to overlap the writes of the last.
+  STREAMED_BURST = 1024, // Short, so that one burst's reads overlap the last one's writes.
   STRAND_BURST = 512,
   PREFETCH_BYTES = 1024,
 };
@@ -18,7 +18,7 @@ static fy_packing packing_of(const fy_conversion *conversion) {
   return (fy_packing){(unsigned)conversion->layout->element_bits, conversion->layout->msb_first};
 }
 
-// For the elements that share their byte with another row.
+// Converts one element at a time, for those that share their byte with another row.
 static void convert_singly(const fy_conversion *conversion, uint8_t *elements, size_t position,
                            size_t count) {
   fy_packing packing = packing_of(conversion);
@@ -109,7 +109,7 @@ static void convert_rows(const fy_conversion *conversion, uint8_t *host, ptrdiff
   }
 }
 
-// Goes through a tile that has the image's order and the host's byte for each element.
+// Converts through a temporary tile, in the image's order but with one byte for each element.
 static void convert_tile(const fy_conversion *conversion, uint8_t *host, ptrdiff_t position,
                          fy_box_axis along, fy_box_axis across) {
   alignas(FY_CACHE_LINE) uint8_t tile[TILE_BYTES];

@@ -11,7 +11,7 @@ enum {
   BLOCK_SIDE = 32,
   SHORT_ROW = 8, // Below this a loop costs more than the cells that it moves.
   MAX_TRANSPOSED_CELL_BYTES = 16,
-  MIN_STREAMED_CELL_BYTES = 2048, // The partial lines at its ends must not matter.
+  MIN_STREAMED_CELL_BYTES = 2048, // Makes a cell's partial cache lines negligible.
   MIN_FILL_CELLS = 64,
   MAX_PATTERN_BYTES = 4096,
 };

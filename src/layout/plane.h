@@ -13,15 +13,15 @@ typedef struct fy_plane_axis {
 typedef struct fy_plane {
   uint8_t *to;
   const uint8_t *from;
-  size_t cell_bytes; // An element, or a run of them that both sides keep together.
+  size_t cell_bytes; // An element, or a run of them that is contiguous on both sides.
   fy_plane_axis inner;
   fy_plane_axis outer;
 } fy_plane;
 
-// Picks the fastest way. If it `streams`, the caller must fence afterwards.
+// Picks the fastest method. With `streams`, call the kernels' `fence` afterwards: see kernels.h.
 void fy_plane_copy(fy_plane plane, bool streams);
 
-// The way that always works: cell by cell, in blocks that stay in the cache.
+// The general method: cell by cell, in blocks that stay in the cache.
 void fy_plane_copy_cells(const fy_plane *plane);
 
 #endif

@@ -1,4 +1,4 @@
-// The kernels in plain C: what other processors run, and what finishes the vector kernels' edges.
+// The kernels in plain C, for processors other than x86-64 and for the vector kernels' remainders.
 #include <string.h>
 
 #include "layout/kernels.h"
@@ -48,7 +48,7 @@ static void stream(uint8_t *to, const uint8_t *from, size_t bytes) {
   memcpy(to, from, bytes);
 }
 
-// Ordinary stores need none.
+// Ordinary stores need no fence.
 static void fence(void) {}
 
 const fy_kernels fy_portable_kernels = {transpose, pack, unpack, stream, fence};

@@ -7,7 +7,7 @@
 
 typedef struct fy_layout_axis axis;
 
-// Where the part of the array with all indices above `level` fixed begins.
+// The start of a sub-array whose indices above `level` are fixed. It is unrelated to a pool's slab.
 typedef struct slab {
   int32_t level;
   uint8_t *host;
@@ -25,7 +25,7 @@ static slab advance(const fy_layout *layout, slab at, size_t index) {
   return at;
 }
 
-// Adds the live indices of the axes from `level` up to the slab's own, of which it adds `count`.
+// Adds the axes from `level` to `at.level` at their live sizes, except that the last has `count`.
 static void add_live_axes(fy_box *box, const fy_layout *layout, int32_t level, slab at,
                           size_t count) {
   for (; level <= at.level; level++) {
@@ -38,7 +38,7 @@ static void add_live_axes(fy_box *box, const fy_layout *layout, int32_t level, s
 }
 
 // Zeroes the elements [first, end) from the start of every slab that `level` and the axes above it
-// select, by gathering them from a host that has one element.
+// select, by gathering one zero element with strides of zero.
 static void clear(const fy_conversion *conversion, slab at, int32_t level, size_t count,
                   size_t first, size_t end) {
   static uint8_t zero[FY_LAYOUT_GRANULE];
@@ -75,7 +75,7 @@ __attribute__((noinline)) static void convert_whole(const fy_conversion *convers
   }
 }
 
-// Converts the elements [first, end) of a slab: its whole indices as one box, and the ragged ones
+// Converts the elements [first, end) of a slab: its whole indices as one box, and the partial ones
 // at either end as slabs of their own.
 static void convert_range(const fy_conversion *conversion, slab at, size_t first, size_t end) {
   const fy_layout *layout = conversion->layout;

@@ -1,7 +1,7 @@
-// A transposition cannot run straight through both of its sides, and memory is slow at anything
-// else. So the source is read in tiles a few cache lines wide, each prefetched while the one before
-// is being written. Strip by strip, a tile is transposed into a buffer, and leaves that in long
-// runs of whole lines.
+// A transposition cannot both read and write sequentially, and memory is slow at any other order.
+// So the source is read in tiles a few cache lines wide, each prefetched while the one before is
+// being written. A tile is transposed into a buffer one strip of columns at a time, and the buffer
+// is written out in long runs of whole lines.
 //
 // Where the destination's rows start at different places in their lines, each row's runs are skewed
 // to meet on line boundaries, and tiles overlap by a line to cover the skew.
@@ -19,7 +19,7 @@ enum {
   THIN_TILE_BYTES = 8 * 1024, // A matrix with few rows or columns has its tiles stretched to this.
   BUFFER_BYTES = FY_CACHE_LINE * (MAX_TILE_ROWS + FY_CACHE_LINE),
   BURST_BYTES = 1024,      // Prefetching and writing take turns, so that both stay in flight.
-  CLASHING_PITCH = 1024,   // Rows a multiple of this apart fight over a few sets of the cache.
+  CLASHING_PITCH = 1024,   // Rows a multiple of this apart compete for a few cache sets.
   SMALL_BYTES = 32 * 1024, // Too small to repay tiling.
   CACHED_BYTES = 1024 * 1024,
 };
@@ -144,8 +144,8 @@ static void prefetch(prefetcher *ahead, size_t lines) {
   }
 }
 
-// A block of bytes takes a quarter of a line from each of more rows than a cache set holds. So that
-// a line is not evicted between its quarters, it is first copied out whole.
+// Transposing one-byte cells reads a quarter of a line at a time from more rows than a cache set
+// holds. Each line is first copied out whole, so that it is not evicted between its quarters.
 static void transpose_clashing_bytes(const tiling *plan, const fy_transposition *part) {
   alignas(FY_CACHE_LINE) uint8_t lines[FY_CACHE_LINE][FY_CACHE_LINE];
   for (size_t top = 0; top < part->rows; top += FY_COUNT_OF(lines)) {

@@ -4,7 +4,7 @@
 
 #include "layout/kernels.h"
 
-// If it `streams`, the caller must fence afterwards.
+// With `streams`, writes may bypass the cache, so call the kernels' `fence` afterwards.
 void fy_transpose(const fy_transposition *job, bool streams);
 
 #endif

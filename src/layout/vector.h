@@ -32,8 +32,8 @@ VECTOR_INLINE void store(uint8_t *to, vector value) {
   WHOLE_OP(storeu)((void *)to, value);
 }
 
-// In the `_lanes` pair a second lane lies `distance` bytes after the first. `deal_halves` hands a
-// vector's 8-byte halves of lanes to the lanes in turn, and is its own inverse.
+// In the `_lanes` pair a second lane lies `distance` bytes after the first. `deal_halves` swaps the
+// two middle 8-byte quarters of a two-lane vector, and so is its own inverse.
 #if VECTOR_BYTES == 32
 VECTOR_INLINE vector load_lanes(const uint8_t *from, ptrdiff_t distance) {
   return _mm256_loadu2_m128i((const void *)(from + distance), (const void *)from);

@@ -1,4 +1,4 @@
-// The kernels that run straight through memory, compiled once for each instruction set.
+// The kernels that read and write sequentially, compiled once for each instruction set.
 //
 // Packing goes in rounds that each join neighbouring fields into one of twice the width, until the
 // fields are bytes. Unpacking splits them likewise.
@@ -123,7 +123,7 @@ VECTOR_INLINE size_t stream_in_strands(uint8_t *to, const uint8_t *from, size_t 
   return FY_STRANDS * strand_bytes;
 }
 
-// Only whole lines go past the cache: memory has to read a line to change part of it.
+// Only whole lines bypass the cache, because memory has to read a line to change part of it.
 static VECTOR_TARGET void stream(uint8_t *to, const uint8_t *from, size_t bytes) {
   size_t done = fy_min(fy_bytes_to_line(to), bytes);
   if (done > 0) {

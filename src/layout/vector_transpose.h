@@ -1,6 +1,6 @@
 // Transposition in registers, compiled once for each instruction set.
 //
-// It is all done by riffling, as with cards: zipping the first half of n cells with the second
+// A riffle is a perfect shuffle of an array of vectors (a deck): zipping the two halves of n cells
 // moves the cell at p to 2p mod (n - 1). Transposing a matrix of r rows moves it to rp mod (n - 1).
 // So if r is a power of two, log2(r) riffles transpose a matrix with any number of columns, be that
 // a square block or pixels of three channels; and as many inverse riffles take it back.
@@ -73,8 +73,8 @@ VECTOR_INLINE void transpose_blocks(fy_transposition job, size_t cell_bytes) {
   }
 }
 
-// From pixels that lie back to back to a row for each channel, or the reverse. A lane takes two
-// lanes' worth of each channel, which makes the deck even.
+// From pixels that lie back to back to a row for each channel, or the reverse. Each lane handles 32
+// bytes of each channel, so that the deck has an even number of vectors.
 VECTOR_INLINE void transpose_channels(fy_transposition job, size_t channels, size_t cell_bytes,
                                       bool to_pixels) {
   size_t pixels = to_pixels ? job.columns : job.rows;
@@ -106,7 +106,7 @@ VECTOR_INLINE void transpose_channels(fy_transposition job, size_t channels, siz
   }
 }
 
-// The deck stays in registers only if its size is a constant. Wide pixels do as well in blocks.
+// The deck stays in registers only if its size is a constant. Blocks are as fast for wide pixels.
 VECTOR_INLINE bool try_count(const fy_transposition *job, size_t channels, size_t cell_bytes,
                              bool to_pixels) {
   bool is_narrow = channels <= 3 || channels * cell_bytes <= LANE_BYTES;

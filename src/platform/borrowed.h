@@ -1,4 +1,4 @@
-// The refusals of a borrowed stream that every platform shares.
+// The checks on a borrowed stream that every platform shares.
 #ifndef FY_PLATFORM_BORROWED_H
 #define FY_PLATFORM_BORROWED_H
 

@@ -20,8 +20,8 @@ static fy_function *look_up_at(fy_gpu_scope *scope, const char *name, int versio
   return found.function;
 }
 
-// The plain exports keep their oldest signatures, some of them 32-bit, so only the look-up function
-// itself is taken from there.
+// The library's exported symbols keep their oldest signatures, some of them 32-bit, so only
+// cuGetProcAddress is taken from the exports, and it finds the rest.
 static fy_function *look_up(fy_gpu_scope *scope, fy_gpu *gpu, const char *name) {
   return gpu->api.cuGetProcAddress.call == NULL ? fy_library_function(gpu->library, name)
                                                 : look_up_at(scope, name, FY_CUDA_VERSION);
@@ -61,7 +61,7 @@ static fy_gpu_device device_of(const fy_gpu_scope *scope) {
   return scope->gpu->devices[scope->context->base.ordinal];
 }
 
-// XLA works in the primary context, so its streams and memory are valid there.
+// XLA works in the primary context, so ferry does too, to share XLA's streams and memory.
 static void retain(fy_gpu_scope *scope) {
   FY_GPU_CALL(scope, cuDevicePrimaryCtxRetain, &scope->context->primary, device_of(scope));
 }

@@ -16,8 +16,8 @@ typedef struct fy_context {
   int32_t numa_node; // -1 if unknown.
   uint64_t memory_bytes;
   char name[256];
-  // Latched by the first error that finishes the device. From then on no copy is running, and every
-  // primitive that can fail gives this error without calling the driver.
+  // Latched by the first error that makes the device unusable. From then on no copy is running, and
+  // every primitive that can fail gives this error without calling the driver.
   ferry_cancel fault;
 } fy_context;
 
@@ -42,7 +42,7 @@ typedef struct fy_capabilities {
 
 struct fy_driver {
   ferry_platform platform;
-  int32_t device_count; // The host opens any ordinal, and says 1.
+  int32_t device_count; // The host platform reports 1, but opens any ordinal.
   fy_capabilities capabilities;
   char version[32];
 
@@ -60,8 +60,8 @@ struct fy_driver {
   // `copy` can reach.
   bool (*is_pinned)(fy_context *context, const void *data, size_t bytes);
 
-  // Queues independent copies, as one batch where the driver has that. After a failure some of them
-  // may have been queued. With pageable memory the call may wait for the stream.
+  // Queues independent copies, as one batch if the driver can. After a failure some of them may
+  // have been queued. With pageable memory the call may wait for the stream.
   ferry_error *(*copy)(fy_context *context, ferry_stream *stream, fy_direction direction,
                        const fy_copy *copies, size_t count);
   ferry_error *(*fill)(fy_context *context, ferry_stream *stream, void *data, uint8_t value,
@@ -82,9 +82,9 @@ struct fy_driver {
   ferry_error *(*launch)(fy_context *context, ferry_stream *stream, void (*kernel)(void *),
                          void *argument);
 
-  // A waiter on an event that `sleeps` yields its CPU; on another it may spin, and wakes sooner.
-  // Record an event again only once it is known to be complete, and synchronize only on one that
-  // was recorded on a stream of ferry's.
+  // With `sleeps`, a thread that waits for the event yields its CPU; without, it may spin and wakes
+  // sooner. Record an event again only once it is known to be complete, and synchronize only on one
+  // that was recorded on a stream of ferry's.
   ferry_error *(*event_create)(fy_context *context, bool sleeps, fy_native_event **out_event);
   void (*event_destroy)(fy_context *context, fy_native_event *event);
   ferry_error *(*event_record)(fy_context *context, fy_native_event *event, ferry_stream *stream);

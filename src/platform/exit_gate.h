@@ -5,16 +5,16 @@
 
 #include <stdbool.h>
 
-// Makes exit close the gate. Exit handlers run in reverse, so call this after anything that may
-// have registered one of the driver's. False if memory ran out.
+// Makes exit close the gate. Exit handlers run in reverse, so call this after any driver call that
+// may have registered one. False if memory ran out.
 bool fy_exit_gate_install(void);
 
 // False once the gate has closed. After true, call fy_exit_gate_leave.
 bool fy_exit_gate_enter(void);
 void fy_exit_gate_leave(void);
 
-// Exit waits briefly for those inside, and no longer, since one may be waiting for a stream that
-// never finishes. Once this is true even they must start no driver call.
+// Exit waits only briefly for the threads inside the gate, since one may be waiting for a stream
+// that never finishes. Once this is true, even those threads must start no driver call.
 bool fy_exit_gate_has_expired(void);
 
 #endif

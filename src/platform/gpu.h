@@ -14,7 +14,7 @@ typedef struct fy_gpu {
   const fy_gpu_vendor *vendor;
   void *library;
   fy_gpu_api api;
-  unsigned host_memory_type; // What the driver calls pinned memory.
+  unsigned host_memory_type; // The driver's memory type number for pinned memory.
   fy_gpu_device *devices;    // By ordinal.
   atomic_bool has_opened_device;
 } fy_gpu;
@@ -33,7 +33,7 @@ typedef struct fy_gpu_symbol {
 #define FY_GPU_SYMBOL(member, name)                                                                \
   { #name, offsetof(fy_gpu_api, member) }
 
-// A hook that takes a scope leaves its failure there. Those marked optional may be null.
+// A hook that takes a scope records its failure in the scope. Hooks marked optional may be null.
 struct fy_gpu_vendor {
   ferry_platform platform;
   const char *oldest; // The first release that has every symbol.
@@ -71,7 +71,7 @@ extern const fy_gpu_vendor fy_rocm_vendor;
 // The primitives that work on an open device. The rest of the table is empty.
 extern const fy_driver fy_gpu_primitives;
 
-// Keeps the first driver that loads in `slot`.
+// Loads the vendor's driver unless `slot` has one already, and keeps it in `slot`.
 FERRY_CHECKED ferry_error *fy_gpu_load(const fy_gpu_vendor *vendor, _Atomic(fy_gpu *) *slot,
                                        const fy_driver **out_driver);
 

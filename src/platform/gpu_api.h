@@ -8,7 +8,7 @@
 
 _Static_assert(sizeof(void *) == 8, "a device address is passed to the drivers as a pointer");
 
-// Each has the size of the vendors' types, and is passed as they are.
+// Each has the size of the vendors' matching type, and is passed in the same way.
 typedef int fy_gpu_status;
 typedef int fy_gpu_device;
 typedef int fy_gpu_attribute;
@@ -67,7 +67,7 @@ enum {
 
 #define FY_HIP_EVENT_RELEASE_TO_SYSTEM 0x80000000U
 
-// The version that a function is asked for picks its signature, whatever the driver's own.
+// The version passed to cuGetProcAddress picks the signature, whatever the driver's own version.
 enum {
   FY_CUDA_VERSION = 12000,
   FY_CUDA_BATCH_VERSION = 12080,
@@ -141,7 +141,7 @@ typedef struct fy_cuda_copy_attributes {
     (fy_gpu_address *, fy_gpu_address *, size_t *, size_t, fy_cuda_copy_attributes *, size_t *,    \
      size_t, size_t *, fy_gpu_stream))
 
-// X(name, result, parameters). HIP's batch copy is left out: its releases disagree on the arguments.
+// X(name, result, parameters). HIP's batch copy is left out: its arguments differ between releases.
 #define FY_HIP_FUNCTIONS(X)                                                                        \
   X(hipGetErrorName, const char *, (fy_gpu_status))                                                \
   X(hipGetErrorString, const char *, (fy_gpu_status))                                              \

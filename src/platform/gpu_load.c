@@ -78,7 +78,7 @@ void fy_gpu_bind(fy_gpu *gpu, fy_gpu_symbol symbol, fy_function *function) {
   memcpy((char *)&gpu->api + symbol.offset, &entry, sizeof entry);
 }
 
-// Stops at a failure of the driver's, which stays in the scope.
+// Returns the name of the first missing symbol, or null. A driver failure is left in the scope.
 static const char *bind_until_missing(fy_gpu_scope *scope, fy_gpu *gpu) {
   for (size_t i = 0; i < gpu->vendor->symbol_count && scope->error == NULL; i++) {
     fy_gpu_symbol symbol = gpu->vendor->symbols[i];
@@ -111,7 +111,7 @@ static void find_devices(fy_gpu_scope *scope, fy_gpu *gpu) {
   }
 }
 
-// Whatever stops a driver that is present, the caller's remedy is the same: use another platform.
+// A driver that fails to start gives FERRY_UNAVAILABLE, as the remedy is to use another platform.
 static ferry_error *no_device(const fy_gpu *gpu, ferry_error *cause) {
   if (cause == fy_out_of_memory()) {
     return cause;
@@ -153,7 +153,7 @@ static ferry_error *load(fy_gpu *gpu) {
   return fy_error_first(error, fy_gpu_leave(&scope));
 }
 
-// Threads that arrive together each load a table and all but one discard theirs. That needs no
+// Threads that arrive together each load a table and all but one discard theirs. This avoids a
 // lock, which would be held across the dynamic loader and the driver's slow start.
 ferry_error *fy_gpu_load(const fy_gpu_vendor *vendor, _Atomic(fy_gpu *) *slot,
                          const fy_driver **out_driver) {

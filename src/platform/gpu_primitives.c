@@ -77,7 +77,7 @@ static bool lies_in_pinned_range(fy_gpu_scope *scope, uintptr_t first, size_t by
   if (range.start == 0 || range.start > first || bytes > UINTPTR_MAX - first) {
     return false;
   }
-  // HIP reports a size modulo 4 GiB, so past it the last byte has to be asked about too.
+  // HIP reports a size modulo 4 GiB, so a range that seems too long has its last byte queried too.
   return first - range.start + bytes <= range.bytes ||
          pinned_range_at(scope, (const void *)(first + bytes - 1)).start == range.start;
 }
@@ -140,7 +140,7 @@ static ferry_error *fill(fy_context *context, ferry_stream *stream, void *data, 
   return fy_gpu_leave(&scope);
 }
 
-// A blocking stream would order itself against the default stream, and so against strangers' work.
+// The stream is non-blocking, or it would wait for other libraries' work on the default stream.
 static ferry_error *stream_create(fy_context *context, ferry_stream **out_stream) {
   fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
   ferry_stream *stream = NULL;

@@ -122,7 +122,7 @@ fy_gpu_scope fy_gpu_enter(fy_context *context, unsigned flags) {
     scope.error = fy_cancel_reason(&context->fault);
   }
   prepare_thread(&scope, flags);
-  // Nobody can repeat a teardown, so a failure on the way in must not stop it: that would leak.
+  // A teardown is never retried, so stopping it for a failure to prepare the thread would leak.
   if (scope.error != NULL && scope.is_admitted && (flags & FY_GPU_TEARDOWN)) {
     fy_gpu_ignore_failure(&scope);
     prepare_thread(&scope, flags);
@@ -147,8 +147,8 @@ static void warn_of_failure(fy_gpu_scope *scope) {
   fy_gpu_ignore_failure(scope);
 }
 
-// A failure to restore does not fail the scope: its work is done, and calling that a failure would
-// lose whatever it made.
+// A failure to restore the thread only warns. The scope's work is done, and if it reported a
+// failure the caller would leak whatever the work made.
 ferry_error *fy_gpu_leave(fy_gpu_scope *scope) {
   ferry_error *error = scope->error;
   scope->error = NULL;

@@ -1,5 +1,5 @@
 // Every GPU driver call is made inside a scope. The scope keeps its first failure and skips the
-// calls after it, and leaving puts the thread back as it was, so no path needs cleanup of its own.
+// calls after it, and leaving restores the thread's state, so no path needs cleanup of its own.
 #ifndef FY_PLATFORM_GPU_SCOPE_H
 #define FY_PLATFORM_GPU_SCOPE_H
 
@@ -9,7 +9,7 @@ struct fy_gpu_scope {
   const fy_gpu *gpu;
   fy_gpu_context *context; // Null outside any one device.
   ferry_error *error;
-  bool is_admitted; // By the exit gate.
+  bool is_admitted; // The exit gate let this thread in.
   bool has_switched;
   bool has_relaxed;
   int previous_device;
@@ -20,9 +20,9 @@ enum {
   // Makes the context's device current.
   FY_GPU_CURRENT = 1,
   // For calls that allocate or wait. While any thread captures a graph in global mode they would
-  // fail and ruin its capture, unless this thread declares that it knows what it is doing.
+  // fail and ruin its capture, unless this thread is in relaxed capture mode.
   FY_GPU_RELAXED = 2,
-  // Goes on after a fault, to give back what the driver will still take.
+  // Goes on after a fault, to free whatever the driver can still free.
   FY_GPU_TEARDOWN = 4,
 };
 
@@ -30,11 +30,11 @@ fy_gpu_scope fy_gpu_enter_driver(const fy_gpu *gpu);
 fy_gpu_scope fy_gpu_enter(fy_context *context, unsigned flags);
 FERRY_CHECKED ferry_error *fy_gpu_leave(fy_gpu_scope *scope);
 
-// For work whose caller cannot be told of a failure. That becomes a warning, unless the device or
-// the process is finished anyway.
+// Leaves a scope whose caller cannot be told of a failure. The failure becomes a warning, unless
+// the device has faulted or the process is exiting or forked.
 void fy_gpu_leave_teardown(fy_gpu_scope *scope);
 
-// Clears the scope's failure, for work that can be done without.
+// Clears the scope's failure, for optional work.
 void fy_gpu_ignore_failure(fy_gpu_scope *scope);
 
 // Whether the scope may make another call.

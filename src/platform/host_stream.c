@@ -9,7 +9,7 @@
 #include "platform/borrowed.h"
 #include "platform/host.h"
 
-// Handing over to the stream's thread costs more than copying this much.
+// Waking the stream's thread costs more than copying this much.
 #define IN_PLACE_BYTES (32 * FY_KIB)
 
 struct ferry_stream {
@@ -22,7 +22,7 @@ struct ferry_stream {
   fy_signal progressed;
 };
 
-// Reached once the stream has finished that many operations, and always if there is no stream.
+// A point is reached once its stream has finished `operations`, or at once if the stream is null.
 typedef struct point {
   ferry_stream *stream;
   uint64_t operations;
@@ -114,7 +114,7 @@ static void copy_all(const fy_copy *copies, size_t count, uint8_t fill_value) {
   }
 }
 
-// An idle stream may start its work at once, so the caller does a small amount itself.
+// An idle stream may start its work at once, so the caller makes small copies itself.
 static bool copy_in_place(ferry_stream *stream, const fy_copy *copies, size_t count,
                           uint8_t fill_value) {
   size_t bytes = 0;

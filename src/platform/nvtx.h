@@ -1,6 +1,6 @@
 // The application's side of NVTX, which has no library of its own. A profiler names its library in
-// the environment; the application loads that and hands it tables of slots, which it fills with its
-// functions. The tests compile these declarations against the toolkit's headers.
+// the environment; the application loads it and passes tables of slots, which the profiler fills
+// with its functions. The tests compile these declarations against the toolkit's headers.
 #ifndef FY_PLATFORM_NVTX_H
 #define FY_PLATFORM_NVTX_H
 

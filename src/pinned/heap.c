@@ -152,7 +152,7 @@ static ferry_block *good_fit(const fy_heap *heap, size_t bytes) {
   return fy_table_first_from(&heap->classes, size_class + 1);
 }
 
-// The walk that a good fit avoids, which is still far cheaper than growing.
+// Walks the request's own class, which good_fit avoids. It is still far cheaper than growing.
 static ferry_block *fit_in_own_class(const fy_heap *heap, size_t bytes) {
   ferry_block *block = heap->classes.slots[class_of(bytes)];
   while (block != NULL && block->bytes < bytes) {

@@ -2,8 +2,8 @@
 // kept outside the slabs, which may be device memory. The pool's mutex guards everything here.
 //
 // A slab is tiled by its blocks, and no two free ones are neighbours. A split gives the front to a
-// new record and a join drops the front's record, so a record's end never moves: that is what
-// blocks are indexed by, and why a slab can embed its last block.
+// new record and a join drops the front's record, so a record's end never moves. Blocks are
+// therefore indexed by their ends, and a slab can embed its last block.
 #ifndef FY_PINNED_HEAP_H
 #define FY_PINNED_HEAP_H
 
@@ -13,7 +13,7 @@
 
 enum {
   FY_GRAIN_BYTES = 64, // Every size is a multiple of this.
-  // A small block that returns is kept whole for the next request of its size.
+  // A small block that is released goes to a quick list, for the next request of its size.
   FY_QUICK_MAX_BYTES = 4096,
   FY_QUICK_LIST_BYTES = 256 * 1024, // The most that is kept of each size.
 };
@@ -24,10 +24,10 @@ struct ferry_block {
   struct fy_pool *pool;
   struct fy_slab *slab; // Null for a fallback block.
   size_t references;    // Zero while idle.
-  bool is_free;         // In a size class. One in a quick list is not, so that nothing joins it.
-  bool is_in_flight;    // These two are explained in pool.h, and are false while it is idle.
+  bool is_free;         // In a size class. False in a quick list, so that nothing joins it.
+  bool is_in_flight;    // pool.h explains these two flags. An idle block has neither.
   bool is_internal;
-  unsigned quick_bytes; // What its quick list holds from here on.
+  unsigned quick_bytes; // The bytes in its quick list, from this block on.
   ferry_block *next;    // In its size class, its quick list or the spare records.
   ferry_block *previous;
   ferry_block *lower; // Its neighbours in the slab.
@@ -80,7 +80,7 @@ void fy_heap_coalesce(fy_heap *heap, ferry_block *block);
 // The block, in use or not, that holds `address`, or null.
 ferry_block *fy_heap_block_at(const fy_heap *heap, uintptr_t address);
 
-// A block of exactly `bytes` that returned lately, or null.
+// Takes a block of exactly `bytes` from its quick list, or gives null.
 static inline ferry_block *fy_heap_take_quick(fy_heap *heap, size_t bytes) {
   ferry_block *block = bytes <= FY_QUICK_MAX_BYTES ? heap->quick[bytes / FY_GRAIN_BYTES] : NULL;
   if (block != NULL) {

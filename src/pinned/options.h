@@ -9,7 +9,7 @@
 // Where slabs come from. They are aligned at least as the pool's blocks are.
 typedef struct fy_slab_source {
   void *context;
-  // `out_token` comes back to `free`.
+  // `out_token` is passed to `free` with the slab.
   ferry_error *(*allocate)(void *context, size_t bytes, void **out_data, void **out_token);
   void (*free)(void *context, void *data, size_t bytes, void *token);
 } fy_slab_source;
@@ -28,8 +28,8 @@ typedef struct fy_pool_options {
   size_t slab_bytes; // The least that the pool grows by, where the limit allows.
   size_t alignment;  // 64 or 256.
   fy_fallback fallback;
-  // If set, the pool trims itself before it grows once this much is idle, and again before it
-  // accepts that the source has run out.
+  // If set, the pool trims itself before it grows once this much is idle, and it trims and retries
+  // if the source runs out.
   size_t max_idle_bytes;
   bool poisons_idle; // For host memory: AddressSanitizer then reports any use of an idle block.
 } fy_pool_options;

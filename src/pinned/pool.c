@@ -72,10 +72,10 @@ static inline ferry_block *hand_out(fy_pool *pool, ferry_block *block) {
   return block;
 }
 
-// One acquisition or reservation on its way through the slow path. While it is neither met nor has
-// a cause, what stops it is the lack of space.
+// A request to acquire or reserve a block, on the slow path. If it ends with neither `is_met` nor a
+// `cause`, it failed for lack of space.
 typedef struct request {
-  size_t bytes; // As a block's.
+  size_t bytes; // Rounded up by fy_pool_block_bytes.
   bool only_reserves;
   bool may_fall_back;
   bool is_met;
@@ -83,7 +83,7 @@ typedef struct request {
   ferry_error *cause;
 } request;
 
-// Returns whether the request is settled, for better or worse. Call it with the mutex held.
+// Returns whether the request has been met or has failed. Call it with the mutex held.
 static bool serve_from_idle(fy_pool *pool, request *wanted) {
   ferry_block *fit = fy_heap_find(&pool->heap, wanted->bytes);
   if (fit == NULL) {
@@ -101,7 +101,7 @@ static bool serve_from_idle(fy_pool *pool, request *wanted) {
   return true;
 }
 
-// Needs both locks. Give the slabs back before releasing the supply's.
+// Needs the mutex and the supply's lock. Give the slabs back before releasing the supply's lock.
 static fy_slab *remove_idle_slabs(fy_pool *pool, size_t bytes) {
   fy_slab *slabs = fy_heap_remove_idle_slabs(&pool->heap, bytes);
   for (const fy_slab *slab = slabs; slab != NULL; slab = slab->next) {
@@ -137,7 +137,7 @@ static void add_slab(fy_pool *pool, request *wanted, size_t most_bytes) {
   fy_unlock(&pool->mutex);
 }
 
-// Idle slabs are given back only when that makes the request fit, and no more than it takes.
+// Idle slabs are given back only when that makes the request fit, and only as many as needed.
 static void grow_locked(fy_pool *pool, request *wanted) {
   fy_lock(&pool->mutex);
   size_t shortfall = wanted->bytes - fy_min(wanted->bytes, bytes_under_limit(pool));
@@ -287,7 +287,7 @@ typedef struct block_wait {
   ferry_block *block;
 } block_wait;
 
-// The count is read first, so that a block that returns in between is not missed.
+// `blocks_in_flight` is read first, so that a block that returns in between is not missed.
 static bool has_block_or_none_is_coming(void *context) {
   block_wait *self = context;
   fy_lock(&self->pool->mutex);

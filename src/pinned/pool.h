@@ -17,8 +17,8 @@ void fy_pool_destroy(fy_pool *pool);
 
 // How far an acquisition may go when no idle block fits. The two flags combine.
 enum {
-  // Ask the source. At the limit, first give back idle slabs that are too small. One thread is in
-  // the source at a time, so the source must not grow or trim the pool that called it.
+  // Ask the source. At the limit, first give back idle slabs that are too small. Only one thread
+  // calls the source at a time, so the source must not grow or trim the pool that called it.
   FY_POOL_MAY_GROW = 1,
   FY_POOL_MAY_FALL_BACK = 2,
 };
@@ -37,7 +37,7 @@ ferry_block *fy_pool_acquire_or_null(fy_pool *pool, size_t bytes, unsigned flags
 // Accepts null.
 void fy_block_set_in_flight(ferry_block *block);
 
-// Waits for an idle block, for as long as any block is in flight. After that it gives null.
+// Waits for an idle block. Gives null once no block fits and none is in flight.
 FERRY_CHECKED ferry_error *fy_pool_await(fy_pool *pool, size_t bytes, fy_wait *wait,
                                          ferry_block **out_block);
 
@@ -53,8 +53,8 @@ size_t fy_pool_block_bytes(const fy_pool *pool, size_t bytes);
 // Grows until one block of `bytes` would need no growth.
 FERRY_CHECKED ferry_error *fy_pool_reserve(fy_pool *pool, size_t bytes);
 
-// Grows until the slabs, were they idle, would hold `count` blocks of `bytes`, or as many as the
-// limit allows.
+// Grows until the slabs, when idle, could hold `count` blocks of `bytes`, or as many as the limit
+// allows.
 FERRY_CHECKED ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, size_t count);
 
 // Gives wholly idle slabs back to the source.

@@ -29,7 +29,7 @@ static void update_bounds(fy_ranges *ranges) {
   atomic_store_explicit(&ranges->end, end, memory_order_relaxed);
 }
 
-// Deals the nodes of `tree` to the two sides of `pivot`.
+// Splits the nodes of `tree` between the two sides of `pivot`.
 static void split(fy_range *tree, fy_range *pivot) {
   fy_range **lower = &pivot->lower;
   fy_range **higher = &pivot->higher;

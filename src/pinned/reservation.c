@@ -72,7 +72,7 @@ ferry_error *fy_reservation_reserve_contiguous(fy_reservation *reservation, size
   }
   ferry_block *block;
   FY_TRY(fy_pool_acquire(reservation->pool, bytes, FY_POOL_MAY_GROW, &block));
-  // A request that comes while the old slabs go waits for the new one, which takes no driver call.
+  // A request made during the trim waits for this block, but briefly: the trim calls no driver.
   fy_block_set_in_flight(block);
   fy_pool_trim(reservation->pool);
   ferry_block_release(block);
@@ -84,7 +84,7 @@ ferry_error *fy_reservation_trim(fy_reservation *reservation, size_t keep_bytes)
   if (fy_reservation_bytes(reservation) > keep_bytes) {
     atomic_store(&reservation->contiguous_bytes, 0);
     fy_pool_trim(reservation->pool);
-    // Otherwise the piece that is kept could settle in a large slab, and hold all of it.
+    // Otherwise the piece that is kept could be carved from a large slab, and keep all of it alive.
     fy_pool_trim(reservation->parent);
   }
   return fy_reservation_reserve_contiguous(reservation, keep_bytes);

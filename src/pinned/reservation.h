@@ -6,7 +6,7 @@
 //   1. It takes an idle block, or grows the reservation up to its limit if it may allocate.
 //   2. Otherwise it waits for as long as any block is in flight, since those return by themselves.
 //      That is ordinary back-pressure.
-//   3. Otherwise it spills: it takes a block from the parent pool, and says so.
+//   3. Otherwise it spills: it takes a block from the parent pool, and sets `has_spilled`.
 //
 // A reservation keeps the memory that its owner has asked for, and a trim gives back only the rest.
 #ifndef FY_PINNED_RESERVATION_H
@@ -14,7 +14,7 @@
 
 #include "pinned/pool.h"
 
-// Zeroed memory can be destroyed.
+// A zeroed reservation is safe to destroy.
 typedef struct fy_reservation {
   fy_pool *pool;
   fy_pool *parent;
@@ -30,7 +30,7 @@ typedef struct fy_allocation {
 
 #define FY_RESERVATION_SLAB_BYTES ((size_t)1 << 20)
 
-// It starts empty. `name` is for messages, and is not copied.
+// The reservation starts empty. `name` is for messages, and is not copied.
 FERRY_CHECKED ferry_error *fy_reservation_init(fy_reservation *reservation, const char *name,
                                                fy_pool *parent, size_t limit_bytes);
 
@@ -50,7 +50,7 @@ ferry_block *fy_reservation_acquire_optional(fy_reservation *reservation, fy_all
 
 // The calls below can wait for the whole device.
 
-// Grows until it would hold `count` blocks of `bytes` when idle, or as many as its limit allows.
+// Grows until `count` blocks of `bytes` would fit when it is idle, or as many as its limit allows.
 static inline FERRY_CHECKED ferry_error *fy_reservation_reserve(fy_reservation *reservation,
                                                                 size_t bytes, size_t count) {
   return fy_pool_reserve_blocks(reservation->pool, bytes, count);
@@ -64,7 +64,7 @@ FERRY_CHECKED ferry_error *fy_reservation_reserve_contiguous(fy_reservation *res
 // Gives back idle memory, so that one piece of `keep_bytes` is left.
 FERRY_CHECKED ferry_error *fy_reservation_trim(fy_reservation *reservation, size_t keep_bytes);
 
-// The memory that it holds now, idle or in use.
+// The memory that the reservation holds now, idle or in use.
 size_t fy_reservation_bytes(const fy_reservation *reservation);
 
 #endif

@@ -39,9 +39,9 @@ static bool ask(fy_supply *supply, size_t bytes, void **out_data, void **out_tok
   return true;
 }
 
-// A large request gets a slab of just its size, since small blocks would settle in any excess and
-// keep the slab from being given back. Sizes that creep upward get an eighth more than the last, or
-// each of them would pin a slab.
+// A large request gets a slab of just its size, since small blocks carved from any excess would
+// keep the slab from being given back. A growing size gets at least an eighth more than the last
+// slab, or each small increase would need a new one.
 static size_t preferred_bytes(const fy_supply *supply, size_t needed) {
   const fy_pool_options *options = supply->options;
   if (needed <= options->slab_bytes) {

@@ -1,4 +1,4 @@
-// The insides of managers and devices.
+// The fields of managers and devices.
 #ifndef FY_MANAGER_DEVICE_H
 #define FY_MANAGER_DEVICE_H
 
@@ -8,7 +8,7 @@
 #include "pinned/pool.h"
 #include "platform/driver.h"
 
-// What the drivers give, and what XLA's kernels assume of every buffer.
+// The alignment that the drivers give, and that XLA's kernels assume of every buffer.
 #define FY_DEVICE_ALIGNMENT 256
 
 struct ferry_manager {
@@ -22,8 +22,8 @@ struct ferry_manager {
   _Atomic(ferry_device *) devices[];
 };
 
-// Feeds and calls keep state on a device, and the manager looks after it through these. Each
-// function may be null.
+// Feeds and calls keep state on a device, and the manager drains, trims and frees it through these
+// hooks. Each function may be null.
 typedef struct fy_device_hooks {
   void (*drain)(ferry_device *device); // Blocks until its work has ended.
   ferry_error *(*trim)(ferry_device *device);
@@ -45,13 +45,13 @@ struct ferry_device {
   fy_pool *memory;
   char label[24];           // Such as "cuda:0".
   atomic_size_t references; // From buffers, streams, feeds, channels and calls' reservations.
-  _Atomic(const fy_device_hooks *) hooks[FY_HOOK_COUNT]; // Null until there is such state.
+  _Atomic(const fy_device_hooks *) hooks[FY_HOOK_COUNT]; // Null until the state exists.
   _Atomic(struct fy_calls *) calls;
   fy_registry feed_names;
 
   fy_mutex mutex; // Guards the lists below. No other lock is taken under it.
   struct fy_lane *lanes;
-  struct fy_fence *idle_fences[2]; // By whether they sleep.
+  struct fy_fence *idle_fences[2]; // Indexed by the fence's `sleeps`.
   struct fy_feed *feeds;
 };
 
@@ -60,12 +60,12 @@ static inline bool fy_works_in_place(const ferry_device *device, const ferry_str
   return stream == NULL && device->driver->capabilities.cpu_addresses_memory;
 }
 
-// The pool flags for a program's thread, which must not wait for a device that is running it.
+// The pool flags for a program's thread, which may grow a pool only if growing never waits.
 static inline unsigned fy_program_pool_flags(const ferry_device *device) {
   return device->driver->capabilities.allocates_without_wait ? FY_POOL_MAY_GROW : 0;
 }
 
-// A block of the manager's pinned pool, from the host's side: it can wait for the whole device.
+// Takes a block of the manager's pinned pool. Only for the host's side: it can wait for the device.
 static inline FERRY_CHECKED ferry_error *fy_pinned_acquire(const ferry_device *device, size_t bytes,
                                                            ferry_block **out_block) {
   return fy_pool_acquire(device->manager->pinned, bytes, FY_POOL_MAY_GROW | FY_POOL_MAY_FALL_BACK,

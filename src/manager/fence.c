@@ -13,7 +13,7 @@ struct fy_fence {
   fy_lane *lane;
   atomic_uint references;
 
-  // For fy_fence_then.
+  // These are used by fy_fence_then.
   fy_task task;
   void (*then)(void *context, ferry_error *error);
   void *context;

@@ -11,18 +11,18 @@
 // A point in a lease's work. A null fence is one that has already passed.
 typedef struct fy_fence fy_fence;
 
-// A fence behind the work queued so far. A fence that `sleeps` is for a thread that can afford to
-// wake late. If the driver will not make one, this waits instead and gives null. After a failure no
-// work is left running.
+// Records a fence after the work queued so far. With `sleeps`, its waiter yields the CPU and may
+// wake late. If no fence can be recorded, this waits for the work and gives null. After a failure
+// no work is left running.
 FERRY_CHECKED ferry_error *fy_fence_record(fy_stream_lease *lease, bool sleeps,
                                            fy_fence **out_fence);
 
-// The same, behind downloads that run on the lane's own stream once the work so far has. They do
-// not hold up a borrowed stream.
+// The same, but first queues downloads on the lane's own stream, after the work so far. They do not
+// hold up a borrowed stream.
 FERRY_CHECKED ferry_error *fy_fence_record_downloads(fy_stream_lease *lease, const fy_copy *copies,
                                                      size_t count, fy_fence **out_fence);
 
-// Blocks until the fence has passed, and releases it. It fails only when the device has.
+// Blocks until the fence has passed, and releases it. It fails only after a device fault.
 FERRY_CHECKED ferry_error *fy_fence_wait(fy_fence *fence);
 
 // Takes the lease and the fence, and calls `then` with the outcome of waiting for the fence: on the

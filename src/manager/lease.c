@@ -96,7 +96,7 @@ ferry_error *fy_stream_drain(ferry_device *device, ferry_stream *stream) {
       return NULL;
     }
   }
-  // Nothing can say when this device's copies end, so it must not be given any more.
+  // There is no way to know when the queued copies end, so the device is marked as faulted.
   fy_cancel_latch(&device->context->fault, fy_error_share(error));
   return error;
 }
@@ -134,7 +134,7 @@ static bool drain_lanes_once(ferry_device *device) {
 }
 
 void fy_lanes_drain(ferry_device *device) {
-  // A completion may start more work, on a lane that has been passed already.
+  // A completion may start more work, on a lane that this pass has already drained.
   while (drain_lanes_once(device)) {
   }
 }

@@ -1,9 +1,9 @@
-// Where work is queued.
+// Lanes and leases, through which all work is queued.
 //
 // A lane is a stream of ferry's and a thread that waits for it. Each device has one for uploads and
 // one for downloads, which never wait for anyone else's work, and a relay lane for each borrowed
-// stream that has work of ferry's in flight, so that a stalled stream delays nothing but its own.
-// A call leases a lane for as long as its work is in flight.
+// stream that has work of ferry's in flight, so that a stalled stream delays only its own work. A
+// call leases a lane for as long as its work is in flight.
 #ifndef FY_MANAGER_LEASE_H
 #define FY_MANAGER_LEASE_H
 
@@ -38,7 +38,7 @@ typedef struct fy_stream_lease {
 FERRY_CHECKED ferry_error *fy_stream_lease_open(ferry_device *device, ferry_stream *stream,
                                                 fy_direction direction, fy_stream_lease *out_lease);
 
-// Its fences must have been waited for. Accepts a closed lease.
+// The lease's fences must have been waited for. Accepts a closed lease.
 void fy_stream_lease_close(fy_stream_lease *lease);
 
 // Queues copies as one batch, which may be empty.
@@ -46,8 +46,8 @@ FERRY_CHECKED ferry_error *fy_stream_copy(ferry_device *device, ferry_stream *st
                                           fy_direction direction, const fy_copy *copies,
                                           size_t count);
 
-// Both block until the queued work has run. They fail only when the device has, so either way the
-// memory that the work used is free.
+// Both block until the queued work has run. They fail only with a device fault, so either way the
+// memory that the work used can be freed.
 FERRY_CHECKED ferry_error *fy_stream_drain(ferry_device *device, ferry_stream *stream);
 FERRY_CHECKED ferry_error *fy_stream_lease_drain(fy_stream_lease *lease);
 

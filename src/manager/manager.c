@@ -1,4 +1,4 @@
-// The registry of shared managers, and a manager's life.
+// Creating, sharing, trimming and destroying managers.
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -113,7 +113,7 @@ static void for_each_open_device(ferry_manager *manager, void (*visit)(ferry_dev
   }
 }
 
-// Visits them all, and gives the first error.
+// Visits every open device even after a failure, and gives the first error.
 static ferry_error *try_each_open_device(ferry_manager *manager,
                                          ferry_error *(*visit)(ferry_device *device)) {
   ferry_error *error = NULL;

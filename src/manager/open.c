@@ -7,7 +7,7 @@
 
 enum {
   DEVICE_SLAB_BYTES = 2 << 20,
-  MAX_IDLE_SHARE = 8, // The cache is trimmed before it grows once it idles on 1/8 of the device.
+  MAX_IDLE_SHARE = 8, // The cache is trimmed before it grows if 1/8 of the device is idle in it.
 };
 
 static ferry_error *allocate_slab(void *context, size_t bytes, void **out_data, void **out_token) {

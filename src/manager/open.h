@@ -7,8 +7,8 @@
 FERRY_CHECKED ferry_error *fy_device_open(ferry_manager *manager, int32_t ordinal,
                                           ferry_device **out_device);
 
-// Closing takes two steps, because the manager's pinned pool needs a device's context in between.
-// The first frees the threads, streams and memory. No work may be in flight and nothing held.
+// Closing takes two steps, because the pinned pool is freed in between and needs a device's
+// context. The first frees threads, streams and memory. Nothing may be in flight or held.
 void fy_device_empty(ferry_device *device);
 void fy_device_close(ferry_device *device);
 

@@ -1,4 +1,4 @@
-// The public face of a manager's pinned pool.
+// The public calls on a manager's pinned pool.
 #include "base/sized.h"
 #include "manager/device.h"
 

@@ -89,7 +89,7 @@ static fy_brief describe_views(const ferry_view *views, size_t count) {
   return brief;
 }
 
-// Null if the view fits the leaf.
+// Says how the view differs from the leaf, or gives null if it fits.
 static const char *find_mismatch(const ferry_shape *leaf, const ferry_view *view, bool is_source) {
   if (view->type != (int32_t)leaf->type) {
     return "has another element type";
@@ -118,7 +118,7 @@ static const char *find_mismatch(const ferry_shape *leaf, const ferry_view *view
   return NULL;
 }
 
-// Null if the view's memory can be walked.
+// Says what is wrong with the view's data pointer or strides, or gives null.
 static const char *find_bad_memory(const ferry_shape *leaf, const ferry_view *view,
                                    bool is_source) {
   if (leaf->packed_bytes == 0) {

@@ -12,7 +12,7 @@ FERRY_CHECKED ferry_error *fy_allocator_read(const ferry_allocator *given,
 FERRY_CHECKED ferry_error *fy_check_new_shape(const ferry_shape *shape);
 
 // Refuses a shape whose bytes no transfer can lay out. A shape that passes gets its table of
-// offsets, and costs one load from then on.
+// offsets, and checking it again costs one load.
 static inline FERRY_CHECKED ferry_error *fy_check_shape(const ferry_shape *shape) {
   return fy_offsets_of(shape) != NULL ? NULL : fy_check_new_shape(shape);
 }
@@ -25,19 +25,19 @@ static inline const ferry_shape *const *fy_leaves_of(const ferry_shape *checked_
 FERRY_CHECKED ferry_error *fy_check_regions(const ferry_shape *shape, const ferry_region *regions,
                                             size_t count);
 
-// Views to read a value of `shape` from.
+// Checks views that a value of `shape` will be read from.
 FERRY_CHECKED ferry_error *fy_check_source(const ferry_shape *shape, const ferry_view *views,
                                            size_t count);
 
-// Views to write a value of `shape` to. Their dynamic axes are left to fy_check_fit, which compares
-// them with the live sizes.
+// Checks views that a value of `shape` will be written to. Their dynamic axes are left to
+// fy_check_fit, which compares them with the live sizes.
 FERRY_CHECKED ferry_error *fy_check_destination(const ferry_shape *shape, const ferry_view *views,
                                                 size_t count);
 FERRY_CHECKED ferry_error *fy_check_fit(const ferry_shape *shape, const ferry_view *views,
                                         const int64_t *live);
 
-// Whether one memcpy moves a plain leaf to or from the view, or the region.
-// These make no error, and false means only that the checks above must decide.
+// Quick tests of whether one memcpy can move a plain leaf to or from a view or a region. They build
+// no error, and false means only that the full checks above must decide.
 static inline bool fy_view_is_dense_leaf(const ferry_view *view, const ferry_shape *leaf) {
   if (view->type != (int32_t)leaf->type || view->rank != leaf->rank || view->data == NULL ||
       view->byte_strides != NULL || (view->dims == NULL && leaf->rank > 0)) {

@@ -118,7 +118,7 @@ ferry_error *fy_copy_value(fy_stream_lease *lease, fy_direction direction,
 
 ferry_error *fy_fetch_payload(fy_stream_lease *lease, const fy_value_copy *copy,
                               fy_fence **out_fence) {
-  // One copy does for a whole payload. It also does for a part, if there is no memory for a list.
+  // A whole payload takes one copy. So does a part of one, if there is no memory for a list.
   copy_list list;
   if ((copy->parts == FY_COPY_ALL && copy->live == NULL) ||
       !init_list(&list, lease, copy->to.shape)) {

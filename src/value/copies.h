@@ -13,22 +13,22 @@ enum {
 };
 
 typedef struct fy_value_copy {
-  fy_value to; // It says which leaves are padded.
+  fy_value to; // The destination decides which leaves are padded.
   fy_value from;
   unsigned parts;
-  // With every leaf's live sizes, only the live elements are copied, and a program's padding is
-  // zeroed. With null, the elements are copied up to the bounds.
+  // If this lists every leaf's live sizes, only the live elements are copied, and a padded region's
+  // tail is zeroed. If it is null, the elements are copied up to the bounds.
   const int64_t *live;
 } fy_value_copy;
 
-// On the calling thread, for memory that the CPU can address.
+// Copies on the calling thread. The CPU must be able to address both sides.
 void fy_copy_value_now(const fy_value_copy *copy);
 
-// Queues it as one batch. After a failure nothing is left running.
+// Queues the copies as one batch. After a failure nothing is left running.
 FERRY_CHECKED ferry_error *fy_copy_value(fy_stream_lease *lease, fy_direction direction,
                                          const fy_value_copy *copy);
 
-// From a payload on the device to one on the host, by fy_fence_record_downloads.
+// Copies a payload from the device to the host with fy_fence_record_downloads.
 FERRY_CHECKED ferry_error *fy_fetch_payload(fy_stream_lease *lease, const fy_value_copy *copy,
                                             fy_fence **out_fence);
 

@@ -10,7 +10,7 @@ static inline bool fy_leaf_is_dynamic(const ferry_shape *leaf) {
   return leaf->dynamic_axes != 0;
 }
 
-// Whether its elements share bytes on the device.
+// Whether the leaf's elements share bytes on the device.
 static inline bool fy_leaf_is_packed(const ferry_shape *leaf) {
   return leaf->type_bits > 0 && leaf->type_bits < 8;
 }
@@ -32,8 +32,8 @@ static inline char *fy_region_sizes(const ferry_shape *leaf, const ferry_region 
 size_t fy_leaf_image_elements(const ferry_shape *leaf, const int64_t *live, bool padded);
 size_t fy_leaf_image_bytes(const ferry_shape *leaf, const int64_t *live, bool padded);
 
-// Fills `strides` with the image's, at the host's size for an element. Returns them, or null if the
-// image is dense and row-major.
+// Fills `strides` with the image's byte strides, for elements of the host's size. Returns them, or
+// null if the image is dense and row-major.
 const int64_t *fy_leaf_image_strides(const ferry_shape *leaf, const int64_t *live, bool padded,
                                      int64_t *strides);
 
@@ -41,13 +41,13 @@ const int64_t *fy_leaf_image_strides(const ferry_shape *leaf, const int64_t *liv
 fy_layout_spec fy_leaf_spec(const ferry_shape *leaf, const int64_t *live, bool padded,
                             const int64_t *host_byte_strides, bool msb_first);
 
-// Whether the image is the host's bytes as they are. A cheap test that may miss.
+// Whether the image is the host's bytes as they are. It may give a false negative.
 static inline bool fy_leaf_is_verbatim(const ferry_shape *leaf, bool padded,
                                        const int64_t *host_byte_strides) {
   return host_byte_strides == NULL && leaf->is_row_major && leaf->type_bits >= 8 && !padded;
 }
 
-// Whole images in memory that the CPU can address. The first returns the image's size.
+// Convert a whole image in memory that the CPU can address. Encoding returns the image's size.
 size_t fy_leaf_encode(const ferry_shape *leaf, const ferry_view *view, bool padded, bool msb_first,
                       void *image);
 void fy_leaf_decode(const ferry_shape *leaf, const void *image, const int64_t *live, bool padded,

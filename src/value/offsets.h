@@ -9,7 +9,7 @@
 #include "base/numbers.h"
 #include "shape/shape.h"
 
-// Up to this size, fetching the dead elements too is quicker than a second trip to the device.
+// Up to this size, fetching all the elements is quicker than a second wait to fetch only live ones.
 #define FY_SMALL_PAYLOAD_BYTES (256 * FY_KIB)
 
 typedef struct fy_leaf {
@@ -18,7 +18,7 @@ typedef struct fy_leaf {
   size_t offset;
   size_t bytes;           // Of its elements at the bounds.
   size_t sizes_bytes;     // Of its stored sizes. Zero unless it is dynamic.
-  size_t first_dim;       // Its place in a list of every leaf's sizes.
+  size_t first_dim;       // Where its sizes start in a list of every leaf's sizes.
   size_t unpacked_offset; // Where a sub-byte leaf can be unpacked, counted from the payload's end.
 } fy_leaf;
 
@@ -28,7 +28,7 @@ typedef struct fy_offsets {
   fy_leaf leaves[];
 } fy_offsets;
 
-// Enough for any element, and a cache line where that can pay.
+// A leaf's alignment: enough for any element, or a cache line if the leaf is large enough to gain.
 static inline size_t fy_payload_alignment(size_t bytes) {
   return bytes >= 256 ? FY_CACHE_LINE : 16;
 }

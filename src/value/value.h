@@ -1,12 +1,12 @@
-// A tree of leaves in the form that a device holds it, and the host's work on one.
+// A value is a tree of leaves in the form that a device holds. The CPU encodes and decodes it here.
 #ifndef FY_VALUE_VALUE_H
 #define FY_VALUE_VALUE_H
 
 #include "value/leaf.h"
 #include "value/offsets.h"
 
-// The leaves are in `payload` if there is one, and otherwise in `regions`. Which dynamic leaves are
-// padded is told by `padded` if there is such a list, and otherwise by `regions`.
+// The leaves are in `payload` if there is one, and otherwise in `regions`. `padded` says which
+// dynamic leaves are padded, or `regions` does if `padded` is null.
 typedef struct fy_value {
   const ferry_shape *shape; // It has passed fy_check_shape.
   const ferry_region *regions;

@@ -1,12 +1,11 @@
-// What an asynchronous transfer holds until it ends, and the callback and event that report its
-// end.
+// What an asynchronous transfer holds, and the callback and event that report its end.
 #ifndef FY_TRANSFER_COMPLETION_H
 #define FY_TRANSFER_COMPLETION_H
 
 #include "ferry/buffer.h"
 #include "manager/device.h"
 
-// Everything is optional, so a zeroed one does nothing.
+// Every field is optional, so a zeroed completion does nothing.
 typedef struct fy_completion {
   ferry_completion_fn *done;
   void *context;

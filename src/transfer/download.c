@@ -14,7 +14,7 @@ typedef enum strategy {
   ALL_AT_ONCE, // Small and dynamic: everything in one block, with one wait.
 } strategy;
 
-// One allocation, with `live` and any copy of the views behind it.
+// The job, `live` and any copy of the views share one allocation.
 typedef struct download_job {
   fy_task task;
   fy_download request;
@@ -97,7 +97,7 @@ static ferry_error *request_by_pipeline(download_job *self) {
   } else {
     fy_plan_add_sizes(self->plan, tree, NULL);
   }
-  // A second pass may run on a lane's thread, which must not allocate, so it is provided for now.
+  // A second pass may run on a lane's thread, which must not allocate, so its staging is taken now.
   bool has_second_pass = self->strategy == SIZES_FIRST && self->request.wants_elements;
   size_t staging_bytes = has_second_pass ? fy_staging_bytes_for_shape(tree->value.shape)
                                          : fy_staging_bytes(self->plan);

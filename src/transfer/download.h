@@ -9,7 +9,7 @@ typedef struct fy_download {
   const fy_tree *tree;
   ferry_stream *stream;    // Or null.
   bool wants_elements;     // Otherwise only the sizes.
-  const ferry_view *views; // Checked as a destination.
+  const ferry_view *views; // They have passed fy_check_destination.
   int64_t *out_dims;       // Or null.
 } fy_download;
 

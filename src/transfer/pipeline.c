@@ -46,7 +46,7 @@ size_t fy_staging_bytes_for_shape(const ferry_shape *shape) {
 }
 
 size_t fy_chunk_bytes(const ferry_device *device, size_t staging_bytes) {
-  // Under a small cap, smaller chunks keep the pipeline pinned.
+  // With a small pinned limit, chunks shrink so that they still fit in pinned memory.
   size_t share = device->manager->pinned_limit_bytes / 4 / MIN_CHUNK_BYTES * MIN_CHUNK_BYTES;
   size_t most = fy_min(FY_CHUNK_BYTES, fy_max(share, MIN_CHUNK_BYTES));
   return fy_min(most, fy_align_up(staging_bytes, FY_LAYOUT_GRANULE));
@@ -81,8 +81,8 @@ void fy_pipeline_release(fy_pipeline *pipeline) {
   pipeline->chunk_count = 0;
 }
 
-// Cuts the next piece for a chunk that is filled up to `used`, and advances both. False when the
-// chunk is full or the plan is done. A download repeats the same cuts to take the chunk apart.
+// Cuts the next piece for a chunk filled up to `used`, and advances `cursor` and `used`. False when
+// the chunk is full or the plan is done. A download repeats the same cuts to take the chunk apart.
 static bool cut_piece(const fy_pipeline *pipeline, fy_cursor *cursor, size_t *used,
                       piece *out_piece) {
   if (cursor->segment == pipeline->plan->count) {

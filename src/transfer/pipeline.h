@@ -26,12 +26,12 @@ typedef struct fy_chunk {
 // Starts zeroed.
 typedef struct fy_pipeline {
   fy_plan *plan;
-  bool sleeps; // For its fences.
+  bool sleeps; // Passed to fy_fence_record.
   size_t chunk_bytes;
   size_t chunk_count;
   fy_chunk chunks[FY_MAX_CHUNKS];
   fy_cursor next; // The first byte that is not queued yet.
-  size_t queued;  // Chunks, counted since the start, as are those retired.
+  size_t queued;  // Chunks queued so far. `retired` counts those that have been waited for.
   size_t retired;
 } fy_pipeline;
 
@@ -43,8 +43,8 @@ size_t fy_staging_bytes_for_shape(const ferry_shape *shape);
 size_t fy_chunk_bytes(const ferry_device *device, size_t staging_bytes);
 
 // Takes as much of `staging_bytes` as the ring holds and the pool can spare, but at least one
-// chunk. With a null `reservation` the chunks come from the manager's pool. Only the host's side
-// calls it.
+// chunk. With a null `reservation` the chunks come from the manager's pool. It may grow a pool, so
+// on a GPU only the host's side may call it.
 FERRY_CHECKED ferry_error *fy_pipeline_acquire(fy_pipeline *pipeline, ferry_device *device,
                                                size_t staging_bytes, fy_reservation *reservation,
                                                fy_allocation *allocation);

@@ -28,8 +28,8 @@ static inline bool fy_segment_is_staged(const fy_segment *segment) {
   return segment->kind == FY_SEGMENT_BYTES || segment->kind == FY_SEGMENT_CONVERTED;
 }
 
-// One allocation, for free(). It keeps copies of the views' dims and strides, and borrows the
-// tree's shape.
+// A plan is one allocation, released with free(). It keeps copies of the views' dims and strides,
+// and borrows the tree's shape.
 typedef struct fy_plan {
   fy_segment *segments;
   size_t count;
@@ -42,18 +42,18 @@ typedef struct fy_plan {
 // An empty plan with space for any one transfer of `tree`. Null when memory runs out.
 fy_plan *fy_plan_create(const fy_tree *tree);
 
-// Empties it for another transfer of the same tree.
+// Empties the plan for another transfer of the same tree.
 void fy_plan_clear(fy_plan *plan);
 
-// The elements and stored sizes of checked views. If their memory `is_lent` until the copies end,
-// pinned leaves skip staging.
+// Adds the elements and stored sizes of checked views. If their memory `is_lent` until the copies
+// end, pinned leaves skip staging.
 void fy_plan_add_upload(fy_plan *plan, const fy_tree *tree, const ferry_view *views, bool is_lent);
 
-// The live elements, for checked views and sizes.
+// Adds the live elements, given checked views and sizes.
 void fy_plan_add_download(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
                           const int64_t *live);
 
-// The stored sizes alone: to be written from checked `live` sizes, or with null to be read.
+// Adds only the stored sizes: a write of the checked `live` sizes, or a read if `live` is null.
 void fy_plan_add_sizes(fy_plan *plan, const fy_tree *tree, const int64_t *live);
 
 // After such a read, checks the sizes and gives those of every leaf.

@@ -26,7 +26,7 @@ static fy_upload plan_value(const fy_tree *tree, ferry_stream *stream, const fer
 }
 
 // A caller that blocks anyway can wait for a host stream and then do the work itself, which saves
-// the staging copy and the trips to other threads. Leaves the stream that the work must still use.
+// the staging copy and the thread switches. `*stream` then becomes null.
 static ferry_error *catch_up_on_host(ferry_device *device, ferry_stream **stream) {
   if (*stream != NULL && device->driver->capabilities.cpu_addresses_memory) {
     FY_TRY(ferry_stream_synchronize(device, *stream));

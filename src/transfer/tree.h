@@ -1,5 +1,5 @@
-// A value on a device, with its index tables if it has any: a buffer, a feed's item, or the results
-// of one call.
+// A value on a device, with its index tables if it has any: a buffer, an infeed's item, or the
+// regions that a program reads an item into.
 #ifndef FY_TRANSFER_TREE_H
 #define FY_TRANSFER_TREE_H
 

@@ -20,7 +20,7 @@ static void encode_in_place(const fy_plan *plan) {
   }
 }
 
-// Takes all the memory that the job will need, so that a lane's thread never has to.
+// Takes all the memory that the job will need, so that a lane's thread never allocates it.
 static ferry_error *prepare(upload_job *self, fy_upload *upload) {
   FY_TRY(fy_stream_lease_open(upload->device, upload->stream, FY_HOST_TO_DEVICE, &self->lease));
   return self->in_place

@@ -17,12 +17,12 @@ typedef struct fy_upload {
 // Blocks until the bytes are on the device.
 FERRY_CHECKED ferry_error *fy_upload_run(fy_upload *upload);
 
-// Queues all of it before returning, and so has read every staged segment. On success it takes
-// `completion`, and gives a reference to the fence behind the upload unless `out_fence` is null.
+// Queues the whole plan before returning, and so has read every staged segment. On success it takes
+// `completion`, and gives a reference to the fence after the upload unless `out_fence` is null.
 FERRY_CHECKED ferry_error *fy_upload_queue(fy_upload *upload, const fy_completion *completion,
                                            fy_fence **out_fence);
 
-// The same, but leaves the host's work to a lane's thread where no stream has to order it.
+// The same, but with no stream it may leave the staging and queueing to a lane's thread.
 FERRY_CHECKED ferry_error *fy_upload_start(fy_upload *upload, const fy_completion *completion);
 
 #endif

@@ -7,7 +7,7 @@
 // Those that no item took are dropped when it closes.
 #define OPEN_PAGE_REFERENCES ((size_t)1 << 40)
 
-// It lies in the page, before the first item that needs it.
+// A page's reference to a shape. It lies in the page, before the first item that needs it.
 typedef struct fy_shape_reference {
   alignas(max_align_t) struct fy_shape_reference *next;
   ferry_shape *shape;
@@ -81,7 +81,7 @@ void fy_arena_close(fy_arena *arena) {
   replace_open_page(arena, NULL);
 }
 
-// Null if the open page cannot take it.
+// Makes an item in the open page, or gives null if there is no space.
 static fy_item *try_open_page(fy_arena *arena, const ferry_shape *shape,
                               const fy_footprint *footprint) {
   fy_lock(arena->mutex);
@@ -91,7 +91,7 @@ static fy_item *try_open_page(fy_arena *arena, const ferry_shape *shape,
     const ferry_shape **slot = fy_arena_shape_slot(arena, shape);
     if (*slot != shape) {
       arena->used_bytes = keep_shape(page, arena->used_bytes, shape);
-      // Each item in a spilled page must come this way, so that it is counted as slow.
+      // A spilled page caches no shape, so its items skip the fast path and are counted as slow.
       *slot = page->is_spilled ? NULL : shape;
     }
     item = fy_arena_append(arena, shape, footprint->header_bytes, footprint->payload_bytes);

@@ -2,7 +2,7 @@
 //
 // Small items are laid one after another in shared pages, so that making one costs a lock and
 // freeing one an atomic decrement. A large item has a page to itself. A page keeps its items'
-// shapes alive, which spares every item a reference count that two threads would fight over.
+// shapes alive, which spares every item a reference count that two threads would contend for.
 #ifndef FY_FEED_ARENA_H
 #define FY_FEED_ARENA_H
 
@@ -24,14 +24,14 @@ typedef struct fy_page {
   bool is_shared;
   bool is_spilled;
   alignas(FY_CACHE_LINE)
-      atomic_size_t references; // Consumers write here; producers read the above.
+      atomic_size_t references; // Consumers write this, so it has its own cache line.
 } fy_page;
 
 // The feed sets the first three fields and zeroes the rest.
 typedef struct fy_arena {
   fy_entry *owner; // Each page holds a reference to it.
   fy_reservation *reservation;
-  fy_mutex *mutex; // The queue's producer lock, so that one lock can do for a whole item.
+  fy_mutex *mutex; // The queue's producer lock, so the fast path needs only one lock.
 
   // Guarded by the mutex.
   fy_page *open_page; // The shared page that new items go to, or null.
@@ -50,7 +50,7 @@ static inline bool fy_footprint_shares_page(const fy_footprint *footprint) {
          FY_MAX_SHARED_ITEM_BYTES;
 }
 
-// An item with one reference and no error. Its node, transport and tag are left for the caller.
+// Makes an item with one reference and no error. The caller sets its node, transport and tag.
 FERRY_CHECKED ferry_error *fy_arena_allocate(fy_arena *arena, fy_allocation *allocation,
                                              const ferry_shape *shape,
                                              const fy_footprint *footprint, fy_item **out_item);
@@ -72,7 +72,7 @@ static inline fy_item *fy_page_start_item(fy_page *page, size_t offset, const fe
   return item;
 }
 
-// The same from the open page, which must keep the shape. Needs the mutex. Null if it does not fit.
+// Makes an item in the open page, which must keep the shape. Needs the mutex. Null if it is full.
 static inline fy_item *fy_arena_append(fy_arena *arena, const ferry_shape *shape,
                                        size_t header_bytes, size_t payload_bytes) {
   size_t start = arena->used_bytes;

@@ -1,4 +1,4 @@
-// The two transports that bring a program's value to pinned memory behind a stream.
+// The two transports that bring a program's value to pinned memory with copies queued on a stream.
 #include "feed/transports.h"
 
 enum {
@@ -26,7 +26,7 @@ const fy_transport fy_download_transport = {
     .unload = fy_unload_pinned,
 };
 
-// A static value is fetched from its snapshot in one piece. Of a dynamic one the sizes come first,
+// A static value is fetched from its snapshot in one piece. For a dynamic one the sizes come first,
 // and then only the live elements.
 typedef struct snapshot_item {
   fy_item base;
@@ -73,8 +73,7 @@ static ferry_error *load_by_snapshot(fy_item *item, fy_feed_call *call) {
   return error;
 }
 
-// It uses the download lane, because the relay lane may by now be waiting for the program's next
-// step.
+// This uses the download lane, as the relay lane may by now be waiting for the program's next step.
 static ferry_error *fetch_live_elements(const snapshot_item *self) {
   const fy_item *item = &self->base;
   fy_stream_lease lease;
@@ -92,7 +91,7 @@ static void finish_snapshot(fy_item *item, ferry_error *error) {
   snapshot_item *self = (snapshot_item *)item;
   read_sizes(item, error);
   if (item->error == NULL && self->snapshot != NULL && item->shape->dynamic_leaf_count > 0) {
-    // The write has been accepted, so a passing failure is worth another try.
+    // The write has been accepted, so a transient failure is worth a retry.
     int attempts = 0;
     do {
       ferry_error_destroy(item->error);

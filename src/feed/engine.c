@@ -50,15 +50,15 @@ static ferry_error *admit(fy_feed_call *call, size_t bytes) {
   if (!call->lease.is_borrowed) {
     return fy_queue_admit_dropping(queue, bytes, &call->wait);
   }
-  // A program can be queued far ahead of its device. If items that are still on their way could
-  // push out the rest, none would ever be ready to read, so only one that has arrived does that.
+  // A program can be queued far ahead of its device. If pending items could displace older ones,
+  // none would ever be ready to read, so only an item that has reached the host displaces any.
   FY_TRY(fy_queue_admit_beyond_capacity(queue, bytes));
   fy_queue_shed(queue, atomic_load(&feed->last_arrival));
   return NULL;
 }
 
 // Notes which leaves are padded and, at the host end, their live sizes. A program's sizes are in
-// its own memory, and the transport brings them.
+// its own memory, and the transport reads them.
 static void describe_leaves(fy_item *item, const fy_feed_call *call) {
   const fy_feed_args *args = &call->args;
   int64_t *live = fy_item_live(item);
@@ -75,7 +75,7 @@ static void describe_leaves(fy_item *item, const fy_feed_call *call) {
   }
 }
 
-// Afterwards the item is whole, unless the call has a stream that it is still behind.
+// Makes and loads an item. It is complete on return, unless its copy is on a borrowed stream.
 static ferry_error *make_item(fy_feed_call *call, const fy_transport *transport,
                               const fy_footprint *footprint, fy_item **out_item) {
   fy_item *item;
@@ -118,7 +118,7 @@ static ferry_error *push(fy_feed_call *call, const fy_transport *transport) {
   fy_feed *feed = call->args.feed;
   fy_footprint footprint = fy_feed_measure(feed, transport, call->args.shape);
   FY_TRY(admit(call, footprint.queue_bytes));
-  call->wait.closed = &feed->queue.closed; // What is left to wait for is memory.
+  call->wait.closed = &feed->queue.closed; // Closing also ends the wait for memory.
   fy_item *item = NULL;
   ferry_error *error = make_item(call, transport, &footprint, &item);
   if (error != NULL) {
@@ -155,12 +155,12 @@ static bool accepts(void *context, fy_queue_node *node, const fy_queue_node *fir
 }
 
 static void finish_pop(void *item, ferry_error *error) {
-  ferry_error_destroy(
-      error); // Only a device fault fails a fence, and every later call reports that.
+  // Only a device fault fails a fence, and every later call reports that.
+  ferry_error_destroy(error);
   fy_item_release(item);
 }
 
-// Releases the item, once its copy has run, unless it fails.
+// Copies the item out, and releases it once the copy has run. After a failure the caller keeps it.
 static ferry_error *use_item(fy_feed_call *call, fy_item *item) {
   FY_TRY(item->transport->unload(item, call));
   if (call->lease.is_borrowed) {

@@ -20,11 +20,12 @@ typedef struct fy_feed_operation {
   const char *trace_name;
   const char *doing; // For errors, such as "reading".
   fy_feed_end end;
-  // Checks the arguments, and may settle the shape. May be null.
+  // Checks the arguments, and may replace the shape with the feed's own. May be null.
   ferry_error *(*check)(fy_feed_args *args);
   // For a producer: how the item is to travel.
   const fy_transport *(*choose)(const fy_feed_args *args);
-  // For a consumer: null if the oldest item suits it. It runs under the queue's lock.
+  // For a consumer: null takes the oldest item, and an error leaves it. Runs under the queue's
+  // lock.
   ferry_error *(*accept)(const fy_feed_args *args, const fy_item *item);
 } fy_feed_operation;
 
@@ -57,7 +58,7 @@ FERRY_CHECKED ferry_error *fy_feed_run_in_steps(const fy_feed_operation *operati
 // The fast path is inlined into each public call, where the operation is a constant.
 #define FY_FAST_PATH __attribute__((always_inline)) static inline
 
-// The shape's table, if the fast path can move the value to or from the caller's memory. Or null.
+// The shape's offsets if the fast path can move the value to or from the caller's memory, or null.
 FY_FAST_PATH const fy_offsets *fy_fast_path_check(fy_feed_end end, const fy_feed_args *args,
                                                   const ferry_shape *shape) {
   const fy_offsets *offsets = fy_offsets_of(shape);
@@ -91,7 +92,7 @@ FY_FAST_PATH bool fy_fast_path_push(fy_feed_end end, const fy_feed_args *args) {
   if (offsets == NULL || !fy_queue_begin_push(&feed->queue, shape->total_packed_bytes)) {
     return false;
   }
-  // A shape that the open page keeps is one that the general path has accepted for this feed.
+  // If the open page keeps the shape, the general path has already accepted it for this feed.
   size_t views_bytes = feed->kind->has_messages ? fy_message_views_bytes(shape) : 0;
   fy_item *item =
       *fy_arena_shape_slot(&feed->arena, shape) == shape

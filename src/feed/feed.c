@@ -8,8 +8,8 @@
 
 #define DEFAULT_CAPACITY_BYTES (128 * FY_MIB)
 
-// For headers, alignment and the items that the two ends are working on, on top of a quarter of the
-// capacity.
+// A reservation may exceed the byte capacity by a quarter and by this much, for headers, alignment
+// and the items that the two ends are working on.
 #define SLACK_BYTES (4 * FY_MIB)
 
 static fy_feed *feed_of(fy_entry *entry) {
@@ -67,7 +67,7 @@ static void release_defaults(ferry_device *device) {
 static const fy_device_hooks hooks = {.count_own_references = count_idle_defaults,
                                       .destroy = release_defaults};
 
-// A feed that cannot be found yet and has no memory. Null when memory runs out.
+// Makes a feed that is not yet registered and has no reservations. Null when memory runs out.
 static fy_feed *allocate(ferry_device *device, const fy_feed_kind *kind, fy_feed_options options) {
   fy_feed *feed = aligned_alloc(alignof(fy_feed), sizeof *feed);
   if (feed == NULL) {

@@ -1,4 +1,4 @@
-// A feed's life, its name on its device, and its counters. engine.h moves the items.
+// A feed's lifetime, its name on its device, and its counters. engine.h moves the items.
 #ifndef FY_FEED_FEED_H
 #define FY_FEED_FEED_H
 
@@ -11,7 +11,7 @@ typedef struct fy_feed fy_feed;
 typedef struct fy_feed_kind {
   const char *noun;
   size_t default_capacity_items;
-  bool has_messages; // Readers look at the items where they lie, so each needs views.
+  bool has_messages; // Readers use the items without a copy, so each item needs views.
   ferry_error *(*prepare)(fy_feed *feed); // Runs before a new feed can be found.
 } fy_feed_kind;
 
@@ -26,7 +26,7 @@ typedef struct fy_feed_options {
   size_t capacity_items;
   size_t capacity_bytes;
   ferry_when_full when_full;
-  const ferry_shape *shape; // Of every item.
+  const ferry_shape *shape; // If set, the shape of every item.
   bool is_padded;           // The form of the dynamic leaves that the host end puts.
 } fy_feed_options;
 
@@ -46,11 +46,11 @@ struct fy_feed {
   // Callers hold uses, and pages hold references. So a message or a copy in flight keeps the feed's
   // memory, but neither its name nor its other items.
   fy_entry entry;
-  atomic_bool is_default; // While it is, the device holds a use.
+  atomic_bool is_default; // The device holds a use of its default feed.
   fy_feed *next;          // In the device's list, under the device's mutex.
 
   atomic_uint_fast64_t slow_items;
-  atomic_uint_fast64_t last_arrival; // Its sequence number, if the feed drops its oldest.
+  atomic_uint_fast64_t last_arrival; // For drop-oldest: the last sequence number to reach the host.
   fy_wait_totals waits[2];           // For each end.
 
   alignas(2 * FY_CACHE_LINE) fy_arena arena;

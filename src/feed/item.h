@@ -15,12 +15,12 @@ typedef struct fy_item {
   fy_queue_node node;
   const ferry_shape *shape; // Its page keeps this alive.
   const struct fy_transport *transport;
-  char *payload; // On the host or on the device, as the transport has it.
+  char *payload; // On the host or on the device, depending on the transport.
   ferry_error *error;
   uint64_t tag;
   uint32_t page_offset;    // How far before the item its page starts.
-  atomic_uchar references; // The queue's or the reader's, and that of a copy in flight.
-  bool is_kept;            // By ferry_message_keep.
+  atomic_uchar references; // One for the queue or the reader, and one for a copy in flight.
+  bool is_kept;            // Set by ferry_message_keep.
 } fy_item;
 
 // The memory that one item takes.
@@ -28,7 +28,7 @@ typedef struct fy_footprint {
   size_t queue_bytes; // What counts against the feed's byte capacity.
   size_t header_bytes;
   size_t payload_bytes; // On the host.
-  size_t staging_bytes; // On its way to the device.
+  size_t staging_bytes; // Pinned staging for an upload.
   size_t device_bytes;
 } fy_footprint;
 
@@ -37,17 +37,17 @@ struct fy_feed_call;
 // One way for an item's bytes to travel. transports.h lists them.
 //
 // `load` and `unload` run on the caller's thread, under no lock. If they queue work on the call's
-// lease they leave a fence behind it in the call, and the engine waits for that. If they fail, they
-// leave nothing running and the item as they found it.
+// lease they store a fence for that work in the call, and the engine waits for it. If they fail,
+// they leave nothing running and the item as they found it.
 typedef struct fy_transport {
-  size_t item_bytes; // The size of its struct.
-  // Adds what it needs beyond the header's first two parts.
+  size_t item_bytes; // The size of the transport's struct, the header's first part.
+  // Adds the memory that an item needs beyond the header's first two parts.
   void (*measure)(const ferry_shape *shape, fy_footprint *footprint);
-  // From the producer's memory into the item.
+  // Moves the value from the producer's memory into the item.
   ferry_error *(*load)(fy_item *item, struct fy_feed_call *call);
   // Only if `load` uses the lease: finishes the item once the fence has passed. Takes `error`.
   void (*arrive)(fy_item *item, ferry_error *error);
-  // From the item into the consumer's memory.
+  // Moves the value from the item into the consumer's memory.
   ferry_error *(*unload)(fy_item *item, struct fy_feed_call *call);
   // Frees what `load` took, when the last reference goes. May be null.
   void (*destroy)(fy_item *item);

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 
-// Each visit to the producers' list takes their cache lines away. A consumer that is quicker than
-// they are would come back every few items, so it leaves this long between visits.
+// Taking over the producers' list (a visit) pulls their cache lines away. A consumer that is faster
+// than the producers would visit every few items, so it pauses for PACE_NS between visits.
 enum {
   PACE_NS = 10000,
   MOST_ITEMS_IN_A_PAUSE = 512,
@@ -24,8 +24,8 @@ void fy_queue_destroy(fy_queue *queue) {
   ferry_error_destroy(atomic_load(&queue->closed.reason));
 }
 
-// After a single item the producer may be waiting for an answer, and a pause would let a small
-// queue fill up.
+// There is no pause after a single item, whose producer may be waiting for an answer, nor for a
+// small queue, which could fill up meanwhile.
 static void plan_next_visit(fy_queue *queue, uint64_t items) {
   bool pauses = items > 1 && queue->capacity_items >= MOST_ITEMS_IN_A_PAUSE &&
                 queue->capacity_bytes / MOST_ITEMS_IN_A_PAUSE >= queue->out.first->bytes;
@@ -79,7 +79,7 @@ static bool drop_oldest(fy_queue *queue) {
 }
 
 void fy_queue_clear(fy_queue *queue) {
-  // Bounded by the count now, or a busy producer could keep this going for ever.
+  // Drops only as many as are queued now, or a busy producer could keep this going for ever.
   fy_queue_counts counts = fy_queue_count(queue);
   uint64_t queued = counts.written - counts.read - counts.dropped;
   while (queued > 0 && drop_oldest(queue)) {
@@ -155,7 +155,7 @@ static bool is_above_capacity(fy_queue *queue) {
   return items > queue->capacity_items || bytes > queue->capacity_bytes;
 }
 
-// An item is counted out under the same lock, so that two threads do not each drop one for it.
+// Each drop is counted under the lock that decided it, or two threads could drop for one excess.
 void fy_queue_shed(fy_queue *queue, uint64_t sequence) {
   for (;;) {
     fy_lock(&queue->out.mutex);
@@ -205,7 +205,7 @@ static uint64_t count_pending(const fy_queue_node *node, const fy_queue_node *la
 typedef struct readiness {
   fy_queue *queue;
   uint64_t end;
-  uint64_t earliest; // What `marked_ready` must reach before it is worth another look.
+  uint64_t earliest; // What `marked_ready` must reach before another walk is worthwhile.
 } readiness;
 
 // Items from different streams become ready in any order, so only a walk of the queue can tell.

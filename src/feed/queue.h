@@ -2,11 +2,11 @@
 //
 // An item enters in two steps, admit and commit, and leaves in two, take and finish, so that the
 // slow work between them runs under no lock and a failure can be undone. It counts against the
-// capacity from the first step to the last. An item that is quicker to copy than a lock is to take
-// twice can instead enter or leave in one step, and be copied under the lock.
+// capacity from the first step to the last. A small item, for which a second lock would cost more
+// than the copy, can instead enter or leave in one step, and be copied under the lock.
 //
 // Producers and consumers each have their own lock and list, and meet only when the consumers' list
-// runs dry and they take over the producers' whole. Lock order: `out`, then `in`.
+// is empty and they take over the producers' whole list. Lock order: `out`, then `in`.
 #ifndef FY_FEED_QUEUE_H
 #define FY_FEED_QUEUE_H
 
@@ -20,7 +20,7 @@ typedef struct fy_queue_node {
   struct fy_queue_node *next;
   size_t bytes;
   uint64_t sequence;
-  atomic_bool pending; // Holds its place in line, but cannot be taken yet.
+  atomic_bool pending; // The item has its place in the queue, but cannot be taken yet.
 } fy_queue_node;
 
 typedef struct fy_queue {
@@ -39,7 +39,7 @@ typedef struct fy_queue {
     uint64_t committed;
     uint64_t admitted_items;
     uint64_t admitted_bytes;
-    // The consumers' counts when last looked at, which is only when the queue seems full.
+    // Copies of the consumers' counts, refreshed only when the queue seems full.
     uint64_t gone_items;
     uint64_t gone_bytes;
   } in;
@@ -48,7 +48,7 @@ typedef struct fy_queue {
     fy_mutex mutex;
     fy_queue_node *first;
     uint64_t taken_over;           // How many items have come from the producers' list.
-    _Atomic int64_t next_visit_ns; // When it is worth going for more, or 0.
+    _Atomic int64_t next_visit_ns; // When to take over the producers' list again, or 0.
     atomic_uint_fast64_t read;
     atomic_uint_fast64_t dropped;
     atomic_uint_fast64_t gone_bytes;
@@ -67,7 +67,7 @@ void fy_queue_destroy(fy_queue *queue);
 FERRY_CHECKED ferry_error *fy_queue_admit(fy_queue *queue, size_t bytes, fy_wait *wait);
 
 // The same, but makes space by dropping the oldest items. It waits only while all the space is held
-// by items that other threads are in the middle of.
+// by items that other threads are still writing or reading.
 FERRY_CHECKED ferry_error *fy_queue_admit_dropping(fy_queue *queue, size_t bytes, fy_wait *wait);
 
 // For a pending item in a queue that drops. It admits the item however full the queue is, and fails
@@ -89,7 +89,7 @@ FERRY_CHECKED ferry_error *fy_queue_await_ready(fy_queue *queue, uint64_t end, f
 typedef struct fy_queue_take {
   size_t capacity;
   // Asked about each item in turn, under the lock; the first refusal ends the run and leaves that
-  // item queued. `first` is the run's first item, or null while that is the one in question.
+  // item queued. `first` is the run's first item, or null when `node` would be the first.
   bool (*accepts)(void *context, fy_queue_node *node, const fy_queue_node *first);
   void *context;
 
@@ -107,7 +107,7 @@ FERRY_CHECKED ferry_error *fy_queue_take_run(fy_queue *queue, fy_queue_take *tak
 void fy_queue_finish(fy_queue *queue, const fy_queue_take *take);
 void fy_queue_put_back(fy_queue *queue, const fy_queue_take *take);
 
-// Whether a take would find an item, and whether it never will again.
+// The first says whether a take would find an item; the second, whether none ever will again.
 bool fy_queue_has_ready(fy_queue *queue);
 bool fy_queue_is_drained(fy_queue *queue);
 
@@ -162,7 +162,7 @@ static inline void fy_queue_count_out(atomic_uint_fast64_t *counter, uint64_t am
                         memory_order_release);
 }
 
-// Space has come free, and a closed queue may have become drained.
+// Wakes producers, as space has come free, and also consumers if a closed queue may now be drained.
 static inline void fy_queue_announce_departure(fy_queue *queue) {
   fy_signal_notify(&queue->has_space);
   if (atomic_load(&queue->closed.reason) != NULL) {

@@ -1,4 +1,4 @@
-// The ways that an item's bytes can travel, and the call that they travel for.
+// The transports, and the arguments and state of the call that uses one.
 #ifndef FY_FEED_TRANSPORTS_H
 #define FY_FEED_TRANSPORTS_H
 
@@ -10,8 +10,8 @@
 typedef struct fy_feed_args {
   fy_feed *feed;
   const ferry_shape *shape;    // Null for a read that takes whatever fits its views.
-  const ferry_view *views;     // The caller's memory at the host end,
-  const ferry_region *regions; // and at the device end.
+  const ferry_view *views;     // The caller's memory, at the host end.
+  const ferry_region *regions; // The caller's memory, at the device end.
   size_t count;
   ferry_stream *stream;
   int64_t timeout_ns;

@@ -61,7 +61,7 @@ static ferry_error *unload(fy_item *item, fy_feed_call *call) {
   FY_TRY(fy_fence_follow(&call->lease, self->uploaded));
   FY_TRY(fy_unload_to_program(item, call, FY_DEVICE_TO_DEVICE));
   // A program's thread can run far ahead of its device, so the queue's capacity alone would not
-  // bound memory. This makes a put wait for the copy before it spills.
+  // bound memory. Marking the block makes a put wait for this copy instead of spilling.
   fy_block_set_in_flight(self->on_device);
   return NULL;
 }

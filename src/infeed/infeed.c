@@ -1,4 +1,4 @@
-// An infeed's life.
+// Creating, finding and closing infeeds, and reserving their memory.
 #include "infeed/infeed.h"
 
 #include "base/sized.h"

@@ -1,4 +1,4 @@
-// An outfeed's life.
+// Creating, finding and closing outfeeds, and reserving their memory.
 #include "outfeed/outfeed.h"
 
 #include <inttypes.h>
@@ -6,7 +6,7 @@
 #include "base/sized.h"
 #include "feed/footprint.h"
 
-// The device end cannot allocate, so a new outfeed is made ready for a full queue of scalars.
+// On a GPU the device end cannot allocate, so a new outfeed reserves a full queue of scalars.
 static ferry_error *reserve_scalars(fy_feed *feed) {
   fy_footprint scalar = {
       .queue_bytes = sizeof(int64_t),

@@ -4,8 +4,8 @@
 
 #include "feed/engine.h"
 
-// For a write that does not work in place. A small value crosses the link sooner than a second
-// stream would start, so only a large one is worth a snapshot.
+// Picks the transport for a write that does not work in place. A small value reaches the host
+// sooner than a second stream would start, so only a large one is worth a snapshot.
 static inline const fy_transport *fy_outfeed_stream_transport(const ferry_device *device,
                                                               const ferry_shape *shape) {
   bool crosses_link = !device->driver->capabilities.cpu_addresses_memory;

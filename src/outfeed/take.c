@@ -158,7 +158,7 @@ ferry_error *ferry_outfeed_select(ferry_outfeed *const *feeds, size_t count, int
   selection self = {.feeds = feeds, .count = count};
   fy_wait wait = {.timeout_ns = timeout_ns, .cancel = cancel};
   ferry_error *error = wait_for_any(&self, &wait);
-  // Only now is it known which feed the wait counts for.
+  // The wait is counted only now, when it is known which feed ended it.
   fy_feed *feed = (fy_feed *)feeds[self.index];
   if (wait.waited_ns > 0) {
     atomic_fetch_add(&feed->waits[FY_HOST_END].count, 1);

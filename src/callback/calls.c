@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 
-// Read in this order, the counts cannot miss a deferred call that another one makes.
+// `finished` is read first, so that a deferred call that another one posts is not missed.
 static bool is_idle(void *context) {
   fy_calls *calls = context;
   uint64_t finished = atomic_load(&calls->finished);
@@ -48,8 +48,8 @@ static void destroy(ferry_device *device) {
 
 static const fy_device_hooks hooks = {.drain = drain, .trim = trim, .destroy = destroy};
 
-// Calls may take half of each kind of memory. Where they cannot allocate, the pool itself has no
-// limit, because a larger slab must fit beside the one that it replaces.
+// Calls may take half of each kind of memory. Where calls cannot allocate, the reservation's pool
+// has no limit of its own, because a larger slab must fit beside the one that it replaces.
 static ferry_error *init_memory(fy_calls *calls, ferry_scratch_kind kind, const char *name,
                                 fy_pool *parent, size_t total_bytes) {
   calls->limit_bytes[kind] = total_bytes / 2 & ~(fy_pool_get_options(parent)->alignment - 1);

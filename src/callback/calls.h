@@ -1,8 +1,8 @@
 // What a device keeps for its calls: reserved memory, and the thread that runs deferred callbacks.
 //
 // A call waits when the reserved memory is all in flight, or when too many deferred calls are
-// pending, which bounds how far a program can run ahead. It never does so on a thread of ferry's,
-// since what it would wait for may be queued behind it.
+// pending, which bounds how far a program can run ahead. It never waits on a thread of ferry's,
+// since the work that it would wait for may be queued behind it.
 #ifndef FY_CALLBACK_CALLS_H
 #define FY_CALLBACK_CALLS_H
 
@@ -38,7 +38,7 @@ typedef struct fy_calls {
   atomic_uint_fast64_t finished;
   atomic_size_t pending_bytes;
   fy_signal call_finished;
-  _Atomic(ferry_error *) failure; // The first that ferry_calls_wait has yet to give.
+  _Atomic(ferry_error *) failure; // The first failure, until ferry_calls_wait takes it.
 
   // Guarded by the device's mutex.
   ferry_call_reservation *owners; // A trim keeps enough for the largest of these.
@@ -46,10 +46,10 @@ typedef struct fy_calls {
   void *failure_context;
 } fy_calls;
 
-// Makes it on first use.
+// Gives the device's state for calls, which is made on first use.
 FERRY_CHECKED ferry_error *fy_calls_of(ferry_device *device, fy_calls **out_calls);
 
-// Null if no call has needed it.
+// The same, but null if the state has not been made.
 static inline fy_calls *fy_calls_find(ferry_device *device) {
   return atomic_load_explicit(&device->calls, memory_order_acquire);
 }

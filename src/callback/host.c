@@ -16,7 +16,7 @@ void fy_host_zero_tails(const fy_invocation *invocation) {
   }
 }
 
-// Even with no operands it waits, so that the function follows the work before it in the program.
+// This waits even with no operands, so that the function runs after the program's earlier work.
 static ferry_error *download_and_run(fy_staging *staging, const ferry_function *function,
                                      ferry_stream *stream) {
   fy_fence *fence;
@@ -44,7 +44,7 @@ typedef struct deferred_call {
   ferry_function *function;
 } deferred_call;
 
-// Takes `error` and gives it back.
+// Frees the call. Takes `error` and returns it or, if it is null, any error from closing.
 static ferry_error *free_deferred(deferred_call *self, ferry_error *error) {
   error = fy_error_first(error, fy_staging_close(&self->staging, false));
   fy_invocation_destroy(self->staging.invocation);

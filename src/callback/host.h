@@ -9,7 +9,7 @@
 // Zeroes what follows the image of each padded result.
 void fy_host_zero_tails(const fy_invocation *invocation);
 
-// On regions that the CPU can address and that are ready.
+// Runs the function on the regions themselves, which must be ready and addressable by the CPU.
 static inline FERRY_CHECKED ferry_error *fy_host_call_in_place(fy_invocation *invocation,
                                                                const ferry_function *function) {
   ferry_device *device = invocation->call.device;
@@ -24,11 +24,11 @@ static inline FERRY_CHECKED ferry_error *fy_host_call_in_place(fy_invocation *in
   return NULL;
 }
 
-// Through pinned memory, with one wait for `stream`.
+// Runs the function on a copy in pinned memory, with one wait for `stream`.
 FERRY_CHECKED ferry_error *fy_host_call_staged(fy_staging *staging, const ferry_function *function,
                                                ferry_stream *stream);
 
-// With no wait. The call gets an invocation, and a use of the function, of its own.
+// Queues the call and does not wait for `stream`. It gets its own invocation and use of `function`.
 FERRY_CHECKED ferry_error *fy_host_call_deferred(const fy_staging *request,
                                                  ferry_function *function, ferry_stream *stream);
 

@@ -1,4 +1,4 @@
-// What a function sees of a call, laid out once and used for one call after another.
+// An invocation is what a function sees of a call. It is laid out once, and reused for each call.
 //
 // A call goes through three steps: the slots are pointed at the program's memory, the function is
 // run, and the results are put into the device's form. Between the first two the views and stored
@@ -48,7 +48,7 @@ FERRY_CHECKED ferry_error *fy_invocation_place_carefully(fy_invocation *invocati
                                                          const ferry_region *results,
                                                          size_t result_count);
 
-// Points plain slots from `first` at their regions. False if those need a closer look.
+// Points plain slots from `first` at their regions. False if the regions need the full checks.
 static inline bool fy_invocation_point(fy_invocation *invocation, size_t first,
                                        const ferry_region *regions, size_t count) {
   ferry_view *views = invocation->views + first;
@@ -77,7 +77,7 @@ fy_invocation_place(fy_invocation *invocation, ferry_device *device, const ferry
                                                  result_count);
 }
 
-// Sets each result's alias.
+// Sets each result's `alias` to the operand that shares its memory, if there is one.
 void fy_invocation_find_aliases(fy_invocation *invocation);
 
 // Reads the operands' stored sizes, calls the function, and leaves whole images and stored sizes

@@ -7,7 +7,7 @@
 #include "callback/calls.h"
 #include "callback/signature.h"
 
-// Enough for as many such calls as may be pending at once.
+// The bytes to reserve for as many calls of `call_bytes` as may be pending at once.
 static size_t bytes_for_calls(const fy_calls *calls, ferry_scratch_kind memory,
                               ferry_call_kind kind, size_t call_bytes) {
   size_t limit_bytes = calls->limit_bytes[memory];
@@ -48,7 +48,8 @@ static ferry_error *measure(ferry_device *device, const ferry_call_site_options 
   return NULL;
 }
 
-// With `must_lock` it also waits for a trim that began before the need had an owner, and undoes it.
+// `must_lock` takes the lock even if the memory seems to be there, because a trim that began before
+// `need` was listed as an owner may be about to free it.
 static ferry_error *provide(const ferry_call_reservation *need, bool must_lock) {
   fy_calls *calls = need->calls;
   for (size_t kind = 0; kind < FY_SCRATCH_KINDS; kind++) {

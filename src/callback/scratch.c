@@ -48,8 +48,8 @@ void fy_scratch_set_in_flight(fy_scratch *list) {
 }
 
 static void release_after_fence(void *list, ferry_error *error) {
-  ferry_error_destroy(
-      error); // Only a device fault fails a fence, and every later call reports that.
+  // Only a device fault fails a fence, and every later call reports that.
+  ferry_error_destroy(error);
   fy_scratch_release(list);
 }
 

@@ -13,14 +13,14 @@ FERRY_CHECKED ferry_error *fy_scratch_acquire(ferry_device *device, ferry_scratc
                                               size_t bytes, fy_wait *wait, fy_scratch **list,
                                               void **out_data);
 
-// For blocks that nothing is using.
+// Releases the blocks at once. Nothing may be using them.
 void fy_scratch_release(fy_scratch *list);
 
 // Says that the blocks will be released without the caller's help, so that calls may wait for them.
 void fy_scratch_set_in_flight(fy_scratch *list);
 
-// Takes the lease and the blocks, and releases those once the lease's work has run. It waits for
-// that only if the lease has no borrowed stream.
+// Takes the lease and the blocks, and releases both once the lease's work has run. It waits for the
+// work only if the lease has no borrowed stream.
 FERRY_CHECKED ferry_error *fy_scratch_release_behind(fy_scratch *list, fy_stream_lease *lease);
 
 #endif

@@ -14,7 +14,7 @@ static size_t data_bytes(const ferry_constant *constant) {
   return fy_saturating_multiply(constant->count, element_bytes);
 }
 
-// Null if there is nothing wrong with it.
+// Says what is wrong with the constant, or gives null.
 static const char *find_fault(const ferry_constant *constant) {
   if (constant->kind < FERRY_CONSTANT_SCALAR || constant->kind > FERRY_CONSTANT_STRING) {
     return "is of no known kind";

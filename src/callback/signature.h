@@ -1,4 +1,4 @@
-// A call site's options, checked and copied. It never changes, and deferred calls share it.
+// A signature is a checked copy of a call site's options. Calls only read it, so they can share it.
 #ifndef FY_CALLBACK_SIGNATURE_H
 #define FY_CALLBACK_SIGNATURE_H
 
@@ -29,7 +29,7 @@ FERRY_CHECKED ferry_error *fy_signature_create(const ferry_call_site_options *op
 fy_signature *fy_signature_retain(fy_signature *signature);
 void fy_signature_release(fy_signature *signature);
 
-// What ends one call's waits for earlier calls.
+// Makes the wait that one call uses when it has to wait for earlier calls.
 static inline fy_wait fy_signature_wait(const fy_signature *signature, const ferry_device *device) {
   fy_wait wait = fy_device_wait(device, signature->timeout_ns, signature->cancel);
   wait.closed = signature->closed;

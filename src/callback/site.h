@@ -1,4 +1,4 @@
-// The inside of a call site.
+// The fields of a call site.
 #ifndef FY_CALLBACK_SITE_H
 #define FY_CALLBACK_SITE_H
 

@@ -55,7 +55,7 @@ static const fy_layout *plan_conversion(fy_slot *slot, const ferry_view *value) 
   return &conversion->layout;
 }
 
-// Whether a value that has elements may have some among the `bytes` at the slot's view.
+// Whether a non-empty value may overlap the first `bytes` of the slot's view.
 static bool overlaps(const fy_slot *slot, size_t bytes, const ferry_view *value) {
   uintptr_t first = (uintptr_t)value->data;
   uintptr_t last = first + (uintptr_t)slot->leaf->host_element_bytes - 1;
@@ -114,7 +114,7 @@ ferry_error *fy_slot_assign(fy_slot *slot, const ferry_view *value) {
   return NULL;
 }
 
-// Levels count axes from the most minor. Those below `lowest` are full.
+// Levels count axes from the most minor. The axes below `lowest` have no padding.
 static void zero_gaps_within(const fy_slot *slot, char *start, int32_t level, int32_t lowest) {
   int64_t axis = slot->leaf->minor_to_major[level];
   size_t stride = (size_t)slot->strides[axis];
@@ -141,7 +141,7 @@ void fy_slot_zero_gaps(const fy_slot *slot) {
   }
 }
 
-// Both sides have one geometry, so it is a single run of elements, gaps included.
+// Both sides have the same geometry, so the leaf is packed as one run of elements, gaps included.
 static void plan_packing(const fy_slot *slot, bool msb_first, fy_layout *out_layout) {
   int64_t elements = (int64_t)fy_leaf_image_elements(slot->leaf, slot->live, slot->is_padded);
   fy_layout_init(out_layout, &(fy_layout_spec){.rank = 1,

@@ -1,4 +1,4 @@
-// One operand or result of a call, and how its view follows from its image.
+// A slot is one operand or result of a call: its image, and the view that the function gets of it.
 //
 // A view always has its image's geometry: the same order of axes, strided by the live sizes or, if
 // it is padded, by the bounds. So a function works on the image itself. The exception is a host
@@ -21,17 +21,17 @@ typedef struct fy_slot {
   struct fy_slot *alias; // The operand that a result shares its memory with, or null.
   char *packed;          // The image, while the view points at an unpacked copy.
 
-  struct fy_slot_conversion *conversion; // The last that fy_slot_assign needed, or null.
+  struct fy_slot_conversion *conversion; // Cached by fy_slot_assign, or null.
 } fy_slot;
 
-// Takes checked sizes, which may be the slot's own.
+// Sets the live sizes and the view's strides. `live` must be checked, and may be `slot->live`.
 void fy_slot_resize(fy_slot *slot, const int64_t *live);
 
 static inline size_t fy_slot_image_bytes(const fy_slot *slot) {
   return fy_leaf_image_bytes(slot->leaf, slot->live, slot->is_padded);
 }
 
-// What a padded leaf has behind its image.
+// The bytes of padding that follow a padded leaf's image.
 static inline size_t fy_slot_tail_bytes(const fy_slot *slot) {
   return slot->is_padded ? slot->leaf->packed_bytes - fy_slot_image_bytes(slot) : 0;
 }
@@ -44,7 +44,7 @@ FERRY_CHECKED ferry_error *fy_slot_assign(fy_slot *slot, const ferry_view *value
 // Zeroes the padding that lies between live elements.
 void fy_slot_zero_gaps(const fy_slot *slot);
 
-// From `packed` to the view, and back.
+// Convert from `packed` to the view, and back.
 void fy_slot_unpack(const fy_slot *slot, bool msb_first);
 void fy_slot_pack(const fy_slot *slot, bool msb_first);
 

@@ -43,7 +43,7 @@ ferry_error *fy_staging_open(fy_staging *staging, ferry_stream *stream) {
   return NULL;
 }
 
-// The dead elements come too, because learning the sizes first would take a second wait.
+// Elements are copied up to the bounds, because learning the sizes first would take a second wait.
 ferry_error *fy_staging_download(fy_staging *staging, bool sleeps, fy_fence **out_fence) {
   const fy_invocation *invocation = staging->invocation;
   const ferry_shape *shape = invocation->call.operand_shape;

@@ -16,7 +16,7 @@ typedef struct fy_staging {
   fy_scratch *scratch; // The staging block, and any that a kernel has asked for.
 } fy_staging;
 
-// Opens the lease, and moves the slots to the block. `stream` may be null.
+// Opens the lease, takes the staging block and points the slots at it. `stream` may be null.
 FERRY_CHECKED ferry_error *fy_staging_open(fy_staging *staging, ferry_stream *stream);
 
 // Queues the operands' copies as one batch, and gives the fence behind them.

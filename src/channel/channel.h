@@ -1,4 +1,4 @@
-// The inside of a set of channels.
+// The fields of a set of channels.
 //
 // A round is one allocation with a value for every channel. Operands are copied straight into it,
 // the function runs on it in place, and results are lent from it. Open rounds sit in a ring, and
@@ -17,13 +17,13 @@
 #include "manager/device.h"
 
 typedef struct fy_round {
-  size_t missing;    // Operands that have not ended, and chunks that are being copied.
-  size_t references; // Results that have not been received, and the call.
+  size_t missing;    // Operands not yet fully sent, plus chunks that are being copied.
+  size_t references; // One for each result not yet received, and one for the call.
   ferry_error *error;
   alignas(max_align_t) char values[];
 } fy_round;
 
-// A receive that has been promised a round.
+// A receive that has been assigned a round, and will get that round's result.
 typedef struct fy_claim {
   struct fy_claim *next;
   const struct fy_channel *channel;
@@ -54,7 +54,7 @@ typedef struct fy_channel_list {
 struct ferry_channels {
   ferry_device *device;
   ferry_call_site *site;
-  ferry_region *regions; // For the thread that is calling.
+  ferry_region *regions; // Scratch for the thread that is calling the function.
   size_t round_bytes;
   size_t capacity;
   fy_signal changed;
@@ -70,7 +70,7 @@ struct ferry_channels {
   fy_round *ring[];
 };
 
-// Checks the ID and the size that the other end expects.
+// Finds the channel with this ID, and checks the size that the sender or receiver expects.
 FERRY_CHECKED ferry_error *fy_channel_find(const fy_channel_list *which, int64_t id,
                                            size_t total_bytes, fy_channel **out_channel);
 

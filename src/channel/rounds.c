@@ -27,7 +27,7 @@ static bool can_open(ferry_channels *self) {
   return *place_of(self, self->opened) == NULL;
 }
 
-// Needs the mutex. The memory is zeroed, so that a result's dead bytes give nothing away.
+// Needs the mutex. The memory is zeroed, so that a result's unwritten bytes leak no old data.
 static ferry_error *open_next(ferry_channels *self) {
   size_t bytes = fy_saturating_add(sizeof(fy_round), self->round_bytes);
   fy_round *round = bytes <= PTRDIFF_MAX ? calloc(1, bytes) : NULL;
@@ -79,7 +79,7 @@ static void complete(fy_claim *claimed, ferry_error *error) {
   free(claimed);
 }
 
-// Needs the mutex. Unlists the claims on rounds before `end`.
+// Needs the mutex. Removes the claims on rounds before `end`, and returns them as a list.
 static fy_claim *take_claims(ferry_channels *self, uint64_t end) {
   fy_claim *taken = NULL;
   fy_claim **link = &taken;
@@ -173,7 +173,7 @@ static ferry_error *call_ready_and_unlock(ferry_channels *self) {
   return first;
 }
 
-// One send's or receive's wait. When a condition returns true, it has kept the mutex.
+// One send's or receive's wait. Its conditions keep the mutex locked when they return true.
 typedef struct channel_wait {
   ferry_channels *channels;
   fy_channel *channel;

@@ -24,7 +24,7 @@ typedef struct ferry_view {
 
 // An array in device memory. A dynamic array takes one of two forms:
 //   compacted, as in XLA's own buffers: the live elements are dense at the front, and one int32 per
-//     dimension follows the room for the bounds;
+//     dimension follows the space for the bounds;
 //   padded, as in a JAX program: the elements are strided by the bounds, and the sizes lie apart.
 typedef struct ferry_region {
   void *data;

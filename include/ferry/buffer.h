@@ -53,7 +53,7 @@ ferry_buffer_wrap(ferry_device *device, const ferry_shape *shape, const ferry_re
                   size_t leaf_count, const ferry_wrap_options *options, ferry_buffer **out_buffer);
 
 // The calls below hold a reference while their work is in flight; other work that uses the memory
-// must end before the last release. Neither calls the driver, and both accept null.
+// must end before the last release. These two never call the driver, and both accept null.
 FERRY_API ferry_buffer *ferry_buffer_retain(ferry_buffer *buffer);
 FERRY_API void ferry_buffer_release(ferry_buffer *buffer);
 
@@ -71,16 +71,16 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_buffer_upload(ferry_buffer *buffer, f
 
 // The same without the wait. The views' elements are lent until the transfer ends, which `done` and
 // `out_event` report; either may be null. Work queued on `stream` after the call sees the value, so
-// with a stream a value larger than the pipeline holds the call until its last chunk is queued.
+// with a stream, a value larger than the pipeline blocks until its last chunk is queued.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_buffer_upload_async(ferry_buffer *buffer, ferry_stream *stream, const ferry_view *leaves,
                           size_t count, ferry_completion_fn *done, void *context,
                           ferry_event **out_event);
 
 // Reads the live elements and blocks until they are in the views. On a dynamic axis a view's dim is
-// its room: the live part lands at index zero by the view's strides or, where those are null, dense
-// over the live sizes. `out_dims`, which may be null, gets ferry_shape_dim_count live sizes. A
-// stored size that is impossible, or more than the room, is an error that leaves both unwritten.
+// its capacity: the live part lands at index zero by the view's strides or, where those are null,
+// dense over the live sizes. `out_dims`, which may be null, gets ferry_shape_dim_count live sizes.
+// An impossible stored size, or one above that capacity, is an error, and then nothing is written.
 FERRY_API FERRY_CHECKED ferry_error *ferry_buffer_download(ferry_buffer *buffer,
                                                            ferry_stream *stream,
                                                            const ferry_view *leaves, size_t count,
@@ -95,12 +95,12 @@ ferry_buffer_download_async(ferry_buffer *buffer, ferry_stream *stream, const fe
 
 // Reads and checks the stored sizes of every dynamic leaf, blocking for one wait. `count` is
 // ferry_shape_dim_count. Many small leaves of one allocation are fetched whole, which is quicker
-// than a copy for each, with a wait for each chunk of the pipeline: some 16,000 leaves.
+// than a copy for each, with a wait for each pipeline chunk of some 16,000 leaves.
 FERRY_API FERRY_CHECKED ferry_error *ferry_buffer_read_sizes(ferry_buffer *buffer,
                                                              ferry_stream *stream,
                                                              int64_t *out_dims, size_t count);
 
-// The same as a shape: the buffer's, made static at its live sizes.
+// The same, but gives the buffer's shape, made static at its live sizes.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_buffer_read_shape(ferry_buffer *buffer, ferry_stream *stream, ferry_shape **out_shape);
 

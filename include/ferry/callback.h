@@ -19,7 +19,7 @@ typedef enum ferry_constant_kind {
   FERRY_CONSTANT_STRING = 2, // Of FERRY_TYPE_U8. A function finds a zero byte after it.
 } ferry_constant_kind;
 
-// A value fixed when the program was compiled. These are passed in arrays, so it will never grow.
+// A value fixed when the program was compiled. It is passed in arrays, so it will never grow.
 typedef struct ferry_constant {
   const char *name;
   const void *data;
@@ -51,7 +51,7 @@ typedef struct ferry_call {
   const ferry_region *result_regions;
 } ferry_call;
 
-// An error fails the program. It runs with no lock held, and may run on several threads at once.
+// A function runs with no lock held, maybe on several threads at once. Its error fails the program.
 typedef ferry_error *ferry_function_fn(void *context, ferry_call *call);
 
 // A host callback that needs none of ferry's types, for ctypes, Numba and the like. It gets the
@@ -68,20 +68,20 @@ typedef struct ferry_function_options {
   ferry_function_fn *kernel;
   void *context;
   // Called once the function is unregistered and its calls have ended, deferred ones included, by
-  // the thread that gets there last. Not called if registering fails.
+  // the thread that ends the last of these. Not called if registering fails.
   void (*release)(void *context);
 } ferry_function_options;
 
 typedef struct ferry_function ferry_function;
 
-// Gives the name to this function, on every device, and takes it from any earlier one. Programs
-// look it up at each call, so keep it registered until they have ended. The name is copied;
-// `context` must last until `release` is called.
+// Registers the function for every device, replacing any earlier one of that name. Programs look it
+// up at each call, so keep it registered until they have ended. The name is copied; `context` must
+// last until `release` is called.
 FERRY_API FERRY_CHECKED ferry_error *ferry_function_register(const ferry_function_options *options,
                                                              ferry_function **out_function);
 
-// Frees the handle, and its name if it still has it. Calls that have begun go on. Does not block.
-// Accepts null.
+// Frees the handle, and its name unless another function has taken that. Calls that have begun go
+// on. Does not block. Accepts null.
 FERRY_API void ferry_function_unregister(ferry_function *function);
 
 // Sets a result's live sizes, one for each axis, and updates its view. A size above its bound is an
@@ -147,8 +147,8 @@ FERRY_API void ferry_call_reservation_destroy(ferry_call_reservation *reservatio
 FERRY_API FERRY_CHECKED ferry_error *ferry_calls_wait(ferry_device *device, int64_t timeout_ns,
                                                       ferry_cancel *cancel);
 
-// Takes `failure`. It is called on a thread of ferry's, before the call counts as having returned,
-// and must not block.
+// The hook owns `failure`. It runs on a thread of ferry's, before the deferred call counts as
+// having returned, and must not block.
 typedef void ferry_failure_fn(void *context, ferry_error *failure);
 
 // Sends the failures of the device's deferred calls to `hook`, in place of both the log hook and
@@ -157,15 +157,15 @@ typedef void ferry_failure_fn(void *context, ferry_error *failure);
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_calls_set_failure_hook(ferry_device *device, ferry_failure_fn *hook, void *context);
 
-// What can be worked out ahead of a call. It serves one thread at a time, on any device, and keeps
-// no function or device alive.
+// The state for one call site, worked out ahead of its calls. It serves one thread at a time, on
+// any device, and keeps no function or device alive.
 typedef struct ferry_call_site ferry_call_site;
 
 // Copies the name, the constants and the allocator, and retains the shapes.
 FERRY_API FERRY_CHECKED ferry_error *ferry_call_site_create(const ferry_call_site_options *options,
                                                             ferry_call_site **out_site);
 
-// Its deferred calls go on regardless. Accepts null.
+// The site's pending deferred calls still run. Accepts null.
 FERRY_API void ferry_call_site_destroy(ferry_call_site *site);
 
 // Calls the function. A host callback waits for `stream` once, or not at all if it is deferred, and

@@ -34,7 +34,7 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_channels_create(ferry_device *device,
                                                            const ferry_channels_options *options,
                                                            ferry_channels **out_channels);
 
-// Closes them first. No other call may still be using them, such as a send that has run a
+// Closes the channels first. No other call may still be using them, such as a send that has run a
 // receiver's `done` and not yet returned. Accepts null.
 FERRY_API void ferry_channels_destroy(ferry_channels *channels);
 
@@ -48,7 +48,7 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_channels_send(ferry_channels *channel
 
 typedef struct ferry_receiver {
   size_t struct_size;
-  size_t total_bytes;   // What it expects, which must be the result's size.
+  size_t total_bytes;   // The size that the receiver expects, which must be the result's.
   size_t granule_bytes; // The size of each chunk but perhaps the last. Default: all in one.
   // Gets the chunks in order, each lent until it returns, and none if the function failed or the
   // result has no bytes. An error ends the receive and uses up the value.
@@ -64,9 +64,9 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_channels_receive(ferry_channels *chan
                                                             ferry_cancel *cancel);
 
 // The same without the wait, for a runtime that asks for a result before it sends the operands.
-// `done` gets the receiver's context. Both functions run on this thread if the result is ready, and
-// otherwise on the one that calls the function or closes the channels. `receiver` is copied. If
-// this call fails, neither runs.
+// `done` gets the receiver's context. `take_chunk` and `done` run on this thread if the result is
+// ready, and otherwise on the one that calls the function or closes the channels. `receiver` is
+// copied. If this call fails, neither runs.
 FERRY_API FERRY_CHECKED ferry_error *ferry_channels_receive_async(ferry_channels *channels,
                                                                   int64_t id,
                                                                   const ferry_receiver *receiver,

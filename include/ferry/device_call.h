@@ -13,8 +13,8 @@
 extern "C" {
 #endif
 
-// Both come from the memory that ferry_calls_reserve set aside, which cannot grow during a call on
-// a GPU.
+// Both kinds come from the memory that ferry_calls_reserve set aside, which cannot grow during a
+// call on a GPU.
 typedef enum ferry_scratch_kind {
   FERRY_SCRATCH_DEVICE = 0, // Aligned to 16. From the site's allocator instead, if it has one.
   FERRY_SCRATCH_PINNED = 1, // Aligned to 64.
@@ -22,8 +22,8 @@ typedef enum ferry_scratch_kind {
 
 // For a kernel: uninitialised memory that lasts until the work that this call queues on its stream
 // has run, even if the kernel fails. Zero bytes give null. It waits while earlier calls hold that
-// memory, within the site's timeout and cancel. Without any, pinned scratch falls back as the pool
-// does, and device scratch on a GPU gives FERRY_RESOURCE_EXHAUSTED.
+// memory, within the site's timeout and cancel. If no reserved or idle memory fits, pinned scratch
+// falls back as the pool does, and device scratch on a GPU gives FERRY_RESOURCE_EXHAUSTED.
 FERRY_API FERRY_CHECKED ferry_error *ferry_call_allocate_scratch(ferry_call *call,
                                                                  ferry_scratch_kind kind,
                                                                  size_t bytes, void **out_data);

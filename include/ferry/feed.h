@@ -4,9 +4,9 @@
 // threads at each end. An item larger than the byte capacity passes when the queue is empty. A
 // closed feed refuses new items and hands out the rest, then gives FERRY_OUT_OF_RANGE.
 //
-// A feed has a reservation of pinned and device memory, up to its byte capacity. It is filled from
-// the host's side, because allocating can wait for the whole device. An item that does not fit in
-// it takes other memory, which is counted as slow and may wait.
+// A feed has a reservation of pinned and device memory, up to a little over its byte capacity. It
+// is filled from the host's side, because allocating can wait for the whole device. An item that
+// does not fit in it takes other memory, which is counted as slow and may wait.
 #ifndef FERRY_FEED_H
 #define FERRY_FEED_H
 
@@ -31,9 +31,9 @@ typedef struct ferry_feed_stats {
   uint64_t slow_items;        // Items that did not fit in the reservation.
   uint64_t pinned_room_bytes; // Reserved so far.
   uint64_t device_room_bytes;
-  uint64_t host_waits; // Calls at the host end that had to wait for the program,
+  uint64_t host_waits; // Calls at the host end that had to wait, and for how long.
   uint64_t host_wait_ns;
-  uint64_t program_waits; // and calls at the device end that had to wait for the host.
+  uint64_t program_waits; // The same for calls at the device end.
   uint64_t program_wait_ns;
 } ferry_feed_stats;
 

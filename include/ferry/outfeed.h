@@ -57,8 +57,8 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_reserve(ferry_outfeed *feed,
                                                            const ferry_shape *shape);
 
 // The device end. Queues a copy of `leaves` on `stream`, and waits only if the feed is full and set
-// to block; with a null stream it blocks until the copy is done. `tag` is the writer's own, and
-// travels with the message.
+// to block; with a null stream it blocks until the copy is done. `tag` is any number that the
+// writer chooses, and travels with the message.
 FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_write(ferry_outfeed *feed, ferry_stream *stream,
                                                          const ferry_shape *shape,
                                                          const ferry_region *leaves, size_t count,
@@ -110,9 +110,9 @@ FERRY_API const ferry_view *ferry_message_leaves(const ferry_message *message);
 FERRY_API uint64_t ferry_message_sequence(const ferry_message *message);
 FERRY_API uint64_t ferry_message_tag(const ferry_message *message);
 
-// Asks to hold the message for long. False when that could starve the feed, because the message is
-// small and shares its memory or because kept messages would fill over half the capacity: then copy
-// it and release it.
+// Asks to hold the message for a long time. False when that could starve the feed, because the
+// message is small and shares its memory, or because kept messages would fill over half the byte
+// capacity or a quarter of the pinned limit: then copy it and release it.
 FERRY_API bool ferry_message_keep(ferry_message *message);
 
 // Does not block. Accepts null.

@@ -34,7 +34,7 @@ typedef struct ferry_pinned_stats {
   uint64_t acquisitions;
   uint64_t fallbacks;          // Acquisitions that got unpinned memory.
   uint64_t driver_allocations; // Slabs pinned so far.
-  uint64_t pinning_ns;         // The time that took.
+  uint64_t pinning_ns;         // The time spent pinning them.
 } ferry_pinned_stats;
 
 // Set `struct_size` first. Does not block.
@@ -47,7 +47,7 @@ FERRY_API size_t ferry_block_size(const ferry_block *block);
 FERRY_API bool ferry_block_is_pinned(const ferry_block *block);
 
 // Safe while the block is lent to an asynchronous transfer or an infeed of the same manager: it
-// returns to the pool when that is done with it. Any other use must have ended. Never calls the
+// returns to the pool once that use has ended. Any other use must have ended. Never calls the
 // driver. Accepts null.
 FERRY_API void ferry_block_release(ferry_block *block);
 

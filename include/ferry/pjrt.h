@@ -82,7 +82,7 @@ FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_executable_deserialize(ferry_pjrt_client *client, const void *data, size_t bytes,
                                   ferry_pjrt_executable **out_executable);
 
-// Its executions go on regardless. The plugin may block to unload the program. Accepts null.
+// Executions of it keep running. The plugin may block to unload the program. Accepts null.
 FERRY_API void ferry_pjrt_executable_release(ferry_pjrt_executable *executable);
 
 // The plugin's fingerprint of the program and its options, which lives as long as the executable.
@@ -100,7 +100,7 @@ ferry_pjrt_executable_result_shape(const ferry_pjrt_executable *executable);
 // How many devices an execution uses.
 FERRY_API size_t ferry_pjrt_executable_replica_count(const ferry_pjrt_executable *executable);
 
-// A tree, whose leaves fill that many of the program's parameters. It is a buffer on the device or,
+// A tree, whose leaves each fill one of the program's parameters. It is a buffer on the device or,
 // where `buffer` is null, views on the host. These are passed in arrays, so it will never grow.
 typedef struct ferry_pjrt_argument {
   ferry_buffer *buffer;
@@ -114,12 +114,12 @@ typedef struct ferry_pjrt_argument {
 typedef struct ferry_pjrt_execute_options {
   size_t struct_size;
   ferry_device *device; // For a program compiled with no `replicas`. Default: the client's first.
-  int64_t launch_id;    // What the replicas know each other by; 32 bits. Default: a fresh one.
+  int64_t launch_id;    // Identifies the run among its replicas; 32 bits. Default: a new one.
   // The host callbacks behind the program's sends and receives. Each replica gets channels of its
   // own. Plugins take these only for a program that was compiled with `replicas`.
   const ferry_channels_options *const *channels;
   size_t channels_count;
-  // How long sends and receives may wait with none ending. Default: FERRY_XLA_DEFAULT_TIMEOUT_NS.
+  // The longest wait with no send or receive ending. Default: FERRY_XLA_DEFAULT_TIMEOUT_NS.
   int64_t channel_timeout_ns;
 } ferry_pjrt_execute_options;
 
@@ -144,7 +144,7 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_pjrt_execution_wait(ferry_pjrt_execut
 
 // Blocks until the program has ended, then gives its error, or hands over a buffer for each result
 // of each replica in turn, for the caller to release. `count` is the result shape's children times
-// the replicas, or 0 to leave the results where they are. A second taking gives
+// the replicas, or 0 to leave the results where they are. Taking the results twice gives
 // FERRY_FAILED_PRECONDITION.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_execution_take_results(ferry_pjrt_execution *execution, ferry_buffer **out_results,

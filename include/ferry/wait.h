@@ -27,9 +27,9 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_cancel_create(ferry_cancel **out_canc
 typedef ferry_error *ferry_cancel_check_fn(void *context);
 
 // A cancel for causes that ferry_cancel_trigger cannot express: those that concern only some waits,
-// that pass, or that arise in a signal handler. A wait calls `check` before it first sleeps, after
-// each ferry_cancel_recheck, and every `interval_ns` unless that is FERRY_FOREVER. The wait keeps
-// its place and its deadline meanwhile. A poll never calls it.
+// that are temporary, or that arise in a signal handler. A wait calls `check` before it first
+// sleeps, after each ferry_cancel_recheck, and every `interval_ns` unless that is FERRY_FOREVER.
+// The wait keeps its place and its deadline meanwhile. A poll never calls it.
 FERRY_API FERRY_CHECKED ferry_error *ferry_cancel_create_with_check(ferry_cancel_check_fn *check,
                                                                     void *context,
                                                                     int64_t interval_ns,
@@ -61,12 +61,12 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_event_create(ferry_event **out_event)
 // and is only borrowed. Only the first completion counts. Does not block. Accepts a null event.
 FERRY_API void ferry_event_complete(ferry_event *event, const ferry_error *error);
 
-// Blocks until the transfer has ended and its completion has returned, then gives the transfer's
-// error. FERRY_DEADLINE_EXCEEDED and FERRY_CANCELLED mean that it is still running.
+// Blocks until the work has ended and any completion has returned, then gives the work's error.
+// FERRY_DEADLINE_EXCEEDED and FERRY_CANCELLED mean that it is still running.
 FERRY_API FERRY_CHECKED ferry_error *ferry_event_wait(ferry_event *event, int64_t timeout_ns,
                                                       ferry_cancel *cancel);
 
-// The transfer goes on regardless. Accepts null.
+// The work goes on regardless. Accepts null.
 FERRY_API void ferry_event_release(ferry_event *event);
 
 #ifdef __cplusplus

@@ -51,8 +51,8 @@ FERRY_API FERRY_CHECKED ferry_error *
 ferry_xla_attach_outfeed(ferry_device *device, const char *name, ferry_outfeed *feed,
                          int64_t timeout_ns, ferry_xla_attachment **out_attachment);
 
-// Frees the attachment, and its name if it still has it. A call that is already waiting goes on
-// with the feed: close the feed to end it. Accepts null.
+// Frees the attachment, and its name unless another has taken that. A call that is already waiting
+// goes on with the feed: close the feed to end it. Accepts null.
 FERRY_API void ferry_xla_detach(ferry_xla_attachment *attachment);
 
 // The `label` attribute of the write whose messages carry `tag`, and its length, or null for any

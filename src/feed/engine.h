@@ -24,8 +24,7 @@ typedef struct fy_feed_operation {
   ferry_error *(*check)(fy_feed_args *args);
   // For a producer: how the item is to travel.
   const fy_transport *(*choose)(const fy_feed_args *args);
-  // For a consumer: null takes the oldest item, and an error leaves it. Runs under the queue's
-  // lock.
+  // For a consumer: an error refuses the oldest item. It runs under the queue's lock.
   ferry_error *(*accept)(const fy_feed_args *args, const fy_item *item);
 } fy_feed_operation;
 

@@ -141,7 +141,7 @@ typedef struct fy_cuda_copy_attributes {
     (fy_gpu_address *, fy_gpu_address *, size_t *, size_t, fy_cuda_copy_attributes *, size_t *,    \
      size_t, size_t *, fy_gpu_stream))
 
-// X(name, result, parameters). HIP's batch copy is left out: its arguments differ between releases.
+// X(name, result, parameters). HIP's batch copy is left out: its arguments vary by release.
 #define FY_HIP_FUNCTIONS(X)                                                                        \
   X(hipGetErrorName, const char *, (fy_gpu_status))                                                \
   X(hipGetErrorString, const char *, (fy_gpu_status))                                              \

@@ -65,13 +65,23 @@ if(NOT TARGET ferry_xla)
                         "run `${pip_install} jaxlib`, or set FERRY_XLA_INCLUDE_DIR.")
 endif()
 
+# A folder includes only the folders before it.
 set(sources
-    arguments arrays buffer chores conversion core device dlpack_export dlpack_import dlpack_tensor
-    download dtypes entry errors feed function host_call infeed interrupts kernel_call lease
-    managers message module outfeed owner patience pinned shape trees upload values xla)
+    runtime/arguments runtime/core runtime/errors runtime/owner runtime/pending runtime/wait
+    values/arrays values/conversion values/dlpack_tensor values/dtypes values/shape values/trees
+      values/values
+    device/buffer device/device device/download device/lease device/managers device/pinned
+      device/upload
+    dlpack/export dlpack/import
+    classes/buffer_class classes/device_class
+    programs/interrupts programs/xla
+    feeds/feed feeds/infeed feeds/message feeds/outfeed
+    calls/devices calls/entry calls/function calls/host_call calls/kernel_call
+    module)
 list(TRANSFORM sources REPLACE ".+" "ext/\\0.c")
 add_library(ferry_python MODULE ${sources})
 target_compile_definitions(ferry_python PRIVATE Py_LIMITED_API=0x030B0000)
+target_include_directories(ferry_python PRIVATE ext)
 target_include_directories(ferry_python SYSTEM PRIVATE ${numpy_includes}
                                                        ${FERRY_DLPACK_INCLUDE_DIR})
 target_link_libraries(ferry_python PRIVATE ferry ferry_xla Python::Module Threads::Threads)

@@ -1,21 +1,23 @@
 // ferry._core. Like NumPy it keeps its state in globals, so it serves one interpreter a process.
 #define FY_IMPORTS_NUMPY
-#include "core.h"
+#include "runtime/core.h"
 
-#include "buffer.h"
-#include "chores.h"
-#include "dlpack_import.h"
-#include "dtypes.h"
-#include "errors.h"
-#include "feed.h"
-#include "function.h"
-#include "infeed.h"
-#include "message.h"
-#include "outfeed.h"
-#include "owner.h"
-#include "pinned.h"
-#include "shape.h"
-#include "xla.h"
+#include "calls/devices.h"
+#include "calls/function.h"
+#include "classes/buffer_class.h"
+#include "classes/device_class.h"
+#include "device/pinned.h"
+#include "dlpack/import.h"
+#include "feeds/feed.h"
+#include "feeds/infeed.h"
+#include "feeds/message.h"
+#include "feeds/outfeed.h"
+#include "programs/xla.h"
+#include "runtime/errors.h"
+#include "runtime/owner.h"
+#include "runtime/pending.h"
+#include "values/dtypes.h"
+#include "values/shape.h"
 
 static bool add_feeds(PyObject *module) {
   PyTypeObject *feed_type = fy_feed_init(module);
@@ -24,10 +26,10 @@ static bool add_feeds(PyObject *module) {
 }
 
 static bool fill(PyObject *module) {
-  return _import_array() == 0 && fy_errors_init(module) && fy_dtypes_init() && fy_chores_init() &&
-         fy_owner_init() && fy_shape_init(module) && fy_device_init(module) &&
-         fy_pinned_init(module) && fy_buffer_init(module) && fy_dlpack_import_init(module) &&
-         add_feeds(module) && fy_function_init(module) &&
+  return _import_array() == 0 && fy_errors_init(module) && fy_dtypes_init() && fy_pending_init() &&
+         fy_owner_init() && fy_shape_init(module) && fy_device_class_init(module) &&
+         fy_pinned_init(module) && fy_buffer_class_init(module) && fy_dlpack_import_init(module) &&
+         add_feeds(module) && fy_function_init(module) && fy_call_devices_init(module) &&
          PyModule_AddStringConstant(module, "__version__", ferry_version()) == 0;
 }
 

@@ -1,0 +1,113 @@
+#include "calls/devices.h"
+
+#include <stdatomic.h>
+
+#include "device/device.h"
+#include "runtime/arguments.h"
+#include "runtime/errors.h"
+#include "runtime/pending.h"
+#include "runtime/wait.h"
+#include "values/shape.h"
+
+static ferry_shape *parse_device_shape(PyObject *shape_or_text) {
+  ferry_shape *given = fy_shape_parse(shape_or_text);
+  ferry_shape *shape = NULL;
+  bool ok = given != NULL && fy_check(ferry_shape_to_device(given, &shape));
+  ferry_shape_release(given);
+  return ok ? shape : NULL;
+}
+
+// The first failure of a deferred call, on any device, that Python has not taken.
+static _Atomic(ferry_error *) kept_failure;
+
+// Only one can be raised, so the others are logged.
+static void keep_failure(void *Py_UNUSED(context), ferry_error *failure) {
+  ferry_error *none = NULL;
+  if (!atomic_compare_exchange_strong(&kept_failure, &none, failure)) {
+    fy_pending_warn(ferry_error_message(failure));
+    ferry_error_destroy(failure);
+  }
+}
+
+static bool reserve(ferry_device *device, const ferry_call_site_options *options) {
+  PyThreadState *thread = PyEval_SaveThread();
+  ferry_error *error = ferry_calls_reserve(device, options);
+  if (error == NULL && options->kind == FERRY_CALL_DEFERRED) {
+    error = ferry_calls_set_failure_hook(device, keep_failure, NULL);
+  }
+  PyEval_RestoreThread(thread);
+  return fy_check(error);
+}
+
+static PyObject *reserve_calls(PyObject *Py_UNUSED(module), PyObject *args) {
+  static const char *const kinds[] = {[FERRY_CALL_HOST] = "host",
+                                      [FERRY_CALL_DEFERRED] = "deferred",
+                                      [FERRY_CALL_DEVICE] = "device",
+                                      NULL};
+  PyObject *object;
+  PyObject *kind_name;
+  PyObject *operand_text;
+  PyObject *result_text;
+  int kind;
+  if (!PyArg_ParseTuple(args, "OOOO:reserve_calls", &object, &kind_name, &operand_text,
+                        &result_text) ||
+      !fy_parse_choice(kind_name, "kind", kinds, &kind)) {
+    return NULL;
+  }
+  fy_device_object *device = fy_device_cast(object);
+  ferry_shape *operands = device ? parse_device_shape(operand_text) : NULL;
+  ferry_shape *results = operands ? parse_device_shape(result_text) : NULL;
+  ferry_call_site_options options = {.struct_size = sizeof options,
+                                     .operand_shape = operands,
+                                     .result_shape = results,
+                                     .kind = (uint64_t)kind};
+  bool ok = results != NULL && reserve(device->device, &options);
+  ferry_shape_release(results);
+  ferry_shape_release(operands);
+  return fy_none_if(ok);
+}
+
+static PyObject *wait_for_calls(PyObject *Py_UNUSED(module), PyObject *object) {
+  fy_device_object *device = fy_device_cast(object);
+  if (device == NULL) {
+    return NULL;
+  }
+  fy_patience patience = fy_patience_start(FERRY_FOREVER);
+  do {
+    PyThreadState *thread = PyEval_SaveThread();
+    ferry_error *error = ferry_calls_wait(device->device, patience.slice_ns, NULL);
+    PyEval_RestoreThread(thread);
+    if (!fy_discard_timeout(error)) {
+      fy_pending_run();
+      return fy_none_if(fy_check(error));
+    }
+  } while (fy_patience_renew(&patience, NULL, NULL));
+  return NULL;
+}
+
+static PyObject *take_call_failure(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+  ferry_error *failure = atomic_exchange(&kept_failure, NULL);
+  if (failure == NULL) {
+    return fy_none_if(true);
+  }
+  PyObject *message = PyUnicode_FromFormat("%s", ferry_error_message(failure));
+  ferry_error_destroy(failure);
+  return message;
+}
+
+static PyMethodDef functions[] = {
+    {"reserve_calls", reserve_calls, METH_VARARGS,
+     "reserve_calls($module, device, kind, operands, results, /)\n--\n\n"
+     "Keep pinned room for calls with these shapes."},
+    {"wait_for_calls", wait_for_calls, METH_O,
+     "wait_for_calls($module, device, /)\n--\n\n"
+     "Wait for the device's deferred calls."},
+    {"take_call_failure", take_call_failure, METH_NOARGS,
+     "take_call_failure($module, /)\n--\n\n"
+     "The first failure of a deferred call since this was last asked. Later ones were logged."},
+    {0},
+};
+
+bool fy_call_devices_init(PyObject *module) {
+  return PyModule_AddFunctions(module, functions) == 0;
+}

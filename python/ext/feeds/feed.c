@@ -1,0 +1,291 @@
+#include "feeds/feed.h"
+
+#include <string.h>
+
+#include "runtime/arguments.h"
+#include "runtime/errors.h"
+#include "runtime/pending.h"
+#include "values/shape.h"
+
+static PyTypeObject *stats_type;
+
+static bool copy_name(fy_feed_object *self, PyObject *name) {
+  const char *text = fy_parse_text(name, "name");
+  if (text == NULL) {
+    return false;
+  }
+  size_t length = strlen(text);
+  if (length > FERRY_MAX_NAME_BYTES) {
+    return fy_refuse("the name has %zu bytes, but the limit is %d", length, FERRY_MAX_NAME_BYTES);
+  }
+  memcpy(self->name, text, length + 1);
+  return true;
+}
+
+bool fy_feed_configure(fy_feed_object *self, const fy_feed_arguments *arguments) {
+  if (self->ops != NULL) {
+    return fy_raise(FERRY_FAILED_PRECONDITION, "%U is already initialised", self->label);
+  }
+  if (fy_parse_text(arguments->label, "label") == NULL) {
+    return false;
+  }
+  Py_XDECREF(self->label);
+  self->label = Py_NewRef(arguments->label);
+  bool ok = copy_name(self, arguments->name) &&
+            fy_parse_timeout(arguments->timeout, &self->program_timeout_ns) &&
+            fy_parse_option(arguments->capacity, "capacity", &self->capacity_items) &&
+            fy_parse_option(arguments->capacity_bytes, "capacity_bytes", &self->capacity_bytes);
+  return ok || fy_blame("%U", self->label);
+}
+
+bool fy_feed_check_configured(const fy_feed_object *self) {
+  return self->ops != NULL ||
+         fy_raise(FERRY_FAILED_PRECONDITION, "the feed's __init__ has not been called");
+}
+
+// The count where there is none.
+static size_t index_of(const fy_feed_object *self, int64_t device_id) {
+  size_t index = 0;
+  while (index < self->queue_count && self->queues[index].device_id != device_id) {
+    index++;
+  }
+  return index;
+}
+
+static bool parse_device_id(PyObject *number, int64_t *out_id) {
+  return fy_parse_int(number, "the device id", 0, INT64_MAX, out_id);
+}
+
+bool fy_feed_find_queue(const fy_feed_object *self, PyObject *device_id, size_t *out_index) {
+  int64_t id;
+  if (!parse_device_id(device_id, &id)) {
+    return false;
+  }
+  *out_index = index_of(self, id);
+  return *out_index < self->queue_count || fy_refuse("there is no queue for device %R", device_id);
+}
+
+// One queue's index, or with None all of them.
+static bool select_queues(const fy_feed_object *self, PyObject *device_id, size_t *out_first,
+                          size_t *out_end) {
+  *out_first = 0;
+  *out_end = self->queue_count;
+  if (device_id == Py_None) {
+    return true;
+  }
+  bool ok = fy_feed_find_queue(self, device_id, out_first);
+  *out_end = *out_first + 1;
+  return ok;
+}
+
+static void discard_queue(const fy_host_end_ops *ops, fy_device_queue *queue) {
+  ferry_xla_detach(queue->attachment);
+  if (queue->handle != NULL) {
+    ops->close(queue->handle, NULL);
+    ops->release(queue->handle);
+  }
+  Py_DECREF((PyObject *)queue->device);
+}
+
+static bool append_queue(fy_feed_object *self, const fy_device_queue *queue) {
+  fy_device_queue *queues = PyMem_Realloc(self->queues, (self->queue_count + 1) * sizeof *queues);
+  if (queues == NULL) {
+    PyErr_NoMemory();
+    return false;
+  }
+  self->queues = queues;
+  self->queues[self->queue_count++] = *queue;
+  if (self->is_closed) {
+    self->ops->close(queue->handle, self->close_reason);
+  }
+  return true;
+}
+
+static bool open_queue(fy_feed_object *self, int64_t device_id, fy_device_object *device) {
+  Py_INCREF((PyObject *)device);
+  fy_device_queue queue = {.device = device, .device_id = device_id};
+  PyThreadState *thread = PyEval_SaveThread();
+  ferry_error *error = self->ops->open(self, &queue);
+  PyEval_RestoreThread(thread);
+  if (!fy_check(error) || !append_queue(self, &queue)) {
+    discard_queue(self->ops, &queue);
+    return false;
+  }
+  return true;
+}
+
+static PyObject *feed_add_queue(fy_feed_object *self, PyObject *args) {
+  PyObject *number;
+  PyObject *object;
+  int64_t id;
+  if (!PyArg_ParseTuple(args, "OO:_add_queue", &number, &object) ||
+      !fy_feed_check_configured(self) || !parse_device_id(number, &id)) {
+    return NULL;
+  }
+  fy_device_object *device = fy_device_cast(object);
+  return fy_none_if(device != NULL &&
+                    (index_of(self, id) < self->queue_count || open_queue(self, id, device)));
+}
+
+static bool reserve(fy_feed_object *self, size_t index, const ferry_shape *shape) {
+  void *handle = self->queues[index].handle;
+  PyThreadState *thread = PyEval_SaveThread();
+  ferry_error *error = self->ops->reserve(handle, shape);
+  PyEval_RestoreThread(thread);
+  return fy_check(error);
+}
+
+static PyObject *feed_reserve(fy_feed_object *self, PyObject *args) {
+  PyObject *shape_or_text;
+  PyObject *device_id = Py_None;
+  size_t first;
+  size_t end;
+  if (!PyArg_ParseTuple(args, "O|O:_reserve", &shape_or_text, &device_id) ||
+      !select_queues(self, device_id, &first, &end)) {
+    return NULL;
+  }
+  ferry_shape *shape = fy_shape_parse(shape_or_text);
+  bool ok = shape != NULL;
+  for (size_t i = first; ok && i < end; i++) {
+    ok = reserve(self, i, shape);
+  }
+  ferry_shape_release(shape);
+  return fy_none_if(ok);
+}
+
+// `text` may be null.
+static bool close_queues(fy_feed_object *self, PyObject *device_id, const char *text) {
+  size_t first;
+  size_t end;
+  if (!select_queues(self, device_id, &first, &end)) {
+    return false;
+  }
+  ferry_error *reason = text ? ferry_error_create(FERRY_ABORTED, text) : NULL;
+  for (size_t i = first; i < end; i++) {
+    self->ops->close(self->queues[i].handle, reason);
+  }
+  if (device_id == Py_None && !self->is_closed) {
+    self->is_closed = true;
+    self->close_reason = reason;
+  } else {
+    ferry_error_destroy(reason);
+  }
+  fy_pending_run();
+  return true;
+}
+
+static PyObject *feed_close_some(fy_feed_object *self, PyObject *args, PyObject *kwargs) {
+  static char *names[] = {"device_id", "reason", NULL};
+  PyObject *device_id = Py_None;
+  const char *reason = NULL;
+  return fy_none_if(
+      PyArg_ParseTupleAndKeywords(args, kwargs, "|Oz:_close", names, &device_id, &reason) &&
+      close_queues(self, device_id, reason));
+}
+
+static PyObject *feed_close(fy_feed_object *self, PyObject *Py_UNUSED(unused)) {
+  return fy_none_if(close_queues(self, Py_None, NULL));
+}
+
+static PyStructSequence_Field stats_fields[] = {
+    {"written", "Items accepted."},
+    {"read", "Items handed out."},
+    {"dropped", "Items thrown away unread."},
+    {"queued_items", "Items waiting now."},
+    {"queued_bytes", "Their size."},
+    {"slow_items", "Items that found no reserved room."},
+    {"pinned_room_bytes", "Pinned memory reserved so far."},
+    {"device_room_bytes", "Device memory reserved so far."},
+    {"host_waits", "Waits of the host for a program. A long one counts every 50 ms."},
+    {"host_wait_ns", "The time that they took."},
+    {"program_waits", "Waits of a program for the host."},
+    {"program_wait_ns", "The time that they took."},
+    {0},
+};
+
+enum {
+  COUNTERS = FY_COUNT_OF(stats_fields) - 1
+};
+
+static PyObject *feed_stats(fy_feed_object *self, PyObject *Py_UNUSED(unused)) {
+  uint64_t sums[COUNTERS] = {0};
+  for (size_t i = 0; i < self->queue_count; i++) {
+    ferry_feed_stats stats = {.struct_size = sizeof stats};
+    if (!fy_check(self->ops->get_stats(self->queues[i].handle, &stats))) {
+      return NULL;
+    }
+    uint64_t counters[COUNTERS] = {
+        stats.written,      stats.read,         stats.dropped,           stats.queued_items,
+        stats.queued_bytes, stats.slow_items,   stats.pinned_room_bytes, stats.device_room_bytes,
+        stats.host_waits,   stats.host_wait_ns, stats.program_waits,     stats.program_wait_ns,
+    };
+    for (size_t counter = 0; counter < COUNTERS; counter++) {
+      sums[counter] += counters[counter];
+    }
+  }
+  return fy_counters(stats_type, sums, COUNTERS);
+}
+
+void fy_feed_destroy(fy_feed_object *self, inquiry clear) {
+  PyObject_GC_UnTrack(self);
+  PyObject_ClearWeakRefs((PyObject *)self);
+  for (size_t i = 0; i < self->queue_count; i++) {
+    discard_queue(self->ops, &self->queues[i]);
+  }
+  if (clear != NULL) {
+    clear((PyObject *)self);
+  }
+  PyMem_Free(self->queues);
+  ferry_error_destroy(self->close_reason);
+  Py_XDECREF(self->label);
+  fy_free_object(self);
+  fy_pending_run();
+}
+
+static void feed_dealloc(fy_feed_object *self) {
+  fy_feed_destroy(self, NULL);
+}
+
+static int feed_traverse(PyObject *self, visitproc visit, void *arg) {
+  Py_VISIT(Py_TYPE(self));
+  return 0;
+}
+
+static PyMethodDef methods[] = {
+    {"_add_queue", FY_METHOD(feed_add_queue), METH_VARARGS,
+     "_add_queue($self, device_id, device, /)\n--\n\nMake a device's queue unless it exists."},
+    {"_reserve", FY_METHOD(feed_reserve), METH_VARARGS,
+     "_reserve($self, shape, device_id=None, /)\n--\n\nReserve room in one queue or all."},
+    {"_close", FY_METHOD(feed_close_some), METH_VARARGS | METH_KEYWORDS,
+     "_close($self, /, device_id=None, reason=None)\n--\n\nClose one queue, or the feed."},
+    {"close", FY_METHOD(feed_close), METH_NOARGS,
+     "close($self, /)\n--\n\nWake every waiter. What is queued can still be read."},
+    {"stats", FY_METHOD(feed_stats), METH_NOARGS,
+     "stats($self, /)\n--\n\nThe counters, summed over the devices."},
+    {0},
+};
+
+static PyMemberDef members[] = {
+    {"closed", T_BOOL, offsetof(fy_feed_object, is_closed), READONLY,
+     "Whether the whole feed has been closed."},
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(fy_feed_object, weak_references), READONLY, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "The host end of a feed: one queue for each device."},
+    {Py_tp_new, PyType_GenericNew},
+    {Py_tp_dealloc, feed_dealloc},
+    {Py_tp_traverse, feed_traverse},
+    {Py_tp_methods, methods},
+    {Py_tp_members, members},
+    {0},
+};
+
+PyTypeObject *fy_feed_init(PyObject *module) {
+  static PyStructSequence_Desc stats = {
+      "ferry.FeedStats", "A feed's counters, summed over its devices.", stats_fields, COUNTERS};
+  static PyType_Spec spec = {"ferry._core.Feed", sizeof(fy_feed_object), 0, FY_FEED_FLAGS, slots};
+  stats_type = fy_add_counters_type(module, &stats);
+  return stats_type ? fy_add_type(module, &spec, NULL) : NULL;
+}

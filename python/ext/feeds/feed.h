@@ -1,0 +1,73 @@
+// The base of both feeds' host ends: one of ferry's queues for each device that uses the feed.
+#ifndef FY_EXT_FEEDS_FEED_H
+#define FY_EXT_FEEDS_FEED_H
+
+#include "device/device.h"
+
+#include "ferry/xla.h"
+
+typedef struct fy_device_queue {
+  void *handle; // A ferry_infeed or a ferry_outfeed.
+  ferry_xla_attachment *attachment;
+  fy_device_object *device;
+  int64_t device_id;
+} fy_device_queue;
+
+typedef struct fy_feed_object fy_feed_object;
+
+// The calls that differ between the two kinds. None needs the GIL.
+typedef struct fy_host_end_ops {
+  // Sets the queue's handle and then its attachment, as far as it gets.
+  ferry_error *(*open)(const fy_feed_object *feed, fy_device_queue *queue);
+  ferry_error *(*reserve)(void *handle, const ferry_shape *shape);
+  ferry_error *(*get_stats)(void *handle, ferry_feed_stats *out_stats);
+  void (*close)(void *handle, const ferry_error *reason);
+  void (*release)(void *handle);
+} fy_host_end_ops;
+
+struct fy_feed_object {
+  PyObject ob_base;
+  const fy_host_end_ops *ops; // Null until __init__ has succeeded. The options are then fixed.
+  PyObject *label;
+  char name[FERRY_MAX_NAME_BYTES + 1];
+  int64_t program_timeout_ns;
+  uint64_t capacity_items;
+  uint64_t capacity_bytes;
+
+  // Queues are only ever added. A handle stays valid, but the list may move when the GIL is let go.
+  fy_device_queue *queues;
+  size_t queue_count;
+  bool is_closed;
+  ferry_error *close_reason;
+  PyObject *weak_references;
+};
+
+// The arguments that both kinds take. Those left out are None.
+typedef struct fy_feed_arguments {
+  PyObject *name;
+  PyObject *label;
+  PyObject *timeout;
+  PyObject *capacity;
+  PyObject *capacity_bytes;
+} fy_feed_arguments;
+
+#define FY_FEED_KEYWORDS "name", "label", "timeout", "capacity", "capacity_bytes"
+#define FY_FEED_DEFAULTS                                                                           \
+  { Py_None, Py_None, Py_None, Py_None, Py_None }
+#define FY_FEED_FLAGS (Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE)
+
+// Gives the type, borrowed, for the two kinds to derive from.
+PyTypeObject *fy_feed_init(PyObject *module);
+
+// The start of __init__, which ends by setting `ops`.
+bool fy_feed_configure(fy_feed_object *self, const fy_feed_arguments *arguments);
+
+bool fy_feed_check_configured(const fy_feed_object *self);
+
+// The index of the queue with that device id.
+bool fy_feed_find_queue(const fy_feed_object *self, PyObject *device_id, size_t *out_index);
+
+// Closes and releases the queues, calls `clear`, which may be null, and frees the object.
+void fy_feed_destroy(fy_feed_object *self, inquiry clear);
+
+#endif

@@ -1,0 +1,322 @@
+#include "feeds/infeed.h"
+
+#include "feeds/feed.h"
+#include "runtime/arguments.h"
+#include "runtime/errors.h"
+#include "runtime/pending.h"
+#include "runtime/wait.h"
+#include "values/shape.h"
+#include "values/values.h"
+
+// Below this a copy costs less than keeping track of a decref.
+enum {
+  LEAST_LENT_BYTES = 16 << 10
+};
+
+typedef struct infeed_object {
+  fy_feed_object feed;
+  ferry_shape *shape;
+  PyObject *flatten;
+  PyObject *plain_type;
+  PyObject *leaf_names;
+
+  // What _locate has said: a dict from put's `device` to a queue's index, and the same for None.
+  PyObject *located;
+  bool knows_default;
+  size_t default_index;
+  uint64_t times_forgotten;
+} infeed_object;
+
+static ferry_error *open_queue(const fy_feed_object *feed, fy_device_queue *queue) {
+  ferry_infeed_options options = {
+      .struct_size = sizeof options,
+      .name = feed->name,
+      .shape = ((const infeed_object *)feed)->shape,
+      .capacity_items = feed->capacity_items,
+      .capacity_bytes = feed->capacity_bytes,
+      .padded = true,
+  };
+  ferry_infeed *handle;
+  ferry_error *error = ferry_infeed_create(queue->device->device, &options, &handle);
+  if (error != NULL) {
+    return error;
+  }
+  queue->handle = handle;
+  return ferry_xla_attach_infeed(queue->device->device, feed->name, handle,
+                                 feed->program_timeout_ns, &queue->attachment);
+}
+
+static ferry_error *reserve_queue(void *handle, const ferry_shape *shape) {
+  return ferry_infeed_reserve(handle, shape);
+}
+
+static ferry_error *get_queue_stats(void *handle, ferry_feed_stats *out_stats) {
+  return ferry_infeed_get_stats(handle, out_stats);
+}
+
+static void close_queue(void *handle, const ferry_error *reason) {
+  ferry_infeed_close(handle, reason);
+}
+
+static void release_queue(void *handle) {
+  ferry_infeed_release(handle);
+}
+
+static const fy_host_end_ops ops = {open_queue, reserve_queue, get_queue_stats, close_queue,
+                                    release_queue};
+
+static int infeed_traverse(infeed_object *self, visitproc visit, void *arg) {
+  Py_VISIT(Py_TYPE((PyObject *)self));
+  Py_VISIT(self->flatten);
+  Py_VISIT(self->plain_type);
+  Py_VISIT(self->leaf_names);
+  Py_VISIT(self->located);
+  return 0;
+}
+
+static int infeed_clear(PyObject *object) {
+  infeed_object *self = (infeed_object *)object;
+  Py_CLEAR(self->flatten);
+  Py_CLEAR(self->plain_type);
+  Py_CLEAR(self->leaf_names);
+  Py_CLEAR(self->located);
+  return 0;
+}
+
+static void infeed_dealloc(infeed_object *self) {
+  ferry_shape *shape = self->shape;
+  fy_feed_destroy(&self->feed, infeed_clear);
+  ferry_shape_release(shape);
+}
+
+static int infeed_init(infeed_object *self, PyObject *args, PyObject *kwargs) {
+  static char *names[] = {"shape", "flatten", FY_FEED_KEYWORDS, "plain_type", "leaf_names", NULL};
+  PyObject *shape;
+  PyObject *flatten;
+  fy_feed_arguments common = FY_FEED_DEFAULTS;
+  PyObject *plain_type = Py_None;
+  PyObject *leaf_names = Py_None;
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|$OOOOOOO:Infeed", names, &shape, &flatten,
+                                   &common.name, &common.label, &common.timeout, &common.capacity,
+                                   &common.capacity_bytes, &plain_type, &leaf_names) ||
+      !fy_feed_configure(&self->feed, &common)) {
+    return -1;
+  }
+  self->shape = fy_shape_parse(shape);
+  self->located = self->shape ? PyDict_New() : NULL;
+  if (self->located == NULL) {
+    return -1;
+  }
+  self->flatten = Py_NewRef(flatten);
+  self->plain_type = Py_NewRef(plain_type);
+  self->leaf_names = Py_NewRef(leaf_names);
+  self->feed.ops = &ops;
+  return 0;
+}
+
+static PyObject *infeed_locate(infeed_object *self, PyObject *device) {
+  if (device != Py_None) {
+    return Py_NewRef(device);
+  }
+  if (self->feed.queue_count != 1) {
+    fy_refuse("it has %zu queues; say which with device=", self->feed.queue_count);
+    return NULL;
+  }
+  return PyLong_FromLongLong(self->feed.queues[0].device_id);
+}
+
+static PyObject *infeed_forget_devices(infeed_object *self, PyObject *Py_UNUSED(unused)) {
+  if (!fy_feed_check_configured(&self->feed)) {
+    return NULL;
+  }
+  self->times_forgotten++;
+  self->knows_default = false;
+  PyDict_Clear(self->located);
+  return fy_none_if(true);
+}
+
+static bool remember(infeed_object *self, PyObject *device, size_t index) {
+  if (device == Py_None) {
+    self->knows_default = true;
+    self->default_index = index;
+    return true;
+  }
+  PyObject *number = PyLong_FromSize_t(index);
+  bool ok = number != NULL && PyDict_SetItem(self->located, device, number) == 0;
+  Py_XDECREF(number);
+  return ok;
+}
+
+static bool ask_for_queue(infeed_object *self, PyObject *device, size_t *out_index) {
+  uint64_t times_forgotten = self->times_forgotten;
+  PyObject *id = PyObject_CallMethod((PyObject *)self, "_locate", "(O)", device);
+  if (id == NULL) {
+    return false;
+  }
+  bool ok = fy_feed_find_queue(&self->feed, id, out_index) || fy_blame("%U", self->feed.label);
+  Py_DECREF(id);
+  // Another thread may have made the answer stale while _locate ran.
+  return ok && (times_forgotten != self->times_forgotten || remember(self, device, *out_index));
+}
+
+static bool find_queue(infeed_object *self, PyObject *device, size_t *out_index) {
+  if (device == Py_None) {
+    *out_index = self->default_index;
+    return self->knows_default || ask_for_queue(self, device, out_index);
+  }
+  PyObject *number = PyDict_GetItemWithError(self->located, device);
+  if (number != NULL) {
+    *out_index = PyLong_AsSize_t(number);
+    return true;
+  }
+  return PyErr_Occurred() ? fy_blame("%U: device", self->feed.label)
+                          : ask_for_queue(self, device, out_index);
+}
+
+static bool blame_leaf(const infeed_object *self, size_t index) {
+  if (PyList_Check(self->leaf_names) && index < (size_t)PyList_Size(self->leaf_names)) {
+    return fy_blame("%S", PyList_GetItem(self->leaf_names, (Py_ssize_t)index));
+  }
+  return fy_blame("leaf %zu", index);
+}
+
+static bool add_leaf(const infeed_object *self, fy_values *values, PyObject *leaf) {
+  size_t index = values->count;
+  return fy_values_add(values, leaf, ferry_shape_leaf(self->shape, index)) ||
+         blame_leaf(self, index);
+}
+
+static bool holds_only_arrays(PyObject *tuple, size_t count) {
+  if ((size_t)PyTuple_Size(tuple) != count) {
+    return false;
+  }
+  for (size_t i = 0; i < count; i++) {
+    if (!PyArray_CheckExact(PyTuple_GetItem(tuple, (Py_ssize_t)i))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// A tuple, because converting a leaf can run code that changes a list.
+static PyObject *leaves_of(const infeed_object *self, PyObject *value, size_t count) {
+  if ((PyObject *)Py_TYPE(value) == self->plain_type) {
+    PyObject *items = PySequence_Tuple(value);
+    if (items == NULL || holds_only_arrays(items, count)) {
+      return items;
+    }
+    Py_DECREF(items);
+  }
+  PyObject *sequence = PyObject_CallFunctionObjArgs(self->flatten, value, NULL);
+  PyObject *leaves = sequence ? PySequence_Tuple(sequence) : NULL;
+  Py_XDECREF(sequence);
+  if (leaves != NULL && (size_t)PyTuple_Size(leaves) != count) {
+    fy_refuse("expected %zu leaves, got %zd", count, PyTuple_Size(leaves));
+    Py_CLEAR(leaves);
+  }
+  return leaves;
+}
+
+static bool add_leaves(const infeed_object *self, fy_values *values, PyObject *value) {
+  size_t count = ferry_shape_leaf_count(self->shape);
+  if (count == 1 && PyArray_CheckExact(value) && self->plain_type == (PyObject *)&PyArray_Type) {
+    return add_leaf(self, values, value);
+  }
+  PyObject *leaves = leaves_of(self, value, count);
+  bool ok = leaves != NULL;
+  for (size_t i = 0; ok && i < count; i++) {
+    ok = add_leaf(self, values, PyTuple_GetItem(leaves, (Py_ssize_t)i));
+  }
+  Py_XDECREF(leaves);
+  return ok;
+}
+
+static ferry_error *offer(ferry_infeed *handle, const fy_values *values, fy_decref *decref,
+                          int64_t timeout_ns) {
+  if (decref == NULL) {
+    return ferry_infeed_put(handle, NULL, values->views, values->count, timeout_ns, NULL);
+  }
+  return ferry_infeed_lend(handle, NULL, values->views, values->count, fy_decref_on_completion,
+                           decref, timeout_ns, NULL);
+}
+
+// On a GPU even a put that finds room calls the driver, which may be waiting for Python.
+static bool enqueue(const infeed_object *self, fy_device_queue queue, const fy_values *values,
+                    fy_decref *decref, int64_t timeout_ns) {
+  if (queue.device->platform == FERRY_PLATFORM_HOST && values->bytes < FY_LONG_COPY_BYTES) {
+    ferry_error *error = offer(queue.handle, values, decref, 0);
+    if (!fy_discard_timeout(error)) {
+      return fy_check(error);
+    }
+  }
+  fy_patience patience = fy_patience_start(timeout_ns);
+  do {
+    PyThreadState *thread = PyEval_SaveThread();
+    ferry_error *error = offer(queue.handle, values, decref, patience.slice_ns);
+    PyEval_RestoreThread(thread);
+    if (!fy_discard_timeout(error)) {
+      return fy_check(error);
+    }
+  } while (fy_patience_renew(&patience, self->feed.label, "it stayed full for"));
+  return false;
+}
+
+static bool put(infeed_object *self, size_t index, PyObject *value, int64_t timeout_ns, bool lend) {
+  fy_values values;
+  fy_values_init(&values);
+  bool ok = add_leaves(self, &values, value) || fy_blame("%U", self->feed.label);
+  fy_decref *decref = NULL;
+  if (ok && lend && values.bytes >= LEAST_LENT_BYTES) {
+    decref = fy_decref_prepare(fy_values_keep(&values));
+    ok = decref != NULL;
+  }
+  if (ok && !enqueue(self, self->feed.queues[index], &values, decref, timeout_ns)) {
+    fy_decref_defer(decref);
+    ok = false;
+  }
+  fy_values_release(&values);
+  return ok;
+}
+
+static PyObject *infeed_put(infeed_object *self, PyObject *const *arguments, Py_ssize_t count,
+                            PyObject *keywords) {
+  static fy_parameters parameters = {
+      "put", {"value", "device", "timeout", "lend"}, .required = 1, .positional = 1};
+  PyObject *bound[FY_MAX_PARAMETERS];
+  size_t index = 0;
+  int64_t timeout_ns;
+  bool lend;
+  return fy_none_if(fy_bind_arguments(&parameters, arguments, count, keywords, bound) &&
+                    fy_feed_check_configured(&self->feed) &&
+                    fy_parse_timeout(bound[2], &timeout_ns) &&
+                    fy_parse_flag(bound[3], "lend", &lend) && find_queue(self, bound[1], &index) &&
+                    put(self, index, bound[0], timeout_ns, lend));
+}
+
+static PyMethodDef methods[] = {
+    {"put", FY_METHOD(infeed_put), METH_FASTCALL | METH_KEYWORDS,
+     "put($self, /, value, *, device=None, timeout=None, lend=False)\n--\n\n"
+     "Check a value and queue it, waiting while the queue is full.\n\n"
+     "The value is copied. With lend=True it is held instead, and must not be changed\n"
+     "until it has been read."},
+    {"_locate", FY_METHOD(infeed_locate), METH_O,
+     "_locate($self, device, /)\n--\n\nThe id of the queue that put's device means."},
+    {"_forget_devices", FY_METHOD(infeed_forget_devices), METH_NOARGS,
+     "_forget_devices($self, /)\n--\n\nMake put ask _locate again."},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "The host end of a feed into programs."},
+    {Py_tp_init, infeed_init},
+    {Py_tp_dealloc, infeed_dealloc},
+    {Py_tp_traverse, infeed_traverse},
+    {Py_tp_clear, infeed_clear},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+bool fy_infeed_init(PyObject *module, PyTypeObject *feed_type) {
+  static PyType_Spec spec = {"ferry._core.Infeed", sizeof(infeed_object), 0, FY_FEED_FLAGS, slots};
+  return fy_add_type(module, &spec, feed_type) != NULL;
+}

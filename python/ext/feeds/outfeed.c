@@ -1,0 +1,371 @@
+#include "feeds/outfeed.h"
+
+#include <time.h>
+
+#include "feeds/feed.h"
+#include "feeds/message.h"
+#include "runtime/arguments.h"
+#include "runtime/errors.h"
+#include "runtime/wait.h"
+
+// Bounds the list that get_batch allocates for a `max_items` that means "all".
+enum {
+  MAX_BATCH_ITEMS = 1 << 20
+};
+
+typedef struct outfeed_object {
+  fy_feed_object feed;
+  ferry_when_full when_full;
+  size_t next_queue; // The queue to try first, so that no device starves.
+
+  // What `resolve` has said: a dict from tag to unflatten function, and its latest hit, borrowed.
+  PyObject *resolve;
+  PyObject *resolved;
+  PyObject *latest;
+  uint64_t latest_tag;
+} outfeed_object;
+
+// One call's messages, which all come from one queue.
+typedef struct message_batch {
+  ferry_message **messages;
+  size_t capacity;
+  size_t count;
+  fy_device_queue queue;
+} message_batch;
+
+typedef enum take_outcome {
+  TAKEN,
+  NOT_YET,
+  DRAINED,
+  FAILED, // With an exception.
+} take_outcome;
+
+static ferry_error *open_queue(const fy_feed_object *feed, fy_device_queue *queue) {
+  ferry_outfeed_options options = {
+      .struct_size = sizeof options,
+      .name = feed->name,
+      .capacity_items = feed->capacity_items,
+      .capacity_bytes = feed->capacity_bytes,
+      .when_full = ((const outfeed_object *)feed)->when_full,
+  };
+  ferry_outfeed *handle;
+  ferry_error *error = ferry_outfeed_create(queue->device->device, &options, &handle);
+  if (error != NULL) {
+    return error;
+  }
+  queue->handle = handle;
+  return ferry_xla_attach_outfeed(queue->device->device, feed->name, handle,
+                                  feed->program_timeout_ns, &queue->attachment);
+}
+
+static ferry_error *reserve_queue(void *handle, const ferry_shape *shape) {
+  return ferry_outfeed_reserve(handle, shape);
+}
+
+static ferry_error *get_queue_stats(void *handle, ferry_feed_stats *out_stats) {
+  return ferry_outfeed_get_stats(handle, out_stats);
+}
+
+static void close_queue(void *handle, const ferry_error *reason) {
+  ferry_outfeed_close(handle, reason);
+}
+
+static void release_queue(void *handle) {
+  ferry_outfeed_release(handle);
+}
+
+static const fy_host_end_ops ops = {open_queue, reserve_queue, get_queue_stats, close_queue,
+                                    release_queue};
+
+static int outfeed_traverse(outfeed_object *self, visitproc visit, void *arg) {
+  Py_VISIT(Py_TYPE((PyObject *)self));
+  Py_VISIT(self->resolve);
+  Py_VISIT(self->resolved);
+  return 0;
+}
+
+static int outfeed_clear(PyObject *object) {
+  outfeed_object *self = (outfeed_object *)object;
+  self->latest = NULL;
+  Py_CLEAR(self->resolve);
+  Py_CLEAR(self->resolved);
+  return 0;
+}
+
+static void outfeed_dealloc(outfeed_object *self) {
+  fy_feed_destroy(&self->feed, outfeed_clear);
+}
+
+static bool parse_when_full(outfeed_object *self, PyObject *text) {
+  static const char *const choices[] = {[FERRY_WHEN_FULL_BLOCK] = "block",
+                                        [FERRY_WHEN_FULL_DROP_OLDEST] = "drop_oldest",
+                                        [FERRY_WHEN_FULL_ERROR] = "error",
+                                        NULL};
+  int index = FERRY_WHEN_FULL_BLOCK;
+  bool ok = text == NULL || fy_parse_choice(text, "when_full", choices, &index);
+  self->when_full = (ferry_when_full)index;
+  return ok || fy_blame("%U", self->feed.label);
+}
+
+static int outfeed_init(outfeed_object *self, PyObject *args, PyObject *kwargs) {
+  static char *names[] = {"resolve", FY_FEED_KEYWORDS, "when_full", NULL};
+  PyObject *resolve;
+  fy_feed_arguments common = FY_FEED_DEFAULTS;
+  PyObject *when_full = NULL;
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O|$OOOOOO:Outfeed", names, &resolve, &common.name,
+                                   &common.label, &common.timeout, &common.capacity,
+                                   &common.capacity_bytes, &when_full) ||
+      !fy_feed_configure(&self->feed, &common) || !parse_when_full(self, when_full)) {
+    return -1;
+  }
+  self->resolved = PyDict_New();
+  if (self->resolved == NULL) {
+    return -1;
+  }
+  self->resolve = Py_NewRef(resolve);
+  self->feed.ops = &ops;
+  return 0;
+}
+
+static take_outcome outcome_of(ferry_error *error) {
+  if (error == NULL) {
+    return TAKEN;
+  }
+  if (ferry_error_code(error) == FERRY_OUT_OF_RANGE) {
+    ferry_error_destroy(error);
+    return DRAINED;
+  }
+  return fy_discard_timeout(error) || fy_raise_error(error) ? NOT_YET : FAILED;
+}
+
+// Needs no GIL.
+static ferry_error *take_from_queue(message_batch *batch, int64_t timeout_ns) {
+  return ferry_outfeed_take(batch->queue.handle, batch->capacity, timeout_ns, NULL, batch->messages,
+                            &batch->count);
+}
+
+static take_outcome poll_queues(outfeed_object *self, message_batch *batch) {
+  size_t count = self->feed.queue_count;
+  bool may_get_more = count == 0 && !self->feed.is_closed;
+  for (size_t tried = 0; tried < count; tried++) {
+    batch->queue = self->feed.queues[self->next_queue];
+    self->next_queue = self->next_queue + 1 < count ? self->next_queue + 1 : 0;
+    take_outcome result = outcome_of(take_from_queue(batch, 0));
+    if (result == TAKEN || result == FAILED) {
+      return result;
+    }
+    may_get_more |= result == NOT_YET;
+  }
+  return may_get_more ? NOT_YET : DRAINED;
+}
+
+// The waits below last a slice at most. That is also how soon they notice a queue that is added.
+
+static take_outcome wait_for_first_queue(int64_t slice_ns) {
+  enum {
+    NAP_NS = 5000000
+  };
+  PyThreadState *thread = PyEval_SaveThread();
+  nanosleep(&(struct timespec){.tv_nsec = slice_ns < NAP_NS ? slice_ns : NAP_NS}, NULL);
+  PyEval_RestoreThread(thread);
+  return NOT_YET;
+}
+
+static take_outcome wait_for_only_queue(const fy_feed_object *feed, message_batch *batch,
+                                        int64_t slice_ns) {
+  batch->queue = feed->queues[0];
+  PyThreadState *thread = PyEval_SaveThread();
+  ferry_error *error = take_from_queue(batch, slice_ns);
+  PyEval_RestoreThread(thread);
+  take_outcome result = outcome_of(error);
+  return result == DRAINED ? NOT_YET : result;
+}
+
+static take_outcome wait_for_any_queue(const fy_feed_object *feed, int64_t slice_ns) {
+  size_t count = feed->queue_count;
+  ferry_outfeed **handles = PyMem_Malloc(count * sizeof *handles);
+  if (handles == NULL) {
+    PyErr_NoMemory();
+    return FAILED;
+  }
+  for (size_t i = 0; i < count; i++) {
+    handles[i] = feed->queues[i].handle;
+  }
+  size_t ready;
+  PyThreadState *thread = PyEval_SaveThread();
+  ferry_error *error = ferry_outfeed_select(handles, count, slice_ns, NULL, &ready);
+  PyEval_RestoreThread(thread);
+  PyMem_Free(handles);
+  return outcome_of(error) == FAILED ? FAILED : NOT_YET;
+}
+
+static take_outcome wait_a_slice(outfeed_object *self, message_batch *batch, int64_t slice_ns) {
+  size_t count = self->feed.queue_count;
+  take_outcome result = count == 0   ? wait_for_first_queue(slice_ns)
+                        : count == 1 ? wait_for_only_queue(&self->feed, batch, slice_ns)
+                                     : wait_for_any_queue(&self->feed, slice_ns);
+  return result == NOT_YET ? poll_queues(self, batch) : result;
+}
+
+static take_outcome take(outfeed_object *self, message_batch *batch, int64_t timeout_ns) {
+  if (!fy_feed_check_configured(&self->feed)) {
+    return FAILED;
+  }
+  take_outcome result = poll_queues(self, batch);
+  if (result != NOT_YET) {
+    return result;
+  }
+  fy_patience patience = fy_patience_start(timeout_ns);
+  do {
+    result = patience.slice_ns > 0 ? wait_a_slice(self, batch, patience.slice_ns) : NOT_YET;
+  } while (result == NOT_YET &&
+           fy_patience_renew(&patience, self->feed.label, "no message came within"));
+  return result == NOT_YET ? FAILED : result;
+}
+
+static bool take_or_raise(outfeed_object *self, message_batch *batch, PyObject *timeout) {
+  int64_t timeout_ns;
+  if (!fy_parse_timeout(timeout, &timeout_ns)) {
+    return false;
+  }
+  take_outcome result = take(self, batch, timeout_ns);
+  if (result == DRAINED) {
+    fy_raise(FERRY_OUT_OF_RANGE, "%U is closed, and all its messages have been read",
+             self->feed.label);
+  }
+  return result == TAKEN;
+}
+
+// Borrowed from the dict. Should two threads ask at once, the first answer stays.
+static PyObject *look_up(outfeed_object *self, PyObject *tag) {
+  PyObject *known = PyDict_GetItem(self->resolved, tag);
+  if (known != NULL) {
+    return known;
+  }
+  PyObject *answer = PyObject_CallFunctionObjArgs(self->resolve, tag, NULL);
+  PyObject *kept =
+      answer ? PyObject_CallMethod(self->resolved, "setdefault", "(OO)", tag, answer) : NULL;
+  Py_XDECREF(answer);
+  Py_XDECREF(kept);
+  return kept;
+}
+
+// Borrowed. Releases the messages if it fails.
+static PyObject *unflatten_for(outfeed_object *self, const message_batch *batch) {
+  uint64_t tag = ferry_message_tag(batch->messages[0]);
+  if (self->latest != NULL && self->latest_tag == tag) {
+    return self->latest;
+  }
+  PyObject *number = PyLong_FromUnsignedLongLong(tag);
+  PyObject *unflatten = number ? look_up(self, number) : NULL;
+  Py_XDECREF(number);
+  self->latest = unflatten;
+  self->latest_tag = tag;
+  for (size_t i = 0; unflatten == NULL && i < batch->count; i++) {
+    ferry_message_release(batch->messages[i]);
+  }
+  return unflatten;
+}
+
+static PyObject *deliver_one(outfeed_object *self, const message_batch *batch) {
+  PyObject *unflatten = unflatten_for(self, batch);
+  return unflatten ? fy_message_of_one(batch->messages[0], unflatten,
+                                       (PyObject *)batch->queue.device, batch->queue.device_id)
+                   : NULL;
+}
+
+static PyObject *outfeed_get(outfeed_object *self, PyObject *const *arguments, Py_ssize_t count,
+                             PyObject *keywords) {
+  static fy_parameters parameters = {"get", {"timeout"}, .positional = 1};
+  PyObject *bound[FY_MAX_PARAMETERS];
+  ferry_message *message;
+  message_batch batch = {.messages = &message, .capacity = 1};
+  bool ok = fy_bind_arguments(&parameters, arguments, count, keywords, bound) &&
+            take_or_raise(self, &batch, bound[0]);
+  return ok ? deliver_one(self, &batch) : NULL;
+}
+
+// Null with no exception ends the iteration.
+static PyObject *outfeed_next(outfeed_object *self) {
+  ferry_message *message;
+  message_batch batch = {.messages = &message, .capacity = 1};
+  return take(self, &batch, FERRY_FOREVER) == TAKEN ? deliver_one(self, &batch) : NULL;
+}
+
+static PyObject *outfeed_get_batch(outfeed_object *self, PyObject *const *arguments,
+                                   Py_ssize_t count, PyObject *keywords) {
+  static fy_parameters parameters = {
+      "get_batch", {"max_items", "timeout"}, .required = 1, .positional = 2};
+  PyObject *bound[FY_MAX_PARAMETERS];
+  int64_t max_items;
+  if (!fy_bind_arguments(&parameters, arguments, count, keywords, bound) ||
+      !fy_parse_int(bound[0], "max_items", 1, INT64_MAX, &max_items)) {
+    return NULL;
+  }
+  message_batch batch = {.capacity =
+                             max_items < MAX_BATCH_ITEMS ? (size_t)max_items : MAX_BATCH_ITEMS};
+  batch.messages = PyMem_Malloc(batch.capacity * sizeof *batch.messages);
+  if (batch.messages == NULL) {
+    return PyErr_NoMemory();
+  }
+  PyObject *unflatten = take_or_raise(self, &batch, bound[1]) ? unflatten_for(self, &batch) : NULL;
+  PyObject *result =
+      unflatten ? fy_message_of_batch(batch.messages, batch.count, unflatten, batch.queue.device_id)
+                : NULL;
+  PyMem_Free(batch.messages);
+  return result;
+}
+
+static PyObject *outfeed_flush(outfeed_object *self, PyObject *device_id) {
+  size_t index;
+  if (!fy_feed_find_queue(&self->feed, device_id, &index)) {
+    return NULL;
+  }
+  ferry_outfeed *handle = self->feed.queues[index].handle;
+  ferry_feed_stats stats = {.struct_size = sizeof stats};
+  if (!fy_check(ferry_outfeed_get_stats(handle, &stats))) {
+    return NULL;
+  }
+  fy_patience patience = fy_patience_start(FERRY_FOREVER);
+  do {
+    PyThreadState *thread = PyEval_SaveThread();
+    ferry_error *error = ferry_outfeed_flush(handle, stats.written, patience.slice_ns, NULL);
+    PyEval_RestoreThread(thread);
+    if (!fy_discard_timeout(error)) {
+      ferry_error_destroy(error); // The program and the reader report a fault of the device.
+      return fy_none_if(true);
+    }
+  } while (fy_patience_renew(&patience, NULL, NULL));
+  return NULL;
+}
+
+static PyMethodDef methods[] = {
+    {"_flush", FY_METHOD(outfeed_flush), METH_O,
+     "_flush($self, device_id, /)\n--\n\n"
+     "Wait until the messages written to one queue so far have reached the host."},
+    {"get", FY_METHOD(outfeed_get), METH_FASTCALL | METH_KEYWORDS,
+     "get($self, /, timeout=None)\n--\n\n"
+     "The next message. Raises Closed once the feed is closed and drained."},
+    {"get_batch", FY_METHOD(outfeed_get_batch), METH_FASTCALL | METH_KEYWORDS,
+     "get_batch($self, /, max_items, timeout=None)\n--\n\n"
+     "Wait for one message, and stack it with those of the same shapes ready behind it."},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "The host end of a feed out of programs."},
+    {Py_tp_init, outfeed_init},
+    {Py_tp_dealloc, outfeed_dealloc},
+    {Py_tp_traverse, outfeed_traverse},
+    {Py_tp_clear, outfeed_clear},
+    {Py_tp_iter, PyObject_SelfIter},
+    {Py_tp_iternext, outfeed_next},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+bool fy_outfeed_init(PyObject *module, PyTypeObject *feed_type) {
+  static PyType_Spec spec = {"ferry._core.Outfeed", sizeof(outfeed_object), 0, FY_FEED_FLAGS,
+                             slots};
+  return fy_add_type(module, &spec, feed_type) != NULL;
+}

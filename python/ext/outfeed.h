@@ -1,9 +1,0 @@
-// The host end of an outfeed.
-#ifndef FY_EXT_OUTFEED_H
-#define FY_EXT_OUTFEED_H
-
-#include "core.h"
-
-bool fy_outfeed_init(PyObject *module, PyTypeObject *feed_type);
-
-#endif

@@ -1,0 +1,49 @@
+// ferry's exceptions. Formats are PyUnicode_FromFormat's. Whatever raises returns false.
+#ifndef FY_EXT_RUNTIME_ERRORS_H
+#define FY_EXT_RUNTIME_ERRORS_H
+
+#include "runtime/core.h"
+
+bool fy_errors_init(PyObject *module);
+
+// Raises the exception that belongs to `code`.
+bool fy_raise(ferry_code code, const char *format, ...);
+
+#define fy_refuse(...) fy_raise(FERRY_INVALID_ARGUMENT, __VA_ARGS__)
+
+// Raises a ferry.Error that is also the BufferError which DLPack asks for.
+bool fy_refuse_sharing(const char *format, ...);
+
+// Raises `error` and destroys it.
+bool fy_raise_error(ferry_error *error);
+
+// True for null; otherwise raises `error` and destroys it.
+static inline bool fy_check(ferry_error *error) {
+  return error == NULL || fy_raise_error(error);
+}
+
+// Puts "context: " before the message of the pending exception. One that is not a ferry.Error
+// becomes the cause of one, unless it is no Exception, like KeyboardInterrupt.
+bool fy_blame(const char *format, ...);
+
+// The same for a function that returns an object: gives `result` back, and blames if it is null.
+PyObject *fy_blame_if_null(PyObject *result, const char *context);
+
+// The pending exception, if there is one, while other Python code runs.
+typedef struct fy_exception {
+  PyObject *class;
+  PyObject *value;
+  PyObject *traceback;
+} fy_exception;
+
+static inline fy_exception fy_exception_set_aside(void) {
+  fy_exception pending;
+  PyErr_Fetch(&pending.class, &pending.value, &pending.traceback);
+  return pending;
+}
+
+static inline void fy_exception_restore(fy_exception pending) {
+  PyErr_Restore(pending.class, pending.value, pending.traceback);
+}
+
+#endif

@@ -1,0 +1,155 @@
+#include "runtime/pending.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/errors.h"
+
+// A reference to drop or, where there is none, a warning to log.
+struct fy_decref {
+  struct fy_decref *next;
+  PyObject *object;
+  char warning[];
+};
+typedef struct fy_decref chore;
+
+static _Atomic(chore *) newest;
+
+// Python's queue of pending calls is short and shared, so ferry has at most one call in it.
+static atomic_bool main_thread_is_asked;
+
+// Py_AddPendingCall crashes once the interpreter is gone, so exit waits for the threads inside it.
+static atomic_bool exiting;
+static atomic_int asking_threads;
+
+static void log_warning(const char *text) {
+  PyObject *logging = PyImport_ImportModule("logging");
+  PyObject *logger = logging ? PyObject_CallMethod(logging, "getLogger", "s", "ferry") : NULL;
+  PyObject *result = logger ? PyObject_CallMethod(logger, "warning", "ss", "%s", text) : NULL;
+  if (result == NULL) {
+    PyErr_WriteUnraisable(logger);
+  }
+  Py_XDECREF(result);
+  Py_XDECREF(logger);
+  Py_XDECREF(logging);
+}
+
+static chore *take_oldest_first(void) {
+  chore *oldest = NULL;
+  for (chore *rest = atomic_exchange(&newest, NULL); rest != NULL;) {
+    chore *item = rest;
+    rest = item->next;
+    item->next = oldest;
+    oldest = item;
+  }
+  return oldest;
+}
+
+void fy_pending_run(void) {
+  if (atomic_load(&newest) == NULL) {
+    return;
+  }
+  fy_exception pending = fy_exception_set_aside();
+  for (chore *item = take_oldest_first(); item != NULL;) {
+    if (item->object != NULL) {
+      Py_DECREF(item->object);
+    } else {
+      log_warning(item->warning);
+    }
+    chore *done = item;
+    item = item->next;
+    free(done);
+  }
+  fy_exception_restore(pending);
+}
+
+static int run_on_main_thread(void *Py_UNUSED(context)) {
+  atomic_store(&main_thread_is_asked, false);
+  fy_pending_run();
+  return 0;
+}
+
+static void ask_main_thread(void) {
+  if (atomic_exchange(&main_thread_is_asked, true)) {
+    return;
+  }
+  atomic_fetch_add(&asking_threads, 1);
+  if (!atomic_load(&exiting) && Py_AddPendingCall(run_on_main_thread, NULL) < 0) {
+    atomic_store(&main_thread_is_asked, false);
+  }
+  atomic_fetch_sub(&asking_threads, 1);
+}
+
+static void leave(chore *item) {
+  item->next = atomic_load(&newest);
+  while (!atomic_compare_exchange_weak(&newest, &item->next, item)) {
+  }
+  ask_main_thread();
+}
+
+fy_decref *fy_decref_prepare(PyObject *object) {
+  if (object == NULL) {
+    return NULL;
+  }
+  fy_pending_run();
+  fy_decref *decref = malloc(sizeof *decref);
+  if (decref == NULL) {
+    Py_DECREF(object);
+    PyErr_NoMemory();
+    return NULL;
+  }
+  decref->object = object;
+  return decref;
+}
+
+void fy_decref_defer(void *decref) {
+  if (decref != NULL) {
+    leave(decref);
+  }
+}
+
+void fy_decref_on_completion(void *decref, const ferry_error *Py_UNUSED(error)) {
+  fy_decref_defer(decref);
+}
+
+void fy_pending_warn(const char *message) {
+  size_t bytes = strlen(message) + 1;
+  chore *item = malloc(sizeof *item + bytes);
+  if (item != NULL) {
+    item->object = NULL;
+    memcpy(item->warning, message, bytes);
+    leave(item);
+  }
+}
+
+static void leave_warning(void *Py_UNUSED(context), const char *message) {
+  fy_pending_warn(message);
+}
+
+static PyObject *stop_asking(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(unused)) {
+  atomic_store(&exiting, true);
+  while (atomic_load(&asking_threads) > 0) {
+    sched_yield();
+  }
+  fy_pending_run();
+  return fy_none_if(true);
+}
+
+static void forget_other_threads(void) {
+  atomic_store(&asking_threads, 0);
+  atomic_store(&main_thread_is_asked, false);
+}
+
+bool fy_pending_init(void) {
+  if (pthread_atfork(NULL, NULL, forget_other_threads) != 0) {
+    PyErr_NoMemory();
+    return false;
+  }
+  ferry_log_set_hook(leave_warning, NULL);
+
+  static PyMethodDef hook = {"stop_asking", stop_asking, METH_NOARGS, NULL};
+  return fy_run_at_exit(&hook);
+}

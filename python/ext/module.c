@@ -16,6 +16,7 @@
 #include "runtime/errors.h"
 #include "runtime/owner.h"
 #include "runtime/pending.h"
+#include "runtime/wait.h"
 #include "values/dtypes.h"
 #include "values/shape.h"
 
@@ -26,10 +27,11 @@ static bool add_feeds(PyObject *module) {
 }
 
 static bool fill(PyObject *module) {
-  return _import_array() == 0 && fy_errors_init(module) && fy_dtypes_init() && fy_pending_init() &&
-         fy_owner_init() && fy_shape_init(module) && fy_device_class_init(module) &&
-         fy_pinned_init(module) && fy_buffer_class_init(module) && fy_dlpack_import_init(module) &&
-         add_feeds(module) && fy_function_init(module) && fy_call_devices_init(module) &&
+  return _import_array() == 0 && fy_errors_init(module) && fy_dtypes_init() && fy_pywait_init() &&
+         fy_pending_init(fy_pywait_recheck_all) && fy_owner_init() && fy_shape_init(module) &&
+         fy_device_class_init(module) && fy_pinned_init(module) && fy_buffer_class_init(module) &&
+         fy_dlpack_import_init(module) && add_feeds(module) && fy_function_init(module) &&
+         fy_call_devices_init(module) &&
          PyModule_AddStringConstant(module, "__version__", ferry_version()) == 0;
 }
 

@@ -72,17 +72,9 @@ static PyObject *wait_for_calls(PyObject *Py_UNUSED(module), PyObject *object) {
   if (device == NULL) {
     return NULL;
   }
-  fy_patience patience = fy_patience_start(FERRY_FOREVER);
-  do {
-    PyThreadState *thread = PyEval_SaveThread();
-    ferry_error *error = ferry_calls_wait(device->device, patience.slice_ns, NULL);
-    PyEval_RestoreThread(thread);
-    if (!fy_discard_timeout(error)) {
-      fy_pending_run();
-      return fy_none_if(fy_check(error));
-    }
-  } while (fy_patience_renew(&patience, NULL, NULL));
-  return NULL;
+  fy_pywait wait = {0};
+  ferry_error *error = ferry_calls_wait(device->device, FERRY_FOREVER, fy_pywait_begin(&wait));
+  return fy_none_if(fy_pywait_end(&wait, error));
 }
 
 static PyObject *take_call_failure(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {

@@ -1,19 +1,24 @@
 #include "calls/entry.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
-#include <time.h>
 
 #include "runtime/errors.h"
+#include "runtime/wait.h"
 
 // Python ends a thread that wants the GIL while it is finalizing, and XLA's threads abort on that.
 static atomic_bool exiting;
 static atomic_int threads_inside;
 
+static void count_thread_out(void) {
+  if (atomic_fetch_sub(&threads_inside, 1) == 1 && atomic_load(&exiting)) {
+    fy_pywait_recheck_all();
+  }
+}
+
 ferry_error *fy_enter_python(PyGILState_STATE *out_state) {
   atomic_fetch_add(&threads_inside, 1);
   if (atomic_load(&exiting)) {
-    atomic_fetch_sub(&threads_inside, 1);
+    count_thread_out();
     return ferry_error_create(FERRY_CANCELLED, "Python is exiting");
   }
   // Making and deleting a thread state costs many times a whole call. So a thread takes one more
@@ -28,7 +33,7 @@ ferry_error *fy_enter_python(PyGILState_STATE *out_state) {
 
 void fy_leave_python(PyGILState_STATE state) {
   PyGILState_Release(state);
-  atomic_fetch_sub(&threads_inside, 1);
+  count_thread_out();
 }
 
 static PyObject *join_lines(PyObject *lines) {
@@ -82,16 +87,18 @@ ferry_error *fy_error_of_exception(ferry_code code) {
   return error;
 }
 
+static bool have_all_left(const void *Py_UNUSED(context)) {
+  return atomic_load(&threads_inside) == 0;
+}
+
 static PyObject *close_entry(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(unused)) {
   atomic_store(&exiting, true);
-  bool is_interrupted = false;
-  while (atomic_load(&threads_inside) > 0 && !is_interrupted) {
-    PyThreadState *thread = PyEval_SaveThread();
-    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    PyEval_RestoreThread(thread);
-    is_interrupted = PyErr_CheckSignals() < 0;
+  if (have_all_left(NULL)) {
+    return fy_none_if(true);
   }
-  return fy_none_if(!is_interrupted);
+  fy_pywait wait = {.should_end = have_all_left};
+  ferry_error *error = fy_sleep(FERRY_FOREVER, fy_pywait_begin(&wait));
+  return fy_none_if(fy_pywait_end(&wait, error));
 }
 
 static void forget_other_threads(void) {
@@ -99,10 +106,6 @@ static void forget_other_threads(void) {
 }
 
 bool fy_entry_init(void) {
-  if (pthread_atfork(NULL, NULL, forget_other_threads) != 0) {
-    PyErr_NoMemory();
-    return false;
-  }
   static PyMethodDef hook = {"close_entry", close_entry, METH_NOARGS, NULL};
-  return fy_run_at_exit(&hook);
+  return fy_run_after_fork(forget_other_threads) && fy_run_at_exit(&hook);
 }

@@ -1,5 +1,6 @@
 #include "calls/kernel_call.h"
 
+#include <pthread.h>
 #include <string.h>
 
 #include "calls/entry.h"
@@ -17,6 +18,9 @@ typedef struct context_object {
   PyObject *stream;
   ferry_call *call; // Both are null once the function has returned.
   fy_lease *lease;
+  // Held, without the GIL, while scratch is allocated. A call is for one thread at a time, but the
+  // function may hand its context to others.
+  pthread_mutex_t allocating;
 } context_object;
 
 static PyTypeObject *context_type;
@@ -26,6 +30,7 @@ static context_object *begin(ferry_call *call) {
   if (self == NULL) {
     return NULL;
   }
+  pthread_mutex_init(&self->allocating, NULL);
   self->call = call;
   self->device = fy_xla_device(call->device);
   if (self->device != NULL) {
@@ -39,6 +44,7 @@ static context_object *begin(ferry_call *call) {
 }
 
 static void context_dealloc(context_object *self) {
+  pthread_mutex_destroy(&self->allocating);
   Py_XDECREF(self->stream);
   Py_XDECREF((PyObject *)self->device);
   fy_free_object(self);
@@ -187,12 +193,25 @@ static bool resize_all(ferry_call *call, PyObject *all_sizes) {
   return true;
 }
 
+// Refuses further scratch, once any that another thread is allocating is done.
+static void close_context(context_object *self) {
+  if (pthread_mutex_trylock(&self->allocating) != 0) {
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_mutex_lock(&self->allocating);
+    PyEval_RestoreThread(thread);
+  }
+  self->call = NULL;
+  pthread_mutex_unlock(&self->allocating);
+}
+
 static ferry_error *run(context_object *self, PyObject *plan) {
+  ferry_call *call = self->call;
   PyObject *sizes = invoke(self, plan);
+  close_context(self);
   if (sizes == NULL) {
     return fy_error_of_exception(FERRY_UNKNOWN);
   }
-  bool ok = resize_all(self->call, sizes);
+  bool ok = resize_all(call, sizes);
   ferry_error *error = ok ? NULL : fy_error_of_exception(FERRY_INVALID_ARGUMENT);
   Py_DECREF(sizes);
   return error;
@@ -223,7 +242,6 @@ ferry_error *fy_kernel_call(PyObject *plan, ferry_call *call) {
     return fy_error_of_exception(FERRY_RESOURCE_EXHAUSTED);
   }
   ferry_error *error = run(self, plan);
-  self->call = NULL;
   if (error == NULL) {
     error = check_returned(self->lease);
   }
@@ -233,21 +251,27 @@ ferry_error *fy_kernel_call(PyObject *plan, ferry_call *call) {
   return error;
 }
 
+// This can wait for the scratch of earlier calls to come free.
+static bool allocate_scratch(context_object *self, ferry_scratch_kind kind, ferry_region *region) {
+  PyThreadState *thread = PyEval_SaveThread();
+  pthread_mutex_lock(&self->allocating);
+  ferry_error *error =
+      self->call ? ferry_call_allocate_scratch(self->call, kind, region->size_bytes, &region->data)
+                 : NULL;
+  pthread_mutex_unlock(&self->allocating);
+  PyEval_RestoreThread(thread);
+  return fy_check(error) && (self->call != NULL ||
+                             fy_raise(FERRY_FAILED_PRECONDITION, "the device call has returned"));
+}
+
 static fy_buffer_object *lend_scratch(context_object *self, fy_device_object *device,
                                       const ferry_shape *shape, ferry_scratch_kind kind) {
   if (ferry_type_bits(ferry_shape_type(shape)) == 0 || ferry_shape_dynamic_axes(shape) != 0) {
     fy_refuse_shape("%U is not a static array", shape, NULL);
     return NULL;
   }
-  if (self->call == NULL) {
-    fy_raise(FERRY_FAILED_PRECONDITION, "the device call has returned");
-    return NULL;
-  }
   ferry_region region = {.size_bytes = (size_t)ferry_shape_device_bytes(shape, 0)};
-  if (!fy_check(ferry_call_allocate_scratch(self->call, kind, region.size_bytes, &region.data))) {
-    return NULL;
-  }
-  return lend(self, device, shape, region);
+  return allocate_scratch(self, kind, &region) ? lend(self, device, shape, region) : NULL;
 }
 
 static PyObject *context_scratch(context_object *self, PyObject *args, PyObject *kwargs) {

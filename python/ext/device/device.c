@@ -43,10 +43,9 @@ static ferry_error *get_best_manager(const ferry_manager_options *options,
   static const ferry_platform gpus[] = {FERRY_PLATFORM_CUDA, FERRY_PLATFORM_ROCM};
   for (size_t i = 0; i < FY_COUNT_OF(gpus); i++) {
     ferry_error *error = get_manager(gpus[i], options, out_manager);
-    if (ferry_error_code(error) != FERRY_UNAVAILABLE) {
+    if (!fy_discard_error(&error, FERRY_UNAVAILABLE)) {
       return error;
     }
-    ferry_error_destroy(error);
   }
   return get_manager(FERRY_PLATFORM_HOST, options, out_manager);
 }

@@ -5,6 +5,7 @@
 #include "runtime/arguments.h"
 #include "runtime/errors.h"
 #include "runtime/pending.h"
+#include "runtime/wait.h"
 #include "values/shape.h"
 
 static PyTypeObject *stats_type;
@@ -87,6 +88,11 @@ static void discard_queue(const fy_host_end_ops *ops, fy_device_queue *queue) {
   Py_DECREF((PyObject *)queue->device);
 }
 
+static void announce_change(fy_feed_object *self) {
+  atomic_fetch_add(&self->changes, 1);
+  fy_pywait_recheck_all();
+}
+
 static bool append_queue(fy_feed_object *self, const fy_device_queue *queue) {
   fy_device_queue *queues = PyMem_Realloc(self->queues, (self->queue_count + 1) * sizeof *queues);
   if (queues == NULL) {
@@ -98,6 +104,7 @@ static bool append_queue(fy_feed_object *self, const fy_device_queue *queue) {
   if (self->is_closed) {
     self->ops->close(queue->handle, self->close_reason);
   }
+  announce_change(self);
   return true;
 }
 
@@ -167,6 +174,7 @@ static bool close_queues(fy_feed_object *self, PyObject *device_id, const char *
   if (device_id == Py_None && !self->is_closed) {
     self->is_closed = true;
     self->close_reason = reason;
+    announce_change(self);
   } else {
     ferry_error_destroy(reason);
   }
@@ -193,10 +201,10 @@ static PyStructSequence_Field stats_fields[] = {
     {"dropped", "Items thrown away unread."},
     {"queued_items", "Items waiting now."},
     {"queued_bytes", "Their size."},
-    {"slow_items", "Items that found no reserved room."},
+    {"slow_items", "Items that found no reserved memory."},
     {"pinned_room_bytes", "Pinned memory reserved so far."},
     {"device_room_bytes", "Device memory reserved so far."},
-    {"host_waits", "Waits of the host for a program. A long one counts every 50 ms."},
+    {"host_waits", "Waits of the host for a program."},
     {"host_wait_ns", "The time that they took."},
     {"program_waits", "Waits of a program for the host."},
     {"program_wait_ns", "The time that they took."},
@@ -255,7 +263,7 @@ static PyMethodDef methods[] = {
     {"_add_queue", FY_METHOD(feed_add_queue), METH_VARARGS,
      "_add_queue($self, device_id, device, /)\n--\n\nMake a device's queue unless it exists."},
     {"_reserve", FY_METHOD(feed_reserve), METH_VARARGS,
-     "_reserve($self, shape, device_id=None, /)\n--\n\nReserve room in one queue or all."},
+     "_reserve($self, shape, device_id=None, /)\n--\n\nReserve memory in one queue or all."},
     {"_close", FY_METHOD(feed_close_some), METH_VARARGS | METH_KEYWORDS,
      "_close($self, /, device_id=None, reason=None)\n--\n\nClose one queue, or the feed."},
     {"close", FY_METHOD(feed_close), METH_NOARGS,

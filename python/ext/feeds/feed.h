@@ -4,6 +4,8 @@
 
 #include "device/device.h"
 
+#include <stdatomic.h>
+
 #include "ferry/xla.h"
 
 typedef struct fy_device_queue {
@@ -38,6 +40,7 @@ struct fy_feed_object {
   fy_device_queue *queues;
   size_t queue_count;
   bool is_closed;
+  atomic_uint changes; // Counts changes to the last two, for waiting readers, which lack the GIL.
   ferry_error *close_reason;
   PyObject *weak_references;
 };

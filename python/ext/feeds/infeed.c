@@ -232,33 +232,29 @@ static bool add_leaves(const infeed_object *self, fy_values *values, PyObject *v
 }
 
 static ferry_error *offer(ferry_infeed *handle, const fy_values *values, fy_decref *decref,
-                          int64_t timeout_ns) {
+                          int64_t timeout_ns, ferry_cancel *cancel) {
   if (decref == NULL) {
-    return ferry_infeed_put(handle, NULL, values->views, values->count, timeout_ns, NULL);
+    return ferry_infeed_put(handle, NULL, values->views, values->count, timeout_ns, cancel);
   }
   return ferry_infeed_lend(handle, NULL, values->views, values->count, fy_decref_on_completion,
-                           decref, timeout_ns, NULL);
+                           decref, timeout_ns, cancel);
 }
 
-// On a GPU even a put that finds room calls the driver, which may be waiting for Python.
+// Only a small put on the host platform is tried with the GIL held. On a GPU every put calls the
+// driver, which may be waiting for a program that needs Python.
 static bool enqueue(const infeed_object *self, fy_device_queue queue, const fy_values *values,
                     fy_decref *decref, int64_t timeout_ns) {
   if (queue.device->platform == FERRY_PLATFORM_HOST && values->bytes < FY_LONG_COPY_BYTES) {
-    ferry_error *error = offer(queue.handle, values, decref, 0);
-    if (!fy_discard_timeout(error)) {
+    ferry_error *error = offer(queue.handle, values, decref, 0, NULL);
+    if (!fy_discard_timeout(&error, 0)) {
       return fy_check(error);
     }
   }
-  fy_patience patience = fy_patience_start(timeout_ns);
-  do {
-    PyThreadState *thread = PyEval_SaveThread();
-    ferry_error *error = offer(queue.handle, values, decref, patience.slice_ns);
-    PyEval_RestoreThread(thread);
-    if (!fy_discard_timeout(error)) {
-      return fy_check(error);
-    }
-  } while (fy_patience_renew(&patience, self->feed.label, "it stayed full for"));
-  return false;
+  fy_pywait wait = {0};
+  ferry_error *error = offer(queue.handle, values, decref, timeout_ns, fy_pywait_begin(&wait));
+  bool has_timed_out = fy_discard_timeout(&error, timeout_ns);
+  return fy_pywait_end(&wait, error) &&
+         (!has_timed_out || fy_raise_timeout(self->feed.label, "it stayed full for", timeout_ns));
 }
 
 static bool put(infeed_object *self, size_t index, PyObject *value, int64_t timeout_ns, bool lend) {

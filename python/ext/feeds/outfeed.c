@@ -127,21 +127,11 @@ static int outfeed_init(outfeed_object *self, PyObject *args, PyObject *kwargs) 
   return 0;
 }
 
-static take_outcome outcome_of(ferry_error *error) {
-  if (error == NULL) {
-    return TAKEN;
-  }
-  if (ferry_error_code(error) == FERRY_OUT_OF_RANGE) {
-    ferry_error_destroy(error);
-    return DRAINED;
-  }
-  return fy_discard_timeout(error) || fy_raise_error(error) ? NOT_YET : FAILED;
-}
-
 // Needs no GIL.
-static ferry_error *take_from_queue(message_batch *batch, int64_t timeout_ns) {
-  return ferry_outfeed_take(batch->queue.handle, batch->capacity, timeout_ns, NULL, batch->messages,
-                            &batch->count);
+static ferry_error *take_from_queue(message_batch *batch, int64_t timeout_ns,
+                                    ferry_cancel *cancel) {
+  return ferry_outfeed_take(batch->queue.handle, batch->capacity, timeout_ns, cancel,
+                            batch->messages, &batch->count);
 }
 
 static take_outcome poll_queues(outfeed_object *self, message_batch *batch) {
@@ -150,77 +140,89 @@ static take_outcome poll_queues(outfeed_object *self, message_batch *batch) {
   for (size_t tried = 0; tried < count; tried++) {
     batch->queue = self->feed.queues[self->next_queue];
     self->next_queue = self->next_queue + 1 < count ? self->next_queue + 1 : 0;
-    take_outcome result = outcome_of(take_from_queue(batch, 0));
-    if (result == TAKEN || result == FAILED) {
-      return result;
+    ferry_error *error = take_from_queue(batch, 0, NULL);
+    if (fy_discard_timeout(&error, 0)) {
+      may_get_more = true;
+    } else if (!fy_discard_error(&error, FERRY_OUT_OF_RANGE)) {
+      return fy_check(error) ? TAKEN : FAILED;
     }
-    may_get_more |= result == NOT_YET;
   }
   return may_get_more ? NOT_YET : DRAINED;
 }
 
-// The waits below last a slice at most. That is also how soon they notice a queue that is added.
+typedef struct feed_version {
+  const fy_feed_object *feed;
+  unsigned changes;
+} feed_version;
 
-static take_outcome wait_for_first_queue(int64_t slice_ns) {
-  enum {
-    NAP_NS = 5000000
-  };
-  PyThreadState *thread = PyEval_SaveThread();
-  nanosleep(&(struct timespec){.tv_nsec = slice_ns < NAP_NS ? slice_ns : NAP_NS}, NULL);
-  PyEval_RestoreThread(thread);
-  return NOT_YET;
+static bool has_changed(const void *context) {
+  const feed_version *seen = context;
+  return atomic_load(&seen->feed->changes) != seen->changes;
 }
 
-static take_outcome wait_for_only_queue(const fy_feed_object *feed, message_batch *batch,
-                                        int64_t slice_ns) {
-  batch->queue = feed->queues[0];
-  PyThreadState *thread = PyEval_SaveThread();
-  ferry_error *error = take_from_queue(batch, slice_ns);
-  PyEval_RestoreThread(thread);
-  take_outcome result = outcome_of(error);
-  return result == DRAINED ? NOT_YET : result;
+// A copy, because another thread may move the feed's list during a wait.
+static ferry_outfeed **copy_handles(const fy_feed_object *feed) {
+  ferry_outfeed **handles = PyMem_Malloc(feed->queue_count * sizeof *handles);
+  for (size_t i = 0; handles != NULL && i < feed->queue_count; i++) {
+    handles[i] = feed->queues[i].handle;
+  }
+  return handles;
 }
 
-static take_outcome wait_for_any_queue(const fy_feed_object *feed, int64_t slice_ns) {
+// Waits on the queues that the feed has now. NOT_YET means that they should be polled again: one is
+// ready, all are drained, the feed has changed or the time is up.
+static take_outcome wait_on_queues(const fy_feed_object *feed, message_batch *batch,
+                                   int64_t timeout_ns) {
   size_t count = feed->queue_count;
-  ferry_outfeed **handles = PyMem_Malloc(count * sizeof *handles);
-  if (handles == NULL) {
+  ferry_outfeed **handles = count > 1 ? copy_handles(feed) : NULL;
+  if (count > 1 && handles == NULL) {
     PyErr_NoMemory();
     return FAILED;
   }
-  for (size_t i = 0; i < count; i++) {
-    handles[i] = feed->queues[i].handle;
+  if (count == 1) {
+    batch->queue = feed->queues[0];
   }
+  feed_version seen = {feed, atomic_load(&feed->changes)};
+  fy_pywait wait = {.should_end = has_changed, .context = &seen};
+  ferry_cancel *cancel = fy_pywait_begin(&wait);
   size_t ready;
-  PyThreadState *thread = PyEval_SaveThread();
-  ferry_error *error = ferry_outfeed_select(handles, count, slice_ns, NULL, &ready);
-  PyEval_RestoreThread(thread);
+  ferry_error *error = count == 0 ? fy_sleep(timeout_ns, cancel)
+                       : count == 1
+                           ? take_from_queue(batch, timeout_ns, cancel)
+                           : ferry_outfeed_select(handles, count, timeout_ns, cancel, &ready);
+  take_outcome result = count == 1 && error == NULL ? TAKEN : NOT_YET;
+  fy_discard_timeout(&error, timeout_ns);
+  fy_discard_error(&error, FERRY_OUT_OF_RANGE);
+  bool ok = fy_pywait_end(&wait, error);
   PyMem_Free(handles);
-  return outcome_of(error) == FAILED ? FAILED : NOT_YET;
+  return ok ? result : FAILED;
 }
 
-static take_outcome wait_a_slice(outfeed_object *self, message_batch *batch, int64_t slice_ns) {
-  size_t count = self->feed.queue_count;
-  take_outcome result = count == 0   ? wait_for_first_queue(slice_ns)
-                        : count == 1 ? wait_for_only_queue(&self->feed, batch, slice_ns)
-                                     : wait_for_any_queue(&self->feed, slice_ns);
-  return result == NOT_YET ? poll_queues(self, batch) : result;
+static int64_t now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
+// Never gives NOT_YET. It waits again only if the feed changed or another reader got the message.
 static take_outcome take(outfeed_object *self, message_batch *batch, int64_t timeout_ns) {
-  if (!fy_feed_check_configured(&self->feed)) {
-    return FAILED;
+  take_outcome result = fy_feed_check_configured(&self->feed) ? poll_queues(self, batch) : FAILED;
+  int64_t start_ns = result == NOT_YET && timeout_ns > 0 ? now_ns() : 0;
+  for (int64_t left_ns = timeout_ns; result == NOT_YET;) {
+    if (left_ns == 0) {
+      fy_raise_timeout(self->feed.label, "no message came within", timeout_ns);
+      return FAILED;
+    }
+    result = wait_on_queues(&self->feed, batch, left_ns);
+    if (result == NOT_YET) {
+      result = PyErr_CheckSignals() == 0 ? poll_queues(self, batch) : FAILED;
+    }
+    if (result == NOT_YET && timeout_ns != FERRY_FOREVER) {
+      int64_t spent_ns = now_ns() - start_ns;
+      left_ns = spent_ns < timeout_ns ? timeout_ns - spent_ns : 0;
+    }
   }
-  take_outcome result = poll_queues(self, batch);
-  if (result != NOT_YET) {
-    return result;
-  }
-  fy_patience patience = fy_patience_start(timeout_ns);
-  do {
-    result = patience.slice_ns > 0 ? wait_a_slice(self, batch, patience.slice_ns) : NOT_YET;
-  } while (result == NOT_YET &&
-           fy_patience_renew(&patience, self->feed.label, "no message came within"));
-  return result == NOT_YET ? FAILED : result;
+  return result;
 }
 
 static bool take_or_raise(outfeed_object *self, message_batch *batch, PyObject *timeout) {
@@ -322,21 +324,11 @@ static PyObject *outfeed_flush(outfeed_object *self, PyObject *device_id) {
     return NULL;
   }
   ferry_outfeed *handle = self->feed.queues[index].handle;
-  ferry_feed_stats stats = {.struct_size = sizeof stats};
-  if (!fy_check(ferry_outfeed_get_stats(handle, &stats))) {
-    return NULL;
-  }
-  fy_patience patience = fy_patience_start(FERRY_FOREVER);
-  do {
-    PyThreadState *thread = PyEval_SaveThread();
-    ferry_error *error = ferry_outfeed_flush(handle, stats.written, patience.slice_ns, NULL);
-    PyEval_RestoreThread(thread);
-    if (!fy_discard_timeout(error)) {
-      ferry_error_destroy(error); // The program and the reader report a fault of the device.
-      return fy_none_if(true);
-    }
-  } while (fy_patience_renew(&patience, NULL, NULL));
-  return NULL;
+  fy_pywait wait = {0};
+  ferry_error *error =
+      ferry_outfeed_flush(handle, UINT64_MAX, FERRY_FOREVER, fy_pywait_begin(&wait));
+  ferry_error_destroy(error); // A fault of the device is reported by the program and the reader.
+  return fy_none_if(fy_pywait_end(&wait, NULL));
 }
 
 static PyMethodDef methods[] = {

@@ -1,5 +1,7 @@
 #include "runtime/core.h"
 
+#include <pthread.h>
+
 static PyTypeObject *publish(PyObject *module, PyTypeObject *type) {
   if (type != NULL && PyModule_AddType(module, type) < 0) {
     Py_CLEAR(type);
@@ -25,6 +27,10 @@ bool fy_run_at_exit(PyMethodDef *hook) {
   Py_XDECREF(atexit);
   Py_XDECREF(result);
   return result != NULL;
+}
+
+bool fy_run_after_fork(void (*hook)(void)) {
+  return pthread_atfork(NULL, NULL, hook) == 0 || PyErr_NoMemory() != NULL;
 }
 
 PyObject *fy_tuple_of_ints(const int64_t *numbers, size_t count) {

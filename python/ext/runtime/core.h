@@ -51,6 +51,9 @@ void fy_free_object(void *object);
 // Registers a function of no arguments with `atexit`. `hook` must be static.
 bool fy_run_at_exit(PyMethodDef *hook);
 
+// Has the child of every later fork call `hook` before it returns to Python.
+bool fy_run_after_fork(void (*hook)(void));
+
 PyObject *fy_tuple_of_ints(const int64_t *numbers, size_t count);
 
 // Makes a named tuple type and adds it to the module.

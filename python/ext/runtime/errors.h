@@ -22,6 +22,16 @@ static inline bool fy_check(ferry_error *error) {
   return error == NULL || fy_raise_error(error);
 }
 
+// Destroys and clears `*error` if it has this code, and returns whether it did. Needs no GIL.
+static inline bool fy_discard_error(ferry_error **error, ferry_code code) {
+  if (*error == NULL || ferry_error_code(*error) != code) {
+    return false;
+  }
+  ferry_error_destroy(*error);
+  *error = NULL;
+  return true;
+}
+
 // Puts "context: " before the message of the pending exception. One that is not a ferry.Error
 // becomes the cause of one, unless it is no Exception, like KeyboardInterrupt.
 bool fy_blame(const char *format, ...);

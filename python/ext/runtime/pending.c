@@ -1,6 +1,5 @@
 #include "runtime/pending.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -8,15 +7,16 @@
 
 #include "runtime/errors.h"
 
-// A reference to drop or, where there is none, a warning to log.
+// An entry of the list: a reference to drop or, where `object` is null, a warning to log.
 struct fy_decref {
   struct fy_decref *next;
   PyObject *object;
   char warning[];
 };
-typedef struct fy_decref chore;
 
-static _Atomic(chore *) newest;
+static _Atomic(fy_decref *) newest;
+static atomic_bool has_warning;
+static void (*notify_of_warning)(void);
 
 // Python's queue of pending calls is short and shared, so ferry has at most one call in it.
 static atomic_bool main_thread_is_asked;
@@ -37,10 +37,10 @@ static void log_warning(const char *text) {
   Py_XDECREF(logging);
 }
 
-static chore *take_oldest_first(void) {
-  chore *oldest = NULL;
-  for (chore *rest = atomic_exchange(&newest, NULL); rest != NULL;) {
-    chore *item = rest;
+static fy_decref *take_oldest_first(void) {
+  fy_decref *oldest = NULL;
+  for (fy_decref *rest = atomic_exchange(&newest, NULL); rest != NULL;) {
+    fy_decref *item = rest;
     rest = item->next;
     item->next = oldest;
     oldest = item;
@@ -49,17 +49,18 @@ static chore *take_oldest_first(void) {
 }
 
 void fy_pending_run(void) {
-  if (atomic_load(&newest) == NULL) {
+  if (atomic_load(&newest) == NULL && !fy_pending_has_warning()) {
     return;
   }
+  atomic_store(&has_warning, false);
   fy_exception pending = fy_exception_set_aside();
-  for (chore *item = take_oldest_first(); item != NULL;) {
+  for (fy_decref *item = take_oldest_first(); item != NULL;) {
     if (item->object != NULL) {
       Py_DECREF(item->object);
     } else {
       log_warning(item->warning);
     }
-    chore *done = item;
+    fy_decref *done = item;
     item = item->next;
     free(done);
   }
@@ -83,7 +84,7 @@ static void ask_main_thread(void) {
   atomic_fetch_sub(&asking_threads, 1);
 }
 
-static void leave(chore *item) {
+static void push(fy_decref *item) {
   item->next = atomic_load(&newest);
   while (!atomic_compare_exchange_weak(&newest, &item->next, item)) {
   }
@@ -107,7 +108,7 @@ fy_decref *fy_decref_prepare(PyObject *object) {
 
 void fy_decref_defer(void *decref) {
   if (decref != NULL) {
-    leave(decref);
+    push(decref);
   }
 }
 
@@ -117,23 +118,31 @@ void fy_decref_on_completion(void *decref, const ferry_error *Py_UNUSED(error)) 
 
 void fy_pending_warn(const char *message) {
   size_t bytes = strlen(message) + 1;
-  chore *item = malloc(sizeof *item + bytes);
+  fy_decref *item = malloc(sizeof *item + bytes);
   if (item != NULL) {
     item->object = NULL;
     memcpy(item->warning, message, bytes);
-    leave(item);
+    push(item);
+    atomic_store(&has_warning, true);
+    notify_of_warning();
   }
 }
 
-static void leave_warning(void *Py_UNUSED(context), const char *message) {
+bool fy_pending_has_warning(void) {
+  return atomic_load(&has_warning);
+}
+
+static void on_log(void *Py_UNUSED(context), const char *message) {
   fy_pending_warn(message);
 }
 
 static PyObject *stop_asking(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(unused)) {
   atomic_store(&exiting, true);
+  PyThreadState *thread = PyEval_SaveThread();
   while (atomic_load(&asking_threads) > 0) {
     sched_yield();
   }
+  PyEval_RestoreThread(thread);
   fy_pending_run();
   return fy_none_if(true);
 }
@@ -143,13 +152,10 @@ static void forget_other_threads(void) {
   atomic_store(&main_thread_is_asked, false);
 }
 
-bool fy_pending_init(void) {
-  if (pthread_atfork(NULL, NULL, forget_other_threads) != 0) {
-    PyErr_NoMemory();
-    return false;
-  }
-  ferry_log_set_hook(leave_warning, NULL);
+bool fy_pending_init(void (*on_warning)(void)) {
+  notify_of_warning = on_warning;
+  ferry_log_set_hook(on_log, NULL);
 
   static PyMethodDef hook = {"stop_asking", stop_asking, METH_NOARGS, NULL};
-  return fy_run_at_exit(&hook);
+  return fy_run_after_fork(forget_other_threads) && fy_run_at_exit(&hook);
 }

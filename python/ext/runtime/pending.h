@@ -1,33 +1,36 @@
-// Work for Python that arises on threads which must not take the GIL: ferry's own, where waiting
-// for it would stall transfers, and any thread once the interpreter is exiting, where it would
-// crash.
+// Deferred decrefs and warnings: work for Python that arises on threads which must not take the
+// GIL. On ferry's own threads waiting for it would stall transfers, and once the interpreter is
+// exiting it would crash any thread.
 //
-// Such a thread leaves a chore on a list. The main thread does the chores between two bytecodes,
-// and so does any thread that lends memory or waits, since the main one may be inside a program.
+// Such a thread adds the work to a list. The main thread runs the list between two bytecodes. It
+// may be inside a program for a long time, so any thread that lends memory or waits runs the list
+// too.
 #ifndef FY_EXT_RUNTIME_PENDING_H
 #define FY_EXT_RUNTIME_PENDING_H
 
 #include "runtime/core.h"
 
-// Also routes libferry's warnings to the logger "ferry".
-bool fy_pending_init(void);
+// Also routes libferry's warnings to the logger "ferry". `on_warning` is called, without the GIL,
+// after each warning is added, so that it can wake a thread to log it.
+bool fy_pending_init(void (*on_warning)(void));
 
-// Does what is on the list. Keeps a pending exception, and raises none.
+// Runs and empties the list. Keeps any exception that is set, and raises none.
 void fy_pending_run(void);
 
-// Leaves a warning for that logger. Needs no GIL and does not block.
+// Adds a warning for that logger. Neither of these needs the GIL or blocks.
 void fy_pending_warn(const char *message);
+bool fy_pending_has_warning(void);
 
-// A reference to an object, which any thread can give up without the GIL.
+// A reference to an object, with the memory that deferring its Py_DECREF will need.
 typedef struct fy_decref fy_decref;
 
 // Takes `object`, which is null if making it failed.
 fy_decref *fy_decref_prepare(PyObject *object);
 
-// Gives the reference up. Needs no GIL and does not block. Accepts null.
+// Adds the decref to the list. Needs no GIL and does not block. Accepts null.
 void fy_decref_defer(void *decref);
 
-// The same as a ferry_completion_fn.
+// fy_decref_defer with the signature of a ferry_completion_fn.
 void fy_decref_on_completion(void *decref, const ferry_error *error);
 
 #endif

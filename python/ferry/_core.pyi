@@ -210,7 +210,7 @@ class Feed:
         """
 
     def _reserve(self, shape: Shape, device_id: int | None = None, /) -> None:
-        """Reserve room for items of `shape`, in one queue or all."""
+        """Reserve memory for items of `shape`, in one queue or all."""
 
     def _close(self, device_id: int | None = None, reason: str | None = None) -> None:
         """Close one queue, or the feed. With a reason, readers fail with it once it is drained."""
@@ -291,7 +291,7 @@ _Unflatten: TypeAlias = Callable[[tuple[npt.NDArray[Any], ...]], Any] | None
 
 @disjoint_base
 class Outfeed(Feed):
-    """A feed from programs to the host. Readers serve the devices in turn."""
+    """A feed from programs to the host. Readers serve the devices round-robin."""
 
     def __init__(
         self,

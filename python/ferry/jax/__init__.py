@@ -6,15 +6,17 @@ come before `jax.distributed.initialize`.
 
 from ferry.jax._compat import versions as _versions  # noqa: F401, I001 (explains a missing JAX)
 from ferry._core import CallContext
-from ferry.jax import _call_uses, _infeed, _lowering, _programs
+from ferry.jax import _lowering, _programs, _stored_names
 from ferry.jax._bounded import Bounded
-from ferry.jax._callbacks import debug_callback, io_callback, pure_callback
+from ferry.jax._calls import uses as _call_uses
+from ferry.jax._calls.callbacks import debug_callback, io_callback, pure_callback
+from ferry.jax._calls.device_call import device_call
+from ferry.jax._calls.functions import register
 from ferry.jax._compat import start as _start
-from ferry.jax._device_call import device_call
 from ferry.jax._export import export_checks
-from ferry.jax._functions import register
-from ferry.jax._infeed import Infeed
-from ferry.jax._outfeed import Outfeed
+from ferry.jax._feeds import infeed as _infeed
+from ferry.jax._feeds.infeed import Infeed
+from ferry.jax._feeds.outfeed import Outfeed
 
 __all__ = [
     "Bounded",
@@ -29,6 +31,7 @@ __all__ = [
     "register",
 ]
 
+_stored_names.install()
 _lowering.install()
 _infeed.install()
 _programs.install()

@@ -6,12 +6,18 @@ from typing import Any
 import jax
 
 from ferry import _core
-from ferry.jax import _call_uses, _feed_calls, _lowering
+from ferry.jax import _lowering
+from ferry.jax._calls import uses as call_uses
 from ferry.jax._effects import ORDERED, UNORDERED
+from ferry.jax._feeds import primitives as feed_primitives
 
 _Rule = Callable[..., Any]
 
-_FEED_TARGETS = (_feed_calls.READ_TARGET, _feed_calls.TRY_READ_TARGET, _feed_calls.WRITE_TARGET)
+_FEED_TARGETS = (
+    feed_primitives.READ_TARGET,
+    feed_primitives.TRY_READ_TARGET,
+    feed_primitives.WRITE_TARGET,
+)
 
 
 def export_checks() -> list[jax.export.DisabledSafetyCheck]:
@@ -45,11 +51,11 @@ def _note_use(ctx: Any, call: Any) -> None:
     target = _target_of(call)
     if target in _FEED_TARGETS:
         attributes = call.attributes["mhlo.backend_config"]
-        _feed_calls.note_use(ctx, target, attributes["feed"].value, attributes["shape"].value)
-    elif target in (_call_uses.HOST_TARGET, _call_uses.DEVICE_TARGET):
+        feed_primitives.note_use(ctx, target, attributes["feed"].value, attributes["shape"].value)
+    elif target in (call_uses.HOST_TARGET, call_uses.DEVICE_TARGET):
         attributes = call.attributes["mhlo.backend_config"]
         is_ordered = any(str(result.type) == "!stablehlo.token" for result in call.results)
-        _call_uses.note(ctx, _call_uses.use_of_exported(target, attributes, is_ordered))
+        call_uses.note(ctx, call_uses.use_of_exported(target, attributes, is_ordered))
 
 
 def is_ferry_module(*values: Any) -> bool:

@@ -5,6 +5,7 @@ the new file's path as its argument and tests/python on PYTHONPATH.
 """
 
 import pathlib
+import pickle
 import sys
 
 import jax
@@ -64,6 +65,49 @@ def test_a_released_program_still_runs(name):
     values = [jax.tree.map(np.ndarray.tolist, message.value) for message in log]
     assert values == [{"row": [1, 2, 3], "rest": (12, False)}]
     assert sorted(seen) == [("debug", 2), ("ordered", 12)]
+
+
+# Under the names that the first release used. A serialized executable holds the first two classes.
+RELEASED_PICKLES = [
+    b"cferry.jax._feed\nUse\n(Voutfeed\nVlog\nV(f32[])\ntR.",
+    b"cferry.jax._call_uses\nUse\n(Vhost\nVnegate\nV\nV(f32[4])\nV(f32[4])\nI00\ntR.",
+    b"cferry.jax._functions\nRegistered\n(Vnegate\ntR.",
+]
+
+
+@pytest.mark.parametrize("stored", RELEASED_PICKLES, ids=["feed", "call", "registered"])
+def test_a_released_pickle_loads_and_keeps_its_name(stored):
+    loaded = pickle.loads(stored)
+    assert stored.partition(b"(")[0] in pickle.dumps(loaded, protocol=0)
+    assert pickle.loads(pickle.dumps(loaded)) == loaded
+
+
+def test_a_released_pickle_is_enough_to_import_ferry(run_python):
+    script = f"import pickle; print(pickle.loads({RELEASED_PICKLES[0]!r}).feed)"
+    assert run_python(script, imports=False) == "log"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "_bounded.Bounded",
+        "_callbacks.debug_callback",
+        "_callbacks.io_callback",
+        "_callbacks.pure_callback",
+        "_device_call.device_call",
+        "_export.export_checks",
+        "_functions.NotCallable",
+        "_functions.register",
+        "_infeed.Infeed",
+        "_outfeed.Outfeed",
+        "_plans.Static",
+    ],
+)
+def test_a_name_that_a_released_pickle_or_label_may_hold_resolves(name):
+    module, attribute = f"ferry.jax.{name}".rsplit(".", 1)
+    found = pickle.loads(f"c{module}\n{attribute}\n.".encode())
+    assert found.__name__ == attribute
+    assert not isinstance(found, type) or found.__module__ == module
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ferry.jax import _call_uses, _export, _lifetimes, _lone_tokens, _programs, _sharding
+from ferry.jax import _export, _lone_tokens, _programs, _sharding
+from ferry.jax._calls import lifetimes
+from ferry.jax._calls import uses as call_uses
 from ferry.jax._compat import features, hijax, private, transforms
 from ferry.jax._compat.features import Feature
 from ferry.jax._compat.versions import ALL, Versions
@@ -86,8 +88,8 @@ PATCHES = (
         target="jax._src.dispatch:RuntimeTokenSet.block_until_ready",
         reason="effects_barrier knows nothing of calls that outlast their program.",
         lost_without=features.DEFERRED,
-        wrapper=_call_uses.wait_for_calls_too,
-        concerns=_call_uses.has_work_for_barrier,
+        wrapper=call_uses.wait_for_calls_too,
+        concerns=call_uses.has_work_for_barrier,
     ),
     Patch(
         target="jax.errors:JaxRuntimeError.__init__",
@@ -104,15 +106,15 @@ PATCHES = (
         versions=Versions(before="0.11"),
         reason="Programs with host callbacks stay out of the persistent cache.",
         lost_without=features.PERSISTENT_CACHE,
-        wrapper=_lifetimes.compile_through_cache,
-        concerns=_lifetimes.are_all_keepers,
+        wrapper=lifetimes.compile_through_cache,
+        concerns=lifetimes.are_all_keepers,
     ),
     Patch(
         target="jax._src.compiler:compile_or_get_cached",
         reason="With no device, a program that has host callbacks cannot be compiled.",
         lost_without=features.WITHOUT_DEVICES,
-        wrapper=_lifetimes.compile_without_keepers,
-        concerns=_lifetimes.has_keepers_but_no_device,
+        wrapper=lifetimes.compile_without_keepers,
+        concerns=lifetimes.has_keepers_but_no_device,
     ),
     Patch(
         target="jax._src.interpreters.mlir:lower_jaxpr_to_module",

@@ -16,20 +16,20 @@ from jax import lax
 from jax.experimental import checkify
 
 from ferry._core import Shape
-from ferry.jax import _feed_calls
 from ferry.jax._compat import features, private
 from ferry.jax._compat.features import Feature
 from ferry.jax._effects import jaxprs_of
+from ferry.jax._feeds import primitives as feed_primitives
 
 _Program = Callable[[Any], Any]
 
 
 def _read() -> Any:
-    return _feed_calls.read("probe", Shape("(f32[])"), may_end=False)[0]
+    return feed_primitives.read("probe", Shape("(f32[])"), may_end=False)[0]
 
 
 def _write(x: Any) -> Any:
-    _feed_calls.write("probe", x)
+    feed_primitives.write("probe", x)
     return x
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from ferry import _core
 from ferry._core import InvalidArgument
-from ferry.jax import _call_uses, _functions, _items, _lifetimes, _lowering, _plans, _sharding
-from ferry.jax._call_site import CallSite
+from ferry.jax import _items, _lowering, _sharding
+from ferry.jax._calls import functions, lifetimes, plans, uses
+from ferry.jax._calls.call_site import CallSite
 from ferry.jax._compat import features, private
 from ferry.jax._effects import ORDERED, UNORDERED
 
@@ -46,13 +47,13 @@ def _index_of_device(ctx: Any, site: CallSite) -> int:
 
 def _emit(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
     function = site.function
-    if isinstance(function, _functions.Anonymous):
+    if isinstance(function, functions.Anonymous):
         name, installed = function.installed
     else:
         name, installed = function.name, None
     # Nothing depends on such a call, and JAX promises it only by the next `effects_barrier`.
     is_deferred = site.api == "debug_callback" and site.effect == UNORDERED and not site.status
-    use = _call_uses.Use(
+    use = uses.Use(
         kind="device" if site.is_kernel else "deferred" if is_deferred else "host",
         function=name,
         label=function.label or "",
@@ -60,9 +61,9 @@ def _emit(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
         results=str(site.results),
         is_ordered=site.effect == ORDERED,
     )
-    _call_uses.note(ctx, use)
+    uses.note(ctx, use)
     if installed is not None:
-        _lifetimes.keep_while_running(ctx, installed)
+        lifetimes.keep_while_running(ctx, installed)
 
     constants = {constant.name: constant.value() for constant in site.constants}
     if use.label:
@@ -71,7 +72,7 @@ def _emit(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
     optional = {"constants": constants, "deferred": is_deferred, "status": site.status}
     attributes: dict[str, Any] = {key: value for key, value in optional.items() if value}
     attributes |= {"function": name, "operands": use.operands, "results": use.results}
-    target = _call_uses.DEVICE_TARGET if site.is_kernel else _call_uses.HOST_TARGET
+    target = uses.DEVICE_TARGET if site.is_kernel else uses.HOST_TARGET
     if use.is_ordered:
         return _lowering.ordered_call(ctx, target, buffers, site.aliases, **attributes)
     has_side_effect = site.effect is not None or site.status
@@ -81,7 +82,7 @@ def _emit(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
 @features.SHARDED_JIT.guard
 def _call_for_each_shard(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
     """XLA chooses the shards after lowering, and hands them to JAX's own callback alone."""
-    python = _functions.python_function(site.function)
+    python = functions.python_function(site.function)
     if (
         python is None
         or any(site.bounded)
@@ -92,7 +93,7 @@ def _call_for_each_shard(ctx: Any, buffers: Sequence[Any], site: CallSite) -> li
             "debug_callback(partitioned=True) in a sharded jit cannot be ordered or exported, or "
             "take a C function or a Bounded: make the call inside jax.shard_map"
         )
-    fn, unflatten, _, _ = _plans.for_host(*python)
+    fn, unflatten, _, _ = plans.for_host(*python)
 
     def on_shard(*shards: Any) -> None:
         leaves = [np.array(shard) for shard in shards]
@@ -106,7 +107,7 @@ def _call_for_each_shard(ctx: Any, buffers: Sequence[Any], site: CallSite) -> li
     try:
         return list(private.lower_fun(call)(ctx, *buffers))
     except RuntimeError as error:
-        if not _lifetimes.can_only_compile(getattr(ctx.module_context, "backend", None)):
+        if not lifetimes.can_only_compile(getattr(ctx.module_context, "backend", None)):
             raise
         raise InvalidArgument(
             "debug_callback(partitioned=True) in a sharded jit uses JAX's callback, which needs a "

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from ferry._core import InvalidArgument
-from ferry.jax import _call_lowering, _effects, _items, _lowering, _programs, _sharding
-from ferry.jax._call_site import CallSite
+from ferry.jax import _effects, _items, _lowering, _programs, _sharding
+from ferry.jax._calls import lowering
+from ferry.jax._calls.call_site import CallSite
+from ferry.jax._calls.functions import Anonymous
 from ferry.jax._compat import features, hijax, private
 from ferry.jax._effects import ORDERED
-from ferry.jax._functions import Anonymous
 from ferry.jax._sharding import per_device_aval
 
 _VMAP_METHODS = (
@@ -134,7 +135,7 @@ def _transpose_debug(_: Any, *buffers: Any, site: CallSite) -> list[None]:
 
 
 def _define(name: str, jvp: Any = _refuse_derivative, transpose: Any = _refuse_derivative) -> Any:
-    lower = functools.partial(_call_lowering.lower, bind)
+    lower = functools.partial(lowering.lower, bind)
     primitive = _lowering.define(name, _result_types, lower, _run_eagerly)
     with features.DERIVATIVES.set_up("primitive_jvps or primitive_transposes"):
         private.jvp_rules[primitive] = jvp

@@ -13,9 +13,10 @@ import numpy as np
 
 from ferry import _core
 from ferry._core import Closed, InvalidArgument
-from ferry.jax import _devices, _feed_calls, _items, _labels, _programs
+from ferry.jax import _devices, _items, _labels, _programs
 from ferry.jax._bounded import is_bounded, live_part
-from ferry.jax._feed import Feed
+from ferry.jax._feeds import primitives
+from ferry.jax._feeds.base import Feed
 
 _feeders: "dict[threading.Thread, Infeed]" = {}
 
@@ -37,7 +38,7 @@ def _stop_feeders() -> None:
 
 
 @dataclasses.dataclass
-class _Turn:
+class _Loader:
     """One call of `feed`, which the next one for the same device waits for."""
 
     closes: bool
@@ -54,6 +55,7 @@ class Infeed(Feed, _core.Infeed):
     can be exported.
     """
 
+    __module__ = "ferry.jax._infeed"  # See `_stored_names`.
     _KIND = "infeed"
 
     def __init__(
@@ -68,7 +70,7 @@ class Infeed(Feed, _core.Infeed):
         self._shape, self._structure = _items.shape_of_spec(spec)
         self._bounded = [bool(leaf.dynamic_axes) for leaf in self._shape.leaves]
         self._readers: set[jax.Device] = set()
-        self._latest_turns: dict[int, _Turn] = {}
+        self._latest_loaders: dict[int, _Loader] = {}
         flatten = _flatten_bounded if any(self._bounded) else _flatten
         paths = jax.tree_util.tree_leaves_with_path(self._structure.unflatten(self._bounded))
         is_leaf = self._structure == jax.tree.structure(0)
@@ -86,11 +88,11 @@ class Infeed(Feed, _core.Infeed):
 
     def read(self) -> Any:
         """In a program, the next value. It fails once the feed is closed and drained."""
-        return self._unflatten(_feed_calls.read(self._name, self._shape, may_end=False))
+        return self._unflatten(primitives.read(self._name, self._shape, may_end=False))
 
     def try_read(self) -> tuple[Any, jax.Array]:
         """In a program, `(value, ok)`. Once the feed is closed and drained, zeros and false."""
-        *buffers, ok = _feed_calls.read(self._name, self._shape, may_end=True)
+        *buffers, ok = primitives.read(self._name, self._shape, may_end=True)
         return self._unflatten(buffers), ok
 
     def feed(
@@ -112,9 +114,9 @@ class Infeed(Feed, _core.Infeed):
             raise InvalidArgument(f"{self._label}: feed needs an iterable: {error}") from error
         device = self._resolve(device)
         self._open_queue(device)
-        turn = _Turn(closes=close)
+        loader = _Loader(closes=close)
         with self._lock:
-            earlier = self._latest_turns.get(device.id)
+            earlier = self._latest_loaders.get(device.id)
             if self.closed:
                 raise Closed(f"{self._label} is closed")
             if earlier is not None and earlier.closes:
@@ -123,30 +125,30 @@ class Infeed(Feed, _core.Infeed):
                     "pass close=False to all but the last"
                 )
             threading.Thread(
-                target=self._take_turn,
-                args=(earlier, turn, values, device, lend),
+                target=self._run_loader,
+                args=(earlier, loader, values, device, lend),
                 name=f"ferry {self._label}",
                 daemon=True,
             ).start()
-            self._latest_turns[device.id] = turn
-        turn.begun.wait()  # From here on an exit knows of the thread.
+            self._latest_loaders[device.id] = loader
+        loader.begun.wait()  # From here on an exit knows of the thread.
 
-    def _take_turn(
+    def _run_loader(
         self,
-        earlier: _Turn | None,
-        turn: _Turn,
+        earlier: _Loader | None,
+        loader: _Loader,
         values: Iterator[Any],
         device: jax.Device,
         lend: bool,
     ) -> None:
         _feeders[threading.current_thread()] = self
         try:
-            turn.begun.set()
+            loader.begun.set()
             if earlier is not None:
                 earlier.over.wait()
-            self._put_all(values, device, turn.closes, lend)
+            self._put_all(values, device, loader.closes, lend)
         finally:
-            turn.over.set()
+            loader.over.set()
             del _feeders[threading.current_thread()]
 
     def _put_all(self, values: Iterator[Any], device: jax.Device, close: bool, lend: bool) -> None:

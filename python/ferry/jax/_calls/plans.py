@@ -27,6 +27,8 @@ class _Identity:
 class Static:
     """An argument that is no array. It is part of the structure, and unflattens to its value."""
 
+    __module__ = "ferry.jax._plans"  # See `_stored_names`.
+
     def __init__(self, value: Any) -> None:
         self._data = value if type(value) in (str, bytes) else _Identity(id(value), value)
 

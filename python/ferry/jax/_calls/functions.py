@@ -19,7 +19,8 @@ import jax
 
 from ferry import _core
 from ferry._core import InvalidArgument
-from ferry.jax import _labels, _names, _plans
+from ferry.jax import _labels, _names
+from ferry.jax._calls import plans
 
 # Reentrant, because dropping a function can run any code.
 _lock = threading.RLock()
@@ -34,6 +35,7 @@ _borrowed_names: set[str] = set()
 class Registered:
     """Whichever function has a name. Programs that are given this look the name up at each call."""
 
+    __module__ = "ferry.jax._functions"  # See `_stored_names`.
     name: str
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -176,7 +178,7 @@ def _install(
     if pointer := _pointer_of(fn):
         address = ctypes.cast(pointer, ctypes.c_void_p).value
         return _core.Function(name, fn, address=address, kernel=is_kernel)
-    plan = _plans.for_kernel if is_kernel else _plans.for_host
+    plan = plans.for_kernel if is_kernel else plans.for_host
     planner = functools.cache(lambda label: plan(fn, structure_of(label)))
     return _core.Function(name, planner, kernel=is_kernel)
 
@@ -191,6 +193,8 @@ def _pointer_of(fn: Any) -> Any:
 
 class NotCallable(InvalidArgument, TypeError):
     """JAX raises a `TypeError` for this mistake."""
+
+    __module__ = "ferry.jax._functions"  # See `_stored_names`.
 
 
 def _check_callable(api: str, fn: Any) -> None:

@@ -12,17 +12,10 @@ import jax
 
 from ferry import _core
 from ferry._core import InvalidArgument
-from ferry.jax import (
-    _devices,
-    _effects,
-    _functions,
-    _labels,
-    _lowering,
-    _names,
-    _outfeed,
-    _programs,
-)
+from ferry.jax import _devices, _effects, _labels, _lowering, _names, _programs
+from ferry.jax._calls import functions
 from ferry.jax._compat import features
+from ferry.jax._feeds import outfeed
 
 HOST_TARGET = "ferry_host_callback"
 DEVICE_TARGET = "ferry_device_call"
@@ -37,6 +30,7 @@ _is_exiting = threading.Event()
 class Use(_programs.Resource):
     """A program's calls to one function with one signature."""
 
+    __module__ = "ferry.jax._call_uses"  # See `_stored_names`.
     kind: Literal["host", "deferred", "device"]
     function: str
     label: str
@@ -51,8 +45,8 @@ class Use(_programs.Resource):
             features.DEFERRED.require()
 
     def prepare(self, devices: Sequence[jax.Device]) -> None:
-        """Make the function callable, and reserve the room that a GPU's call cannot make."""
-        _functions.prepare(self.function, is_kernel=self.kind == "device")
+        """Make the function callable, and reserve memory, which a call on a GPU cannot allocate."""
+        functions.prepare(self.function, is_kernel=self.kind == "device")
         for device in map(_devices.bound, devices):
             _core.reserve_calls(device, self.kind, self.operands, self.results)
             if self.kind == "deferred":
@@ -110,7 +104,7 @@ def has_work_for_barrier(*_: Any) -> bool:
     """Whether a ferry call may be unfinished."""
     if _is_exiting.is_set():  # JAX's own hook comes last, when calls can only be cancelled.
         return False
-    return bool(_deferring_devices) or _programs.are_any_followed() or _outfeed.has_own_to_flush()
+    return bool(_deferring_devices) or _programs.are_any_followed() or outfeed.has_own_to_flush()
 
 
 def wait_for_calls_too(wait_for_programs: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -134,7 +128,7 @@ def _is_call(used: _programs.Resource) -> bool:
 
 
 def _wait_for_what_outlasts_programs() -> None:
-    _outfeed.flush_own()
+    outfeed.flush_own()
     for device in _deferring_devices.copy():
         _core.wait_for_calls(device)
 

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 
 from ferry._core import InvalidArgument, Shape
-from ferry.jax import _call_site, _calls, _functions, _items
-from ferry.jax._call_site import CallSite, Constant
+from ferry.jax import _items
+from ferry.jax._calls import call_site, functions, primitives
+from ferry.jax._calls.call_site import CallSite, Constant
 from ferry.jax._effects import UNORDERED
 
 # The types that XLA's FFI has attributes of.
@@ -36,14 +37,14 @@ def device_call(
     `input_output_aliases` maps the index of an argument's leaf to that of the result's leaf which
     starts as the same memory. `vmap_method` is as for `pure_callback`.
     """
-    _calls.check_vmap_method("device_call", vmap_method)
-    buffers, bounded, arguments = _call_site.flatten_arguments("device_call", args, {})
-    shape, results = _call_site.shape_of_results("device_call", result_spec)
+    primitives.check_vmap_method("device_call", vmap_method)
+    buffers, bounded, arguments = call_site.flatten_arguments("device_call", args, {})
+    shape, results = call_site.shape_of_results("device_call", result_spec)
     structure = jax.tree_util.treedef_tuple([arguments, results])
     operands = _items.shape_of_buffers(map(jax.typeof, buffers), bounded)
     site = CallSite(
         "device_call",
-        _functions.refer_to("device_call", fn, structure, is_kernel=True),
+        functions.refer_to("device_call", fn, structure, is_kernel=True),
         bounded,
         shape,
         effect=UNORDERED if has_side_effect else None,
@@ -51,7 +52,7 @@ def device_call(
         aliases=_buffer_aliases(input_output_aliases, operands.leaves, shape.leaves),
         constants=tuple(itertools.starmap(_constant, _items_of("constants", constants))),
     )
-    return _call_site.unflatten_results(shape, results, _calls.bind(*buffers, site=site))
+    return call_site.unflatten_results(shape, results, primitives.bind(*buffers, site=site))
 
 
 def _items_of(name: str, mapping: Mapping[Any, Any] | None) -> Iterable[tuple[Any, Any]]:

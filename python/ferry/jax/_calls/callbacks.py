@@ -6,11 +6,11 @@ from typing import Any, overload
 import jax
 
 from ferry._core import InvalidArgument, Shape
-from ferry.jax import _call_site, _calls, _functions
 from ferry.jax._bounded import is_bounded
-from ferry.jax._call_site import Api, CallSite
+from ferry.jax._calls import call_site, functions, primitives
+from ferry.jax._calls.call_site import Api, CallSite
+from ferry.jax._calls.plans import Static
 from ferry.jax._effects import ORDERED, UNORDERED
-from ferry.jax._plans import Static
 
 
 def pure_callback(
@@ -25,7 +25,7 @@ def pure_callback(
 
     It gets NumPy arrays of its own, and must not call JAX. It may be a C function pointer.
     """
-    _calls.check_vmap_method("pure_callback", vmap_method)
+    primitives.check_vmap_method("pure_callback", vmap_method)
     options = {"sharding": sharding, "vmap_method": vmap_method}
     return _call("pure_callback", callback, result_shape_dtypes, args, kwargs, **options)
 
@@ -73,17 +73,17 @@ def debug_callback(
 
     def call(callback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         args, kwargs = jax.tree.map(_debug_argument, (args, kwargs), is_leaf=is_bounded)
-        buffers, bounded, arguments = _call_site.flatten_arguments("debug_callback", args, kwargs)
+        buffers, bounded, arguments = call_site.flatten_arguments("debug_callback", args, kwargs)
         structure = jax.tree_util.treedef_tuple([arguments])
         site = CallSite(
             "debug_callback",
-            _functions.refer_to("debug_callback", callback, structure),
+            functions.refer_to("debug_callback", callback, structure),
             bounded,
             Shape.tuple([]),
             effect=ORDERED if ordered else UNORDERED,
             partitioned=bool(partitioned),
         )
-        _calls.bind(*buffers, site=site)
+        primitives.bind(*buffers, site=site)
 
     if callback is None and not args and not kwargs:
         return call
@@ -94,7 +94,7 @@ def debug_callback(
 def _debug_argument(leaf: Any) -> Any:
     if isinstance(leaf, jax.Ref):
         return leaf[...]
-    return leaf if is_bounded(leaf) or _call_site.type_of(leaf) is not None else Static(leaf)
+    return leaf if is_bounded(leaf) or call_site.type_of(leaf) is not None else Static(leaf)
 
 
 def _call(
@@ -106,11 +106,11 @@ def _call(
     **options: Any,
 ) -> Any:
     _check_sharding(api, options["sharding"])
-    buffers, bounded, arguments = _call_site.flatten_arguments(api, args, kwargs)
-    shape, results = _call_site.shape_of_results(api, spec)
-    function = _functions.refer_to(api, fn, jax.tree_util.treedef_tuple([arguments, results]))
+    buffers, bounded, arguments = call_site.flatten_arguments(api, args, kwargs)
+    shape, results = call_site.shape_of_results(api, spec)
+    function = functions.refer_to(api, fn, jax.tree_util.treedef_tuple([arguments, results]))
     site = CallSite(api, function, bounded, shape, **options)
-    return _call_site.unflatten_results(shape, results, _calls.bind(*buffers, site=site))
+    return call_site.unflatten_results(shape, results, primitives.bind(*buffers, site=site))
 
 
 def _check_sharding(api: Api, sharding: Any) -> None:

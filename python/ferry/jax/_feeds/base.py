@@ -92,6 +92,7 @@ class Use(_programs.Resource):
     none, the program's own call reports it.
     """
 
+    __module__ = "ferry.jax._feed"  # See `_stored_names`.
     kind: str
     feed: str
     shape: str
@@ -101,7 +102,7 @@ class Use(_programs.Resource):
         _effects.require(_effects.ORDERED)
 
     def lowered(self, devices: Sequence[jax.Device]) -> None:
-        """Reserve room on the devices that the program is likely to run on."""
+        """Reserve memory on the devices that the program is likely to run on."""
         if feed := self._find():
             feed._expect(devices, self.shape)
 

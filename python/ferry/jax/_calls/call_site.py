@@ -10,8 +10,8 @@ import numpy as np
 from ferry._core import InvalidArgument, Shape
 from ferry.jax import _items
 from ferry.jax._bounded import is_bounded
+from ferry.jax._calls.functions import Anonymous, Named
 from ferry.jax._compat import features, private
-from ferry.jax._functions import Anonymous, Named
 
 Api = Literal["pure_callback", "io_callback", "debug_callback", "device_call"]
 

@@ -10,8 +10,9 @@ import jax
 
 from ferry import _core
 from ferry._core import Closed, Message, Shape, Timeout
-from ferry.jax import _feed_calls, _labels
-from ferry.jax._feed import Feed
+from ferry.jax import _labels
+from ferry.jax._feeds import primitives
+from ferry.jax._feeds.base import Feed
 
 
 class Outfeed(Feed, _core.Outfeed):
@@ -22,6 +23,7 @@ class Outfeed(Feed, _core.Outfeed):
     or fail. Only a program whose feeds have a `name` can be exported.
     """
 
+    __module__ = "ferry.jax._outfeed"  # See `_stored_names`.
     _KIND = "outfeed"
 
     def __init__(
@@ -45,7 +47,7 @@ class Outfeed(Feed, _core.Outfeed):
 
     def write(self, value: Any) -> None:
         """In a program, send a pytree. It waits for neither the copy nor the reader."""
-        _feed_calls.write(self._name, value)
+        primitives.write(self._name, value)
 
     @contextlib.contextmanager
     def consume(self, fn: Callable[[Message], object]) -> Iterator[None]:

@@ -20,7 +20,7 @@ static ferry_shape *parse_device_shape(PyObject *shape_or_text) {
 // The first failure of a deferred call, on any device, that Python has not taken.
 static _Atomic(ferry_error *) kept_failure;
 
-// Only one can be raised, so the others are logged.
+// Only one failure can be raised, so the others are logged.
 static void keep_failure(void *Py_UNUSED(context), ferry_error *failure) {
   ferry_error *none = NULL;
   if (!atomic_compare_exchange_strong(&kept_failure, &none, failure)) {

@@ -21,8 +21,9 @@ ferry_error *fy_enter_python(PyGILState_STATE *out_state) {
     count_thread_out();
     return ferry_error_create(FERRY_CANCELLED, "Python is exiting");
   }
-  // Making and deleting a thread state costs many times a whole call. So a thread takes one more
-  // hold on its state, and keeps it: XLA's threads and ferry's last as long as their devices.
+  // Making and deleting a thread state costs many times a whole call. So a new thread makes one
+  // PyGILState_Ensure that it never releases. Little leaks, because XLA's threads and ferry's last
+  // as long as their devices.
   if (PyGILState_GetThisThreadState() == NULL) {
     PyGILState_Ensure();
     PyEval_SaveThread();
@@ -44,7 +45,7 @@ static PyObject *join_lines(PyObject *lines) {
   return text;
 }
 
-// The message comes first as well as last, because a long error may be cut short on its way.
+// The message comes first as well as last, because a long error may be truncated later.
 static PyObject *describe(fy_exception raised) {
   if (raised.traceback == NULL) {
     return PyObject_Str(raised.value);

@@ -1,4 +1,4 @@
-// How a program's thread, which Python may never have seen, gets into the interpreter and out.
+// Lets a program's thread, which Python may never have seen, enter and leave the interpreter.
 #ifndef FY_EXT_CALLS_ENTRY_H
 #define FY_EXT_CALLS_ENTRY_H
 
@@ -6,7 +6,7 @@
 
 bool fy_entry_init(void);
 
-// Needs no GIL, and takes it. Fails once the interpreter is exiting, which waits for every thread
+// Acquires the GIL. Fails once the interpreter is exiting, which waits for every thread
 // that has entered to leave.
 FERRY_CHECKED ferry_error *fy_enter_python(PyGILState_STATE *out_state);
 void fy_leave_python(PyGILState_STATE state);

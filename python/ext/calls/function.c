@@ -10,15 +10,16 @@
 #include "runtime/errors.h"
 #include "runtime/pending.h"
 
-// What libferry holds until the function's last call has ended, on whichever thread that is.
+// A Python function's context in libferry, which releases it on whichever thread ends the last
+// call. Its planner turns a call's label into a plan, as _core.pyi describes under Function.
 typedef struct python_function {
-  fy_decref *decref; // Of `memory`.
-  PyObject *memory;
-  const char *label; // Both are borrowed from its LATEST item, or null.
+  fy_decref *decref; // Owns `state`.
+  PyObject *state;   // A list with the items below.
+  const char *label; // This and `plan` are borrowed from the item LATEST, or null.
   PyObject *plan;
 } python_function;
 
-// The items of that list. Most functions have one label, so the latest is all that it keeps.
+// Most functions have one label, so only the latest plan is cached.
 enum {
   PLANNER,
   LATEST, // A label and its plan, or None.
@@ -43,7 +44,7 @@ static PyObject *plan_for(python_function *self, const char *label) {
   if (self->plan != NULL && strcmp(self->label, label) == 0) {
     return Py_NewRef(self->plan);
   }
-  PyObject *plan = PyObject_CallFunction(PyList_GetItem(self->memory, PLANNER), "s", label);
+  PyObject *plan = PyObject_CallFunction(PyList_GetItem(self->state, PLANNER), "s", label);
   PyObject *latest = plan ? Py_BuildValue("(yO)", label, plan) : NULL;
   if (latest == NULL) {
     Py_XDECREF(plan);
@@ -51,7 +52,7 @@ static PyObject *plan_for(python_function *self, const char *label) {
   }
   self->label = PyBytes_AsString(PyTuple_GetItem(latest, 0));
   self->plan = plan;
-  PyList_SetItem(self->memory, LATEST, latest); // Last, since dropping the old one can run code.
+  PyList_SetItem(self->state, LATEST, latest); // Last, since dropping the old one can run code.
   return plan;
 }
 
@@ -77,15 +78,15 @@ static ferry_error *call_on_device(void *context, ferry_call *call) {
   return call_python(context, call, fy_kernel_call);
 }
 
-static void release_body(void *context) {
+static void release_function(void *context) {
   python_function *self = context;
   fy_decref_defer(self->decref);
   free(self);
 }
 
 static bool use_planner(ferry_function_options *options, PyObject *planner, bool is_kernel) {
-  PyObject *memory = Py_BuildValue("[OO]", planner, Py_None);
-  fy_decref *decref = fy_decref_prepare(memory);
+  PyObject *list = Py_BuildValue("[OO]", planner, Py_None);
+  fy_decref *decref = fy_decref_prepare(list);
   if (decref == NULL) {
     return false;
   }
@@ -95,11 +96,11 @@ static bool use_planner(ferry_function_options *options, PyObject *planner, bool
     PyErr_NoMemory();
     return false;
   }
-  *self = (python_function){.decref = decref, .memory = memory};
+  *self = (python_function){.decref = decref, .state = list};
   options->callback = is_kernel ? NULL : call_on_host;
   options->kernel = is_kernel ? call_on_device : NULL;
   options->context = self;
-  options->release = release_body;
+  options->release = release_function;
   return true;
 }
 

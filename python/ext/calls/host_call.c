@@ -5,12 +5,12 @@
 #include "values/arrays.h"
 #include "values/values.h"
 
-// The items of a plan. The usual call needs none but the first, so no other Python code runs.
+// The items of a plan. The usual call needs only the first, so no other Python code runs.
 enum {
   FUNCTION,
   UNFLATTEN, // From the leaves to (args, kwargs). None: the leaves are the arguments.
   FLATTEN,   // From the returned value to all its leaves. None: the value is ignored.
-  MATCH,     // The same by the results' structure, which tells a list of numbers from a node.
+  MATCH,     // Used if that fails. Flattens only as deep as the results, so a list can be a leaf.
   PLAN_SIZE,
 };
 

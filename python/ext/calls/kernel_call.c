@@ -16,7 +16,7 @@ typedef struct context_object {
   PyObject ob_base;
   fy_device_object *device;
   PyObject *stream;
-  ferry_call *call; // Both are null once the function has returned.
+  ferry_call *call; // This and `lease` are null once the function has returned.
   fy_lease *lease;
   // Held, without the GIL, while scratch is allocated. A call is for one thread at a time, but the
   // function may hand its context to others.
@@ -217,8 +217,8 @@ static ferry_error *run(context_object *self, PyObject *plan) {
   return error;
 }
 
-// A reference from a cycle that is already garbage is no fault. PyGC_Collect would not do, because
-// it is idle while the collector is disabled.
+// Fails if the function kept one of its Buffers. References from garbage cycles do not count, so
+// this runs gc.collect first. PyGC_Collect would do nothing while the collector is disabled.
 static ferry_error *check_returned(const fy_lease *lease) {
   if (fy_lease_count_held(lease) == 0) {
     return NULL;

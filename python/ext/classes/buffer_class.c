@@ -38,7 +38,7 @@ static fy_buffer_object *make_view(fy_buffer_object *self, const ferry_shape *sh
   if (!fy_buffer_wait(self)) {
     return NULL;
   }
-  // Were a view to hold the view that it was made from, freeing a long chain would fill the stack.
+  // If a view held its parent view and not the base, freeing a long chain could overflow the stack.
   fy_buffer_object *view = fy_buffer_wrap(self->device, shape, own_region(self->buffer),
                                           release_base, ferry_buffer_retain(self->base));
   if (view != NULL) {
@@ -61,8 +61,8 @@ static PyObject *buffer_view(fy_buffer_object *self, PyObject *args, PyObject *k
   return fy_blame_if_null((PyObject *)view, "view");
 }
 
-// NumPy would otherwise make a 0-d array of objects. A copy would be worse: it would swallow what a
-// device call writes to its output.
+// Without this method NumPy would make a 0-d array of objects. Returning a copy would be worse:
+// what a device call wrote to that copy would never reach its output.
 static PyObject *buffer_array(PyObject *self, PyObject *Py_UNUSED(args),
                               PyObject *Py_UNUSED(kwargs)) {
   fy_refuse("%R is no NumPy array: copy it with get(), or share it with from_dlpack", self);

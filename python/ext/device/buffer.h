@@ -8,15 +8,15 @@
 typedef struct fy_buffer_object {
   PyObject ob_base;
   ferry_buffer *buffer;
-  ferry_buffer *base; // What a view keeps alive, borrowed; otherwise `buffer` itself.
+  ferry_buffer *base; // For a view, the buffer that owns the memory; otherwise `buffer`. Borrowed.
   fy_device_object *device;
-  ferry_event *filling;  // What must end before the memory holds the value, or null.
-  const fy_lease *lease; // Where the memory is a program's, and otherwise null.
-  bool is_read_only;     // So its owner said, and DLPack must pass that on.
+  ferry_event *filling;  // Ends once the memory holds the value. May be null.
+  const fy_lease *lease; // Null unless a program has lent the memory.
+  bool is_read_only;     // Set by the memory's owner, and passed on through DLPack.
 } fy_buffer_object;
 
 // A transfer of this size goes to ferry's threads, so that the caller can answer Ctrl-C. A shorter
-// one is over before anyone could tell.
+// one ends too soon for that to matter.
 enum {
   FY_INTERRUPTIBLE_BYTES = 64 << 20
 };
@@ -32,7 +32,8 @@ fy_buffer_object *fy_buffer_wrap(fy_device_object *device, const ferry_shape *sh
                                  ferry_region region, void (*release)(void *context),
                                  void *context);
 
-// Waits until the memory holds the value, unless a program's stream is still to write it.
+// Waits for `filling`, and raises if the lease has ended. It does not wait for a program's stream:
+// fy_lease_make_ready does that.
 bool fy_buffer_wait(fy_buffer_object *self);
 
 // Waits likewise, and gives a new reference to the shape at its live sizes.

@@ -9,7 +9,7 @@
 #include "values/arrays.h"
 #include "values/trees.h"
 
-// Sizes and elements come in one trip, so new arrays need room for the bounds.
+// The live sizes arrive with the elements, so new arrays must be as large as the bounds.
 static bool add_outputs(fy_values *values, const ferry_shape *shape, PyObject *out) {
   if (out != Py_None) {
     return fy_tree_flatten(values, out, shape, fy_values_add_output) || fy_blame("out");
@@ -30,7 +30,7 @@ static bool transfer_now(ferry_buffer *buffer, const fy_values *values, PyArrayO
   return fy_check(error);
 }
 
-// The decref keeps the destination valid if Ctrl-C abandons the wait.
+// The transfer holds a reference to the arrays, which keeps them valid if Ctrl-C abandons the wait.
 static bool transfer_interruptibly(ferry_buffer *buffer, const fy_values *values,
                                    PyArrayObject *live_dims) {
   fy_decref *decref = fy_decref_prepare(Py_BuildValue("(NO)", fy_values_keep(values), live_dims));
@@ -52,8 +52,8 @@ static bool transfer_interruptibly(ferry_buffer *buffer, const fy_values *values
   return ok;
 }
 
-// A new array has the live elements dense at its front, and shrinks to them. The caller's has them
-// in its leading corner, and gives way to a view of that.
+// A new array has the live elements dense at its front, so it is resized to them. The caller's
+// array has them in its leading corner, so it is replaced by a view of that corner.
 static bool cut_to(const int64_t *dims, ferry_view view, PyObject **array) {
   if (view.rank == 0 || memcmp(dims, view.dims, (size_t)view.rank * sizeof *dims) == 0) {
     return true;
@@ -74,7 +74,7 @@ static bool cut_to(const int64_t *dims, ferry_view view, PyObject **array) {
   return true;
 }
 
-// Ctrl-C must not leave a copy writing to the caller's arrays, so that one runs to its end.
+// Ctrl-C must not leave a copy writing to the caller's arrays, so such a copy is not interruptible.
 static bool fill(ferry_buffer *buffer, fy_values *values, bool is_callers) {
   int64_t dim_count = (int64_t)ferry_shape_dim_count(ferry_buffer_shape(buffer));
   PyArrayObject *live_dims = fy_array_empty(FERRY_TYPE_S64, 1, &dim_count);

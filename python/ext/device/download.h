@@ -4,7 +4,7 @@
 
 #include "device/buffer.h"
 
-// The live elements, in new arrays if `out` is None.
+// Downloads the live elements into `out`, or into new arrays if `out` is None.
 PyObject *fy_download(fy_buffer_object *buffer, PyObject *out);
 
 PyObject *fy_buffer_get(fy_buffer_object *self, PyObject *const *arguments, Py_ssize_t count,

@@ -6,7 +6,7 @@
 #include "runtime/errors.h"
 
 struct fy_lease {
-  atomic_size_t references; // The call's, and one for each buffer. DLPack drops them anywhere.
+  atomic_size_t references; // One for the call and one for each buffer, dropped on any thread.
   ferry_device *device;
   ferry_stream *stream;
   bool has_ended;

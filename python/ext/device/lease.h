@@ -6,7 +6,7 @@
 
 typedef struct fy_lease fy_lease;
 
-// `stream`, which may be null, is where the memory is ready.
+// The memory is ready for work queued on `stream`, which may be null.
 fy_lease *fy_lease_begin(ferry_device *device, ferry_stream *stream);
 
 // Each Buffer over the memory holds a reference. Releasing one needs no GIL.
@@ -16,16 +16,16 @@ void fy_lease_release(void *context);
 // How many of the Buffers are still held: directly, by a view or through DLPack.
 size_t fy_lease_count_held(const fy_lease *lease);
 
-// Gives the lease up. From now on its Buffers refuse to touch the memory.
+// Releases the call's reference. From now on its Buffers refuse to touch the memory.
 void fy_lease_end(fy_lease *lease);
 
-// Both of these accept a null lease, which is that of any other Buffer.
+// The next two accept null, which is the lease of a Buffer that no program has lent.
 
 // Raises if the lease has ended.
 bool fy_lease_check(const fy_lease *lease);
 
 // The same, and then waits until the memory is ready for a consumer that works on `stream`, which
-// is DLPack's argument of that name. None stands for the host too.
+// is DLPack's argument of that name. None also means a consumer on the host.
 bool fy_lease_make_ready(const fy_lease *lease, PyObject *stream);
 
 #endif

@@ -23,7 +23,7 @@ static ferry_shape *flatten(fy_values *values, PyObject *value, PyObject *shape_
   return shape;
 }
 
-// With a decref the upload is only started.
+// If there is a `decref`, which keeps the arrays alive, this only starts the upload.
 static ferry_error *allocate_and_fill(ferry_device *device, const ferry_shape *shape,
                                       const fy_values *values, fy_decref *decref,
                                       ferry_buffer **out_buffer, ferry_event **out_event) {

@@ -51,7 +51,7 @@ PyObject *fy_buffer_dlpack_device(fy_buffer_object *self, PyObject *Py_UNUSED(un
   return Py_BuildValue("(ii)", (int)device.device_type, device.device_id);
 }
 
-// `numbers` has extents for the dimensions and the strides.
+// Writes the dimensions and then the strides to `numbers`.
 static DLTensor describe(const fy_buffer_object *buffer, const ferry_shape *live,
                          const fy_dtype *dtype, int64_t *numbers) {
   int32_t rank = ferry_shape_rank(live);

@@ -34,8 +34,9 @@ static bool is_empty(const fy_tensor *tensor) {
   return false;
 }
 
-// Takes the last axis that continues a dense block of `stride` elements. Where the strides leave a
-// choice, as for axes of one element, that keeps to row-major order.
+// Returns the last axis not yet `placed` that continues a dense block of `stride` elements.
+// Choosing the last gives row-major order where the strides leave a choice, as for axes of one
+// element.
 static int32_t next_axis(const fy_tensor *tensor, uint64_t placed, int64_t stride, bool any) {
   for (int32_t axis = tensor->rank - 1; axis >= 0; axis--) {
     bool fits = any || tensor->dims[axis] == 1 || tensor->strides[axis] == stride;
@@ -76,7 +77,8 @@ static ferry_shape *shape_of(const fy_tensor *tensor) {
   return ok ? shape : NULL;
 }
 
-// The producer's deleter may take the GIL, so it is left as a chore by whoever lets go last.
+// The producer's deleter may take the GIL, so the thread that releases the buffer last defers the
+// decref that calls it.
 static fy_buffer_object *wrap(fy_device_object *device, const fy_tensor *tensor) {
   ferry_shape *shape = shape_of(tensor);
   fy_decref *decref = shape ? fy_decref_prepare(Py_NewRef(tensor->owner)) : NULL;
@@ -90,7 +92,7 @@ static fy_buffer_object *wrap(fy_device_object *device, const fy_tensor *tensor)
 }
 
 // Downloading one byte on the stream gives an event that ends after the producer's work. Unlike a
-// wait for the stream itself, a wait for that can be put off, and can answer Ctrl-C.
+// wait for the stream itself, a wait for the event can be made later, and can answer Ctrl-C.
 static bool follow_stream(fy_buffer_object *buffer, ferry_stream *stream) {
   PyObject *first = PyObject_CallMethod((PyObject *)buffer, "view", "s", "u8[]");
   PyArrayObject *byte = first ? fy_array_empty(FERRY_TYPE_U8, 0, NULL) : NULL;

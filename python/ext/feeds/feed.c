@@ -44,7 +44,7 @@ bool fy_feed_check_configured(const fy_feed_object *self) {
          fy_raise(FERRY_FAILED_PRECONDITION, "the feed's __init__ has not been called");
 }
 
-// The count where there is none.
+// Returns `queue_count` if the device has no queue.
 static size_t index_of(const fy_feed_object *self, int64_t device_id) {
   size_t index = 0;
   while (index < self->queue_count && self->queues[index].device_id != device_id) {
@@ -66,7 +66,7 @@ bool fy_feed_find_queue(const fy_feed_object *self, PyObject *device_id, size_t 
   return *out_index < self->queue_count || fy_refuse("there is no queue for device %R", device_id);
 }
 
-// One queue's index, or with None all of them.
+// Gives the range of indices for one device's queue, or with None for all the queues.
 static bool select_queues(const fy_feed_object *self, PyObject *device_id, size_t *out_first,
                           size_t *out_end) {
   *out_first = 0;

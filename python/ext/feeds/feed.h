@@ -17,9 +17,9 @@ typedef struct fy_device_queue {
 
 typedef struct fy_feed_object fy_feed_object;
 
-// The calls that differ between the two kinds. None needs the GIL.
+// The calls that differ between an infeed and an outfeed. None needs the GIL.
 typedef struct fy_host_end_ops {
-  // Sets the queue's handle and then its attachment, as far as it gets.
+  // Sets the queue's handle and then its attachment. After a failure, only the handle may be set.
   ferry_error *(*open)(const fy_feed_object *feed, fy_device_queue *queue);
   ferry_error *(*reserve)(void *handle, const ferry_shape *shape);
   ferry_error *(*get_stats)(void *handle, ferry_feed_stats *out_stats);
@@ -36,7 +36,7 @@ struct fy_feed_object {
   uint64_t capacity_items;
   uint64_t capacity_bytes;
 
-  // Queues are only ever added. A handle stays valid, but the list may move when the GIL is let go.
+  // Queues are only added. A handle stays valid, but the list may move while the GIL is released.
   fy_device_queue *queues;
   size_t queue_count;
   bool is_closed;
@@ -45,7 +45,7 @@ struct fy_feed_object {
   PyObject *weak_references;
 };
 
-// The arguments that both kinds take. Those left out are None.
+// The arguments that both Infeed and Outfeed take. Those left out are None.
 typedef struct fy_feed_arguments {
   PyObject *name;
   PyObject *label;
@@ -59,15 +59,15 @@ typedef struct fy_feed_arguments {
   { Py_None, Py_None, Py_None, Py_None, Py_None }
 #define FY_FEED_FLAGS (Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE)
 
-// Gives the type, borrowed, for the two kinds to derive from.
+// Returns the type, borrowed, for Infeed and Outfeed to derive from.
 PyTypeObject *fy_feed_init(PyObject *module);
 
-// The start of __init__, which ends by setting `ops`.
+// The first step of a subclass's __init__. Its last step must be to set `ops`.
 bool fy_feed_configure(fy_feed_object *self, const fy_feed_arguments *arguments);
 
 bool fy_feed_check_configured(const fy_feed_object *self);
 
-// The index of the queue with that device id.
+// Finds the index of the queue with that device id, or raises.
 bool fy_feed_find_queue(const fy_feed_object *self, PyObject *device_id, size_t *out_index);
 
 // Closes and releases the queues, calls `clear`, which may be null, and frees the object.

@@ -8,7 +8,7 @@
 #include "values/shape.h"
 #include "values/values.h"
 
-// Below this a copy costs less than keeping track of a decref.
+// Below this size, copying a value costs less than lending it.
 enum {
   LEAST_LENT_BYTES = 16 << 10
 };
@@ -20,7 +20,7 @@ typedef struct infeed_object {
   PyObject *plain_type;
   PyObject *leaf_names;
 
-  // What _locate has said: a dict from put's `device` to a queue's index, and the same for None.
+  // Caches _locate's answers: a dict from put's `device` to a queue's index, and None's index.
   PyObject *located;
   bool knows_default;
   size_t default_index;
@@ -198,7 +198,7 @@ static bool holds_only_arrays(PyObject *tuple, size_t count) {
   return true;
 }
 
-// A tuple, because converting a leaf can run code that changes a list.
+// Returns a tuple and never a list, because converting a leaf can run code that changes a list.
 static PyObject *leaves_of(const infeed_object *self, PyObject *value, size_t count) {
   if ((PyObject *)Py_TYPE(value) == self->plain_type) {
     PyObject *items = PySequence_Tuple(value);

@@ -6,10 +6,11 @@
 
 bool fy_message_init(PyObject *module);
 
-// Each makes a Message, and takes ferry's. `unflatten` is a function of the tuple of leaves, or
-// None where the one leaf is the value.
+// Each of the next two makes a Message, and takes the ferry_messages. `unflatten` is a function of
+// the tuple of leaves, or None where the one leaf is the value.
 
-// The arrays are the message's own memory if the feed can spare it. `device` is then kept with it.
+// If ferry_message_keep allows it, the arrays use the message's memory and keep `device` alive.
+// Otherwise they are copies.
 PyObject *fy_message_of_one(ferry_message *message, PyObject *unflatten, PyObject *device,
                             int64_t device_id);
 

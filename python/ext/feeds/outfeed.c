@@ -18,7 +18,8 @@ typedef struct outfeed_object {
   ferry_when_full when_full;
   size_t next_queue; // The queue to try first, so that no device starves.
 
-  // What `resolve` has said: a dict from tag to unflatten function, and its latest hit, borrowed.
+  // `resolved` caches the answers of `resolve`, as a dict from tag to unflatten function. `latest`
+  // is the last one used, borrowed from it.
   PyObject *resolve;
   PyObject *resolved;
   PyObject *latest;
@@ -37,7 +38,7 @@ typedef enum take_outcome {
   TAKEN,
   NOT_YET,
   DRAINED,
-  FAILED, // With an exception.
+  FAILED, // An exception is set.
 } take_outcome;
 
 static ferry_error *open_queue(const fy_feed_object *feed, fy_device_queue *queue) {
@@ -238,7 +239,8 @@ static bool take_or_raise(outfeed_object *self, message_batch *batch, PyObject *
   return result == TAKEN;
 }
 
-// Borrowed from the dict. Should two threads ask at once, the first answer stays.
+// Returns the tag's unflatten function, borrowed. If two threads resolve it at once, the first
+// answer stays.
 static PyObject *look_up(outfeed_object *self, PyObject *tag) {
   PyObject *known = PyDict_GetItem(self->resolved, tag);
   if (known != NULL) {
@@ -252,7 +254,7 @@ static PyObject *look_up(outfeed_object *self, PyObject *tag) {
   return kept;
 }
 
-// Borrowed. Releases the messages if it fails.
+// Returns the batch's unflatten function, borrowed. Releases the messages if it fails.
 static PyObject *unflatten_for(outfeed_object *self, const message_batch *batch) {
   uint64_t tag = ferry_message_tag(batch->messages[0]);
   if (self->latest != NULL && self->latest_tag == tag) {

@@ -9,11 +9,11 @@
 static struct sigaction previous;
 static atomic_bool is_chaining;
 
-// Python hears first, so that KeyboardInterrupt is pending by the time that the program fails.
+// Python's handler runs first, so that KeyboardInterrupt is pending when the program fails.
 static void on_interrupt(int number, siginfo_t *info, void *context) {
   int saved_errno = errno;
   if (atomic_exchange(&is_chaining, true)) {
-    // Someone chained a handler to this one, which was then put in front of theirs again.
+    // Another library's handler chains to this one, and this one to it. This breaks the loop.
     PyErr_SetInterruptEx(number);
   } else {
     if (previous.sa_flags & SA_SIGINFO) {
@@ -50,7 +50,7 @@ bool fy_watch_interrupts(void) {
   if (can_chain(&current) && !python_has_default_handler(&is_default)) {
     return false;
   }
-  // Asking Python let other threads run, and one of them may have been here.
+  // Calling Python let other threads run, and one of them may have installed the handler.
   if (is_default && can_chain(&current)) {
     previous = current;
     current.sa_sigaction = on_interrupt;

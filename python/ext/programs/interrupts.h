@@ -7,7 +7,7 @@
 
 #include "runtime/core.h"
 
-// Installs that handler, unless the user has one of their own and so has other plans for Ctrl-C.
+// Installs that handler, unless the user has replaced Python's default one.
 // signal.signal removes it again.
 bool fy_watch_interrupts(void);
 

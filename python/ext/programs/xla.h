@@ -6,7 +6,7 @@
 
 bool fy_xla_init(PyObject *module);
 
-// The Device for one that a program runs on: the one bound to it, else one of the shared manager.
+// Returns the Device that xla_bind_device was given for `device`, or else the shared manager's.
 fy_device_object *fy_xla_device(ferry_device *device);
 
 #endif

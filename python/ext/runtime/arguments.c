@@ -5,7 +5,7 @@
 
 #include "runtime/errors.h"
 
-// The parameter's index, or -1 with an exception.
+// Returns the parameter's index, or -1 with an exception.
 static Py_ssize_t find_parameter(fy_parameters *parameters, PyObject *keyword) {
   for (Py_ssize_t i = 0; i < FY_MAX_PARAMETERS; i++) {
     if (parameters->interned[i] == keyword) {
@@ -78,7 +78,7 @@ bool fy_parse_timeout(PyObject *seconds, int64_t *out_ns) {
   if (ns < 0 || isnan(ns)) {
     return fy_refuse("timeout is %R; pass seconds from 0 up, or None to wait for ever", seconds);
   }
-  // Over a century, which leaves room to add the time of day.
+  // A timeout of over a century counts as none, so that adding it to a clock cannot overflow.
   *out_ns = ns < 0x1p62 ? (int64_t)ceil(ns) : FERRY_FOREVER;
   return true;
 }

@@ -17,25 +17,25 @@ typedef struct fy_parameters {
   PyObject *interned[FY_MAX_PARAMETERS]; // The names, filled in on first use.
 } fy_parameters;
 
-// Puts the arguments in the signature's order, borrowed, with None for those left out.
+// Puts the arguments in the order of `parameters`, borrowed, with None for those left out.
 bool fy_bind_arguments(fy_parameters *parameters, PyObject *const *arguments, Py_ssize_t count,
                        PyObject *keywords, PyObject *out_bound[FY_MAX_PARAMETERS]);
 
-// Seconds, or None for FERRY_FOREVER.
+// Reads seconds, or None as FERRY_FOREVER.
 bool fy_parse_timeout(PyObject *seconds, int64_t *out_ns);
 
 bool fy_parse_int(PyObject *number, const char *name, int64_t least, int64_t most, int64_t *out);
 
-// A positive integer, or None for zero, which is ferry's default for every option.
+// Reads a positive integer, or None as zero, which is ferry's default for every option.
 bool fy_parse_option(PyObject *number, const char *name, uint64_t *out);
 
 bool fy_parse_flag(PyObject *value, const char *name, bool *out);
 
-// A sequence of at most FERRY_MAX_RANK integers.
+// Reads a sequence of at most FERRY_MAX_RANK integers.
 bool fy_parse_dims(PyObject *sequence, const char *name, int64_t out_dims[FERRY_MAX_RANK],
                    int32_t *out_count);
 
-// A str with no null character. The result lives as long as it does.
+// Reads a str with no null character. The result lives as long as `text` does.
 const char *fy_parse_text(PyObject *text, const char *name);
 
 // Finds `text` among `choices`, which end with null.

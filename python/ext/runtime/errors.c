@@ -75,7 +75,7 @@ static PyObject *take_pending_exception(void) {
   return pending.value;
 }
 
-// Each takes `message`.
+// This and the next function take `message`.
 static PyObject *reworded(PyObject *exception, PyObject *message) {
   PyObject *arguments = message ? Py_BuildValue("(N)", message) : NULL;
   bool ok = arguments != NULL && PyObject_SetAttrString(exception, "args", arguments) == 0;

@@ -1,4 +1,4 @@
-// ferry's exceptions. Formats are PyUnicode_FromFormat's. Whatever raises returns false.
+// ferry's exceptions. Formats are PyUnicode_FromFormat's. A function that raises returns false.
 #ifndef FY_EXT_RUNTIME_ERRORS_H
 #define FY_EXT_RUNTIME_ERRORS_H
 
@@ -17,7 +17,7 @@ bool fy_refuse_sharing(const char *format, ...);
 // Raises `error` and destroys it.
 bool fy_raise_error(ferry_error *error);
 
-// True for null; otherwise raises `error` and destroys it.
+// Returns true for null, and otherwise raises `error` and destroys it.
 static inline bool fy_check(ferry_error *error) {
   return error == NULL || fy_raise_error(error);
 }
@@ -32,14 +32,14 @@ static inline bool fy_discard_error(ferry_error **error, ferry_code code) {
   return true;
 }
 
-// Puts "context: " before the message of the pending exception. One that is not a ferry.Error
-// becomes the cause of one, unless it is no Exception, like KeyboardInterrupt.
+// Puts "context: " before the message of the pending exception. Any other Exception becomes the
+// cause of a new ferry.Error. KeyboardInterrupt and the like are left alone.
 bool fy_blame(const char *format, ...);
 
-// The same for a function that returns an object: gives `result` back, and blames if it is null.
+// Returns `result`, after calling fy_blame if it is null.
 PyObject *fy_blame_if_null(PyObject *result, const char *context);
 
-// The pending exception, if there is one, while other Python code runs.
+// Holds the pending exception, if there is one, while other Python code runs.
 typedef struct fy_exception {
   PyObject *class;
   PyObject *value;

@@ -6,8 +6,8 @@
 
 bool fy_owner_init(void);
 
-// Calls `release(handle)` when the result dies, or at once if it cannot be made. Keeps `parent`,
-// which may be null, until after that.
+// Calls `release(handle)` when the result is freed, or at once if it cannot be made. Keeps
+// `parent`, which may be null, until after that.
 PyObject *fy_owner_create(void *handle, void (*release)(void *handle), PyObject *parent);
 
 #endif

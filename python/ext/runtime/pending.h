@@ -3,8 +3,7 @@
 // exiting it would crash any thread.
 //
 // Such a thread adds the work to a list. The main thread runs the list between two bytecodes. It
-// may be inside a program for a long time, so any thread that lends memory or waits runs the list
-// too.
+// may be inside a program for long, so any thread that lends memory or ends a wait does too.
 #ifndef FY_EXT_RUNTIME_PENDING_H
 #define FY_EXT_RUNTIME_PENDING_H
 

@@ -1,13 +1,11 @@
-// How the extension waits: in one call to ferry, without the GIL, on a cancel that attends to
-// Python.
+// How the extension waits: in one call to ferry, without the GIL, on a process-wide cancel.
 //
 //   fy_pywait wait = {0};
 //   ferry_error *error = ferry_event_wait(event, FERRY_FOREVER, fy_pywait_begin(&wait));
 //   return fy_pywait_end(&wait, error);
 //
 // CPython cannot notify us of a pending signal, so a waiting main thread takes the GIL every 50 ms
-// to run signal handlers and the work in pending.h. Any other thread sleeps until something
-// happens.
+// to run signal handlers and the work in pending.h. Other threads sleep until they are woken.
 #ifndef FY_EXT_RUNTIME_WAIT_H
 #define FY_EXT_RUNTIME_WAIT_H
 

@@ -6,7 +6,8 @@
 #include "runtime/owner.h"
 #include "values/dtypes.h"
 
-// Leaves up to this size in all share one allocation. That is quicker, but any one keeps it whole.
+// Leaves up to this size in all share one allocation. That is quicker, but keeping any one of the
+// arrays keeps all of that memory.
 enum {
   SHARED_BLOCK_BYTES = 4 << 10
 };
@@ -19,7 +20,7 @@ size_t fy_view_bytes(const ferry_view *view) {
   return bytes;
 }
 
-// Null data asks for new memory.
+// Allocates the array's memory if the view's `data` is null.
 static PyObject *new_array(const ferry_view *view) {
   const fy_dtype *dtype = fy_dtype_of_type((ferry_type)view->type);
   if (dtype == NULL) {

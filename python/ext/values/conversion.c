@@ -15,8 +15,8 @@ static PyArrayObject *bytes_as_array(PyObject *bytes) {
   return (PyArrayObject *)PyArray_FromBuffer(bytes, PyArray_DescrFromType(NPY_UINT8), -1, 0);
 }
 
-// NumPy's failure, if one is pending, says more than a broken DLPack method does: JAX's traced and
-// deleted arrays explain themselves only there.
+// If NumPy's conversion has failed and the DLPack methods are broken, NumPy's exception is the one
+// to raise. For JAX's traced and deleted arrays, only that one explains the cause.
 static PyArrayObject *through_dlpack(PyObject *value) {
   fy_exception first = fy_exception_set_aside();
   PyArrayObject *array = fy_tensor_as_array(value);
@@ -63,7 +63,7 @@ static fy_number_kind kind_of_descr(PyArray_Descr *descr) {
   if (dtype != NULL) {
     return dtype->kind;
   }
-  // What is left of NumPy's numbers and of ml_dtypes' are floats and complex ones of other widths.
+  // The numeric types of NumPy and ml_dtypes that XLA lacks are all floats or complex types.
   if (!PyDataType_ISNUMBER(descr) && !PyDataType_ISUSERDEF(descr)) {
     return FY_KIND_NONE;
   }
@@ -75,7 +75,7 @@ static fy_number_kind kind_of_descr(PyArray_Descr *descr) {
   return is_complex ? FY_KIND_COMPLEX : FY_KIND_NONE;
 }
 
-// NumPy's dates and strings pass for numbers by Python's own test.
+// This goes by the dtype, because PyNumber_Check accepts NumPy's dates and strings.
 static fy_number_kind kind_of_scalar(PyObject *scalar) {
   PyArray_Descr *descr = PyArray_DescrFromScalar(scalar);
   if (descr == NULL) {

@@ -1,4 +1,4 @@
-// What both directions of DLPack's Python protocol need.
+// The parts of DLPack's Python protocol that both producers and consumers need.
 #ifndef FY_EXT_VALUES_DLPACK_PROTOCOL_H
 #define FY_EXT_VALUES_DLPACK_PROTOCOL_H
 
@@ -18,7 +18,7 @@ enum {
   FY_DLPACK_MINOR = 1
 };
 
-// Zero for a device that ferry cannot reach.
+// Returns zero for a device that ferry cannot reach.
 static inline ferry_platform fy_platform_of_dlpack(int device_type) {
   switch (device_type) {
   case kDLCPU:

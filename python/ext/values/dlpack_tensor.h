@@ -14,10 +14,11 @@ typedef struct fy_tensor {
   bool is_read_only;
 } fy_tensor;
 
-// Where the producer's memory is. Host memory is on device 0.
+// Finds where the producer's memory is. Host memory is on device 0.
 bool fy_tensor_locate(PyObject *producer, ferry_platform *out_platform, int32_t *out_ordinal);
 
-// The memory is ready for work queued afterwards on `stream`, which is null for host memory.
+// Takes the producer's tensor. Its memory is ready for work queued afterwards on `stream`, which is
+// null for host memory.
 bool fy_tensor_take(PyObject *producer, ferry_stream *stream, fy_tensor *out_tensor);
 
 // An array over a producer's host memory.

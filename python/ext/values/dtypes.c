@@ -40,7 +40,7 @@ static fy_dtype dtypes[] = {
     DTYPE(C128, "complex128", COMPLEX, kDLComplex),
 };
 
-// Importing ml_dtypes teaches NumPy its names.
+// Importing ml_dtypes registers the names of its types with NumPy.
 bool fy_dtypes_init(void) {
   PyObject *ml_dtypes = PyImport_ImportModule("ml_dtypes");
   if (ml_dtypes == NULL) {
@@ -76,7 +76,7 @@ const fy_dtype *fy_dtype_of_type(ferry_type type) {
   return &dtypes[type];
 }
 
-// NumPy numbers C's long and long long apart, although both have 64 bits.
+// NumPy gives C's long and long long different type numbers, although both have 64 bits.
 static int canonical_number(const PyArray_Descr *descr) {
   switch (descr->type_num) {
   case NPY_LONGLONG:

@@ -7,7 +7,7 @@
 // A number converts to its own kind or a later one.
 typedef enum fy_number_kind {
   FY_KIND_NONE,
-  FY_KIND_INTEGER, // With the booleans, which are 0 and 1.
+  FY_KIND_INTEGER, // Includes the booleans, which are 0 and 1.
   FY_KIND_FLOAT,
   FY_KIND_COMPLEX,
 } fy_number_kind;
@@ -25,7 +25,7 @@ bool fy_dtypes_init(void);
 // Raises for a type that has no NumPy dtype.
 const fy_dtype *fy_dtype_of_type(ferry_type type);
 
-// Each gives null, and raises nothing, where XLA has no such type. Byte order is ignored.
+// Each returns null, and raises nothing, where XLA has no such type. Byte order is ignored.
 const fy_dtype *fy_dtype_find(const PyArray_Descr *descr);
 const fy_dtype *fy_dtype_find_dlpack(uint8_t code, uint8_t bits);
 

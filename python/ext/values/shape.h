@@ -6,7 +6,7 @@
 
 bool fy_shape_init(PyObject *module);
 
-// A ferry.Shape, which retains `shape`.
+// Makes a ferry.Shape that retains `shape`.
 PyObject *fy_shape_object(const ferry_shape *shape);
 
 // The same, but takes `shape`, which is null if making it failed.
@@ -24,6 +24,7 @@ bool fy_refuse_shape(const char *format, const ferry_shape *shape, PyObject *det
 // Makes the child at `index`, or raises and gives null.
 typedef ferry_shape *fy_child_maker(void *context, size_t index);
 
+// Makes a tuple shape of `count` children.
 ferry_shape *fy_shape_tuple(size_t count, fy_child_maker *make_child, void *context);
 
 #endif

@@ -86,7 +86,7 @@ static bool refuse_dims(PyArrayObject *array, const ferry_shape *expected) {
   return false;
 }
 
-// An output may have more room than the bound.
+// An output may be larger than a dynamic axis's bound.
 static bool check_dims(PyArrayObject *array, const ferry_shape *expected, bool is_output) {
   int rank = PyArray_NDIM(array);
   if (rank != ferry_shape_rank(expected)) {

@@ -1,4 +1,4 @@
-// Python's values on their way to ferry: a list of views, and the arrays that keep them valid.
+// Converts Python's values to a list of ferry's views, and holds the arrays that keep those valid.
 #ifndef FY_EXT_VALUES_VALUES_H
 #define FY_EXT_VALUES_VALUES_H
 
@@ -11,7 +11,7 @@ enum {
 // It points into itself, so it cannot be moved.
 typedef struct fy_values {
   size_t count;
-  size_t bytes; // Of all the elements, on the host.
+  size_t bytes; // The size of all the elements on the host.
   ferry_view *views;
   PyObject **arrays; // None for a token.
 
@@ -32,7 +32,7 @@ bool fy_values_add(fy_values *values, PyObject *value, const ferry_shape *expect
 // null a new array of its bounds. A view of a new array has no strides.
 bool fy_values_add_output(fy_values *values, PyObject *out, const ferry_shape *leaf);
 
-// A tuple of the arrays, which keeps their elements valid after the release.
+// Returns a tuple of the arrays, which keeps their elements valid after fy_values_release.
 PyObject *fy_values_keep(const fy_values *values);
 
 #endif

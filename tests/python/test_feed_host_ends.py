@@ -86,7 +86,7 @@ def test_a_timeout_must_be_seconds(timeout):
         Outfeed().get(timeout)
 
 
-def test_a_waiting_put_goes_on_when_there_is_room(device):
+def test_a_waiting_put_goes_on_when_there_is_space(device):
     feed = Infeed("s32[]", device, capacity=1)
     feed.put(1)
     second = in_thread(feed.put, 2, timeout=float("inf"))

@@ -1,16 +1,20 @@
 """Python functions called on a stream, as a GPU's programs call them."""
 
+import ctypes
+import logging
 import re
 import threading
 
 import numpy as np
 import pytest
 
+import ferry
 from ferry import _core
-from support import dlpack, standin
+from support import c_api, dlpack, standin
 from support.call_sites import Program
+from support.feeds import Outfeed
 from support.values import assert_same
-from support.waiting import PATIENCE, in_thread
+from support.waiting import PATIENCE, in_thread, once_waiting
 
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -69,6 +73,70 @@ def test_a_deferred_call_holds_nothing_up_and_each_failure_is_told_once(
     assert _core.take_call_failure() is None
     (logged,) = caplog.messages
     assert "KeyError: 3" in logged
+
+
+def test_a_wait_for_deferred_calls_leaves_out_those_made_after_it_began(device, program, register):
+    gates, ended = [threading.Event(), threading.Event()], []
+
+    def hold():
+        gates[len(ended)].wait(PATIENCE)
+        ended.append(None)
+
+    call = program.add("deferred", register("hold", hold), "((), ())", [], [])
+
+    def call_again():
+        call()
+        program.wait()
+        gates[0].set()
+
+    call()
+    program.wait()
+    try:
+        with once_waiting(call_again):
+            _core.wait_for_calls(device)
+        assert len(ended) == 1
+    finally:
+        gates[1].set()
+        _core.wait_for_calls(device)
+
+
+def test_a_deferred_calls_own_deadline_exceeded_is_not_taken_for_a_timeout(device, program):
+    late = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)(lambda *_: ferry.Timeout.code)
+    function = _core.Function("late", late, address=ctypes.cast(late, ctypes.c_void_p).value)
+    call = program.add("deferred", "late", "((), ())", [], [])
+    # With no hook, the failure is the result of the wait itself.
+    c_api.call("ferry_calls_set_failure_hook", c_api.find_device(device), None, None)
+    call()
+    program.wait()
+    with pytest.raises(ferry.Timeout, match="deferred call.*late"):
+        _core.wait_for_calls(device)
+    del function
+
+
+def test_a_waiting_thread_logs_a_warning_while_the_main_one_cannot(device, program, register):
+    gate, logged = threading.Event(), threading.Event()
+    handler = logging.Handler()
+    handler.emit = lambda _: logged.set()
+
+    def fail():
+        assert gate.wait(PATIENCE)
+        raise KeyError
+
+    call = program.add("deferred", register("fail", fail), "((), ())", [], [])
+    for _ in range(2):  # The first failure is kept, and the second is logged.
+        call()
+    program.wait()
+    feed = Outfeed()
+    in_thread(feed.get)
+    logging.getLogger("ferry").addHandler(handler)
+    try:
+        gate.set()
+        assert logged.wait(PATIENCE)
+    finally:
+        logging.getLogger("ferry").removeHandler(handler)
+        feed.close()
+        _core.wait_for_calls(device)
+        _core.take_call_failure()
 
 
 def test_a_kernel_is_lent_the_devices_memory_and_the_stream(device, program, register):

@@ -1,6 +1,6 @@
 """ferry among Python's threads, signals, forks and exit."""
 
-import signal
+import resource
 import sys
 import threading
 import time
@@ -10,7 +10,7 @@ import pytest
 
 import ferry
 from support.feeds import Infeed, Outfeed
-from support.waiting import PATIENCE, in_thread, run_script, wait_until
+from support.waiting import PATIENCE, in_thread, once_waiting, run_script, wait_until
 
 
 @pytest.fixture
@@ -90,22 +90,91 @@ def test_ctrl_c_ends_each_wait_and_loses_nothing(device):
 def test_a_signal_handler_that_returns_leaves_the_wait_going(device):
     feed = Outfeed()
 
-    def on_signal(*_):
+    def on_signal():
         feed.add(0, device)
         feed.write(5)
 
-    previous = signal.signal(signal.SIGUSR1, on_signal)
-    interval = sys.getswitchinterval()
-    armed = threading.Lock()
-    try:
-        # The thread cannot have the GIL, and so cannot send the signal, until `get` waits.
-        sys.setswitchinterval(1000)
-        with armed:
-            in_thread(lambda: armed.acquire() and signal.raise_signal(signal.SIGUSR1))
+    with once_waiting(on_signal):
         assert feed.get(PATIENCE).value == 5
-    finally:
-        sys.setswitchinterval(interval)
-        signal.signal(signal.SIGUSR1, previous)
+
+
+def test_a_signal_handler_can_wait_on_the_feed_whose_wait_it_interrupted(device):
+    infeed, outfeed = Infeed("s32[]", device, capacity=1), Outfeed(device)
+    infeed.put(1)
+
+    def take_and_write():
+        with pytest.raises(ferry.Timeout):
+            outfeed.get(0.001)
+        outfeed.write(5)
+
+    with once_waiting(take_and_write):
+        assert outfeed.get(PATIENCE).value == 5
+
+    def put_and_fail():
+        with pytest.raises(ferry.Timeout):
+            infeed.put(3, timeout=0.001)
+        raise KeyError
+
+    with pytest.raises(KeyError), once_waiting(put_and_fail):
+        infeed.put(2)
+    assert (infeed.read(), infeed.stats().written) == ((1,), 1)
+
+
+def test_a_thread_that_waits_sleeps_until_something_happens(device):
+    def sleeps_of_a_get(feed):
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+        with pytest.raises(ferry.Timeout):
+            feed.get(1)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
+
+    for feed in (Outfeed(), opened := Outfeed(device)):
+        assert in_thread(sleeps_of_a_get, feed).result(PATIENCE) < 10
+    assert opened.stats().host_waits == 1
+
+
+def test_a_reader_with_no_queue_wakes_for_the_first_one_or_for_close(device):
+    feeds = Outfeed(), Outfeed()
+    served, closed = (in_thread(feed.get) for feed in feeds)
+    with pytest.raises(TimeoutError):
+        served.result(0.1)
+    feeds[0].add(0, device)
+    feeds[0].write(5)
+    assert served.result(PATIENCE).value == 5
+    assert not closed.done()
+    feeds[1].close()
+    assert isinstance(closed.exception(PATIENCE), ferry.Closed)
+
+
+def test_ctrl_c_ends_a_wait_if_another_thread_imported_ferry_or_forked():
+    script = """
+        import os, signal, threading, warnings
+
+        warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+
+        def wait():
+            from ferry import _core
+
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            feed = _core.Outfeed(print, name="x", label="x")
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.1)
+                feed.get()
+            except KeyboardInterrupt:
+                print("interrupted", flush=True)
+
+        def fork():
+            if (child := os.fork()) == 0:
+                wait()
+                os._exit(0)
+            os.waitpid(child, 0)
+
+        for target in (lambda: __import__("ferry"), fork):
+            thread = threading.Thread(target=target)
+            thread.start()
+            thread.join()
+        wait()
+    """
+    assert run_script(script, prelude="").split() == ["interrupted"] * 2
 
 
 def test_exit_with_everything_in_flight(device):

@@ -1,8 +1,10 @@
 """Threads, child interpreters, and waiting for both."""
 
 import concurrent.futures
+import contextlib
 import os
 import pathlib
+import signal
 import subprocess
 import sys
 import textwrap
@@ -41,6 +43,23 @@ def in_thread(function, *args, **kwargs):
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+@contextlib.contextmanager
+def once_waiting(handler):
+    """Calls `handler` as a signal handler, inside the block's first wait on the main thread."""
+    previous = signal.signal(signal.SIGUSR1, lambda *_: handler())
+    interval = sys.getswitchinterval()
+    armed = threading.Lock()
+    try:
+        # The thread cannot have the GIL, and so cannot send the signal, until the block waits.
+        sys.setswitchinterval(1000)
+        with armed:
+            in_thread(lambda: armed.acquire() and signal.raise_signal(signal.SIGUSR1))
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+        signal.signal(signal.SIGUSR1, previous)
 
 
 def run_script(script, *, prelude=PRELUDE, **environment):

@@ -366,8 +366,8 @@ def reserve_calls(
     operands: Shape | str,
     results: Shape | str,
     /,
-) -> None:
-    """Keep pinned room for calls with these shapes."""
+) -> object:
+    """Reserve memory for calls with these shapes. Trims spare it while the result lives."""
 
 def wait_for_calls(device: Device, /) -> None:
     """Wait for the device's deferred calls."""

@@ -5,6 +5,7 @@
 #include "device/device.h"
 #include "runtime/arguments.h"
 #include "runtime/errors.h"
+#include "runtime/owner.h"
 #include "runtime/pending.h"
 #include "runtime/wait.h"
 #include "values/shape.h"
@@ -29,14 +30,22 @@ static void keep_failure(void *Py_UNUSED(context), ferry_error *failure) {
   }
 }
 
-static bool reserve(ferry_device *device, const ferry_call_site_options *options) {
+static void destroy_reservation(void *reservation) {
+  ferry_call_reservation_destroy(reservation);
+}
+
+static PyObject *reserve(fy_device_object *device, const ferry_call_site_options *options) {
+  ferry_call_reservation *reservation = NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  ferry_error *error = ferry_calls_reserve(device, options);
-  if (error == NULL && options->kind == FERRY_CALL_DEFERRED) {
-    error = ferry_calls_set_failure_hook(device, keep_failure, NULL);
+  ferry_error *error = options->kind == FERRY_CALL_DEFERRED
+                           ? ferry_calls_set_failure_hook(device->device, keep_failure, NULL)
+                           : NULL;
+  if (error == NULL) {
+    error = ferry_call_reservation_create(device->device, options, &reservation);
   }
   PyEval_RestoreThread(thread);
-  return fy_check(error);
+  return fy_check(error) ? fy_owner_create(reservation, destroy_reservation, (PyObject *)device)
+                         : NULL;
 }
 
 static PyObject *reserve_calls(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -61,10 +70,10 @@ static PyObject *reserve_calls(PyObject *Py_UNUSED(module), PyObject *args) {
                                      .operand_shape = operands,
                                      .result_shape = results,
                                      .kind = (uint64_t)kind};
-  bool ok = results != NULL && reserve(device->device, &options);
+  PyObject *owner = results ? reserve(device, &options) : NULL;
   ferry_shape_release(results);
   ferry_shape_release(operands);
-  return fy_none_if(ok);
+  return owner;
 }
 
 static PyObject *wait_for_calls(PyObject *Py_UNUSED(module), PyObject *object) {
@@ -90,7 +99,7 @@ static PyObject *take_call_failure(PyObject *Py_UNUSED(module), PyObject *Py_UNU
 static PyMethodDef functions[] = {
     {"reserve_calls", reserve_calls, METH_VARARGS,
      "reserve_calls($module, device, kind, operands, results, /)\n--\n\n"
-     "Keep pinned room for calls with these shapes."},
+     "Reserve memory for calls with these shapes. Trims spare it while the result lives."},
     {"wait_for_calls", wait_for_calls, METH_O,
      "wait_for_calls($module, device, /)\n--\n\n"
      "Wait for the device's deferred calls."},

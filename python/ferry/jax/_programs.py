@@ -15,6 +15,7 @@ import collections
 import logging
 import threading
 import time
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -163,6 +164,7 @@ class _Own(threading.local):
 # Any thread adds and removes ordered runs. Each use is one operation of the set, so needs no lock.
 _runs: set[Run] = set()
 _own = _Own()
+_prepared_pure_programs: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def install() -> None:
@@ -219,6 +221,10 @@ def _launch_pure(program: Any, call: Callable[[], Any]) -> Any:
     """JAX keeps tokens for its first run alone, which would hold up exit or fail a barrier."""
     for resource in _resources_of(program):
         resource.prepare(program._local_devices)
+    if program not in _prepared_pure_programs and not features.RESERVATION.cause:
+        # Later runs take JAX's C++ path, whose cache holds the executable but not `program`.
+        program.xla_executable.keep_alive(_resources_of(program))
+        _prepared_pure_programs.add(program)
     earlier = dict(private.runtime_tokens.output_runtime_tokens)
     try:
         return call()

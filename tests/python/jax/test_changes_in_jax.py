@@ -32,6 +32,7 @@ ONLY_LOGGED = {
     features.PERSISTENT_CACHE,
     features.WITHOUT_DEVICES,
     features.FREEING,
+    features.RESERVATION,
     features.DEBUG_REPLAY,
     features.PROMPT_INTERRUPT,
 }

@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import functools
 import logging
 import sys
 import threading
@@ -48,9 +49,16 @@ class Use(_programs.Resource):
         """Make the function callable, and reserve memory, which a call on a GPU cannot allocate."""
         functions.prepare(self.function, is_kernel=self.kind == "device")
         for device in map(_devices.bound, devices):
-            _core.reserve_calls(device, self.kind, self.operands, self.results)
+            if device not in self._reservations:
+                reservation = _core.reserve_calls(device, self.kind, self.operands, self.results)
+                self._reservations[device] = reservation
             if self.kind == "deferred":
                 _deferring_devices.add(device)
+
+    @functools.cached_property
+    def _reservations(self) -> dict[_core.Device, object]:
+        """They keep the memory through trims. As this is no field, it is not compared or saved."""
+        return {}
 
     def orders_all_devices(self) -> bool:
         """As in JAX, one thread's ordered callbacks follow each other wherever they run."""

@@ -133,5 +133,6 @@ SEVERAL_DEVICES = Feature("feeds and ordered callbacks in a program for several 
 PERSISTENT_CACHE = Feature("the persistent cache for programs with unnamed functions")
 WITHOUT_DEVICES = Feature("compiling a program with unnamed functions for a topology")
 FREEING = Feature("freeing an unnamed function along with its programs")
+RESERVATION = Feature("keeping the memory of pure calls reserved for as long as their program")
 DEBUG_REPLAY = Feature("repeating a debug_callback in the backward pass of jax.checkpoint")
 PROMPT_INTERRUPT = Feature("raising KeyboardInterrupt in place of an interrupted program's failure")

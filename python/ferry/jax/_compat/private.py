@@ -143,3 +143,5 @@ _need_attributes(
     _PROGRAM, "_local_devices has_unordered_effects keepalive ordered_effects", features.CALLS
 )
 _need_attributes(_PROGRAM, "out_handler", features.EFFECTS)
+_need_attributes(_PROGRAM, "xla_executable __weakref__", features.RESERVATION)
+_need_attributes("jax._src.lib:xla_client.LoadedExecutable", "keep_alive", features.RESERVATION)

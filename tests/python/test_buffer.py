@@ -11,7 +11,7 @@ import pytest
 import ferry
 from support import golden
 from support.values import DTYPES, assert_same, sample
-from support.waiting import PATIENCE, in_thread, wait_until
+from support.waiting import WAIT_LIMIT, in_thread, wait_until
 
 
 @pytest.mark.parametrize("name", DTYPES)
@@ -223,7 +223,7 @@ def test_threads_share_a_device(device):
             assert_same(device.put(value, lend=seed % 2).get(), value)
 
     for future in [in_thread(round_trips, seed) for seed in range(4)]:
-        future.result(PATIENCE)
+        future.result(WAIT_LIMIT)
 
 
 def test_no_reference_is_kept_on_success_or_failure(device):

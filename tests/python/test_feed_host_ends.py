@@ -12,7 +12,7 @@ from ferry import _core
 from support.c_api import ProgramError
 from support.feeds import Infeed, Outfeed
 from support.values import assert_same, sample
-from support.waiting import PATIENCE, in_thread, wait_until
+from support.waiting import WAIT_LIMIT, in_thread, wait_until
 
 
 def test_an_infeed_keeps_order_and_copies_each_value(device):
@@ -77,7 +77,7 @@ def test_a_timeout_loses_nothing(device, timeout):
         with pytest.raises(ferry.Timeout, match=f"^outfeed 'x': no message .* {timeout} s"):
             get(timeout)
     outfeed.write(3)
-    assert outfeed.get(PATIENCE).value == 3
+    assert outfeed.get(WAIT_LIMIT).value == 3
 
 
 @pytest.mark.parametrize("timeout", [-1, float("nan"), "1"])
@@ -92,7 +92,7 @@ def test_a_waiting_put_goes_on_when_there_is_space(device):
     second = in_thread(feed.put, 2, timeout=float("inf"))
     wait_until(lambda: feed.stats().host_waits)
     assert [feed.read(), feed.read()] == [(1,), (2,)]
-    second.result(PATIENCE)
+    second.result(WAIT_LIMIT)
 
 
 def test_close_wakes_every_waiter_and_keeps_what_is_queued(device):
@@ -105,7 +105,7 @@ def test_close_wakes_every_waiter_and_keeps_what_is_queued(device):
         feed.close()
         assert feed.closed
     for waiter in waiters:
-        assert isinstance(waiter.exception(PATIENCE), ferry.Closed)
+        assert isinstance(waiter.exception(WAIT_LIMIT), ferry.Closed)
     assert infeed.read() == (1,)
     with pytest.raises(ProgramError, match="closed"):
         infeed.read()
@@ -226,9 +226,9 @@ def test_readers_and_writers_on_many_threads_lose_nothing(device):
 
     readers = [in_thread(lambda: [int(message.value) for message in feed]) for _ in range(3)]
     for writer in [in_thread(write, start) for start in range(3)]:
-        writer.result(PATIENCE)
+        writer.result(WAIT_LIMIT)
     feed.close()
-    assert sorted(n for reader in readers for n in reader.result(PATIENCE)) == list(range(600))
+    assert sorted(n for reader in readers for n in reader.result(WAIT_LIMIT)) == list(range(600))
 
 
 def test_a_name_is_free_once_its_feed_is_closed_or_collected(device):

@@ -14,7 +14,7 @@ from support import c_api, dlpack, standin
 from support.call_sites import Program
 from support.feeds import Outfeed
 from support.values import assert_same
-from support.waiting import PATIENCE, in_thread, once_waiting
+from support.waiting import WAIT_LIMIT, in_thread, once_waiting
 
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -56,7 +56,7 @@ def test_a_deferred_call_holds_nothing_up_and_each_failure_is_told_once(
     gate, seen = threading.Event(), []
 
     def note(x):
-        assert gate.wait(PATIENCE)
+        assert gate.wait(WAIT_LIMIT)
         seen.append(x)
         if len(seen) >= 2:
             raise KeyError(len(seen))
@@ -79,7 +79,7 @@ def test_a_wait_for_deferred_calls_leaves_out_those_made_after_it_began(device, 
     gates, ended = [threading.Event(), threading.Event()], []
 
     def hold():
-        gates[len(ended)].wait(PATIENCE)
+        gates[len(ended)].wait(WAIT_LIMIT)
         ended.append(None)
 
     call = program.add("deferred", register("hold", hold), "((), ())", [], [])
@@ -119,7 +119,7 @@ def test_a_waiting_thread_logs_a_warning_while_the_main_one_cannot(device, progr
     handler.emit = lambda _: logged.set()
 
     def fail():
-        assert gate.wait(PATIENCE)
+        assert gate.wait(WAIT_LIMIT)
         raise KeyError
 
     call = program.add("deferred", register("fail", fail), "((), ())", [], [])
@@ -131,7 +131,7 @@ def test_a_waiting_thread_logs_a_warning_while_the_main_one_cannot(device, progr
     logging.getLogger("ferry").addHandler(handler)
     try:
         gate.set()
-        assert logged.wait(PATIENCE)
+        assert logged.wait(WAIT_LIMIT)
     finally:
         logging.getLogger("ferry").removeHandler(handler)
         feed.close()
@@ -173,12 +173,12 @@ def test_only_a_use_outside_the_stream_waits_for_it(device, program, register, u
     controls.stall(program.stream)
     try:
         running = in_thread(call)
-        assert shared.wait(PATIENCE)
+        assert shared.wait(WAIT_LIMIT)
         with pytest.raises(TimeoutError):
             running.result(0.1)
     finally:
         controls.resume(program.stream)
-    running.result(PATIENCE)
+    running.result(WAIT_LIMIT)
 
 
 def test_driver_calls_on_one_thread_while_100000_callbacks_fire(device, program, register):

@@ -10,7 +10,7 @@ import pytest
 
 import ferry
 from support.feeds import Infeed, Outfeed
-from support.waiting import PATIENCE, in_thread, once_waiting, run_script, wait_until
+from support.waiting import WAIT_LIMIT, in_thread, once_waiting, run_script, wait_until
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def lets_others_run():
     ticker = in_thread(tick)
     yield observe
     ended.set()
-    ticker.result(PATIENCE)
+    ticker.result(WAIT_LIMIT)
     sys.setswitchinterval(interval)
 
 
@@ -95,7 +95,7 @@ def test_a_signal_handler_that_returns_leaves_the_wait_going(device):
         feed.write(5)
 
     with once_waiting(on_signal):
-        assert feed.get(PATIENCE).value == 5
+        assert feed.get(WAIT_LIMIT).value == 5
 
 
 def test_a_signal_handler_can_wait_on_the_feed_whose_wait_it_interrupted(device):
@@ -108,7 +108,7 @@ def test_a_signal_handler_can_wait_on_the_feed_whose_wait_it_interrupted(device)
         outfeed.write(5)
 
     with once_waiting(take_and_write):
-        assert outfeed.get(PATIENCE).value == 5
+        assert outfeed.get(WAIT_LIMIT).value == 5
 
     def put_and_fail():
         with pytest.raises(ferry.Timeout):
@@ -128,7 +128,7 @@ def test_a_thread_that_waits_sleeps_until_something_happens(device):
         return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
 
     for feed in (Outfeed(), opened := Outfeed(device)):
-        assert in_thread(sleeps_of_a_get, feed).result(PATIENCE) < 10
+        assert in_thread(sleeps_of_a_get, feed).result(WAIT_LIMIT) < 10
     assert opened.stats().host_waits == 1
 
 
@@ -139,10 +139,10 @@ def test_a_reader_with_no_queue_wakes_for_the_first_one_or_for_close(device):
         served.result(0.1)
     feeds[0].add(0, device)
     feeds[0].write(5)
-    assert served.result(PATIENCE).value == 5
+    assert served.result(WAIT_LIMIT).value == 5
     assert not closed.done()
     feeds[1].close()
-    assert isinstance(closed.exception(PATIENCE), ferry.Closed)
+    assert isinstance(closed.exception(WAIT_LIMIT), ferry.Closed)
 
 
 def test_ctrl_c_ends_a_wait_if_another_thread_imported_ferry_or_forked():

@@ -12,7 +12,7 @@ import ferry
 from support import dlpack, standin
 from support.feeds import Infeed, Outfeed
 from support.values import assert_same
-from support.waiting import PATIENCE, TESTS, in_thread, run_script
+from support.waiting import TESTS, WAIT_LIMIT, in_thread, run_script
 
 BUILD = pathlib.Path(ferry.__file__).parents[2]
 
@@ -81,7 +81,7 @@ def test_an_import_returns_at_once_and_reading_waits_for_the_producer(device, co
     with pytest.raises(TimeoutError):
         reader.result(0.1)
     producer.finish()
-    assert reader.result(PATIENCE).tobytes() == b"done"
+    assert reader.result(WAIT_LIMIT).tobytes() == b"done"
 
 
 @only_on_a_standin
@@ -115,7 +115,7 @@ def test_a_driver_call_that_waits_for_the_device_releases_the_gil(new_device, co
     waiter = in_thread(getattr(device, call), *arguments)
     controls.await_blocked(1)
     controls.resume(stream)
-    waiter.result(PATIENCE)
+    waiter.result(WAIT_LIMIT)
     controls.stream_destroy(stream)
 
 
@@ -129,7 +129,7 @@ def test_dropping_objects_never_waits_for_the_device(device, new_device, control
     stream = controls.stream_create(0)
     controls.stall(stream)
     try:
-        in_thread(objects.clear).result(PATIENCE)
+        in_thread(objects.clear).result(WAIT_LIMIT)
     finally:
         controls.resume(stream)
     controls.stream_destroy(stream)
@@ -161,14 +161,14 @@ def test_a_reader_serves_devices_in_turn_and_notices_new_ones(device):
         reader = in_thread(feed.get)
         feed.add(device_id, place)
         feed.write(0, device_id=device_id)
-        assert reader.result(PATIENCE).device == device_id
+        assert reader.result(WAIT_LIMIT).device == device_id
     for device_id in (5, 5, 9, 9):
         feed.write(0, device_id=device_id)
     first, second, *rest = [feed.get().device for _ in range(4)]
     assert ({first, second}, rest) == ({5, 9}, [first, second])
     reader = in_thread(feed.get)
     feed.close()
-    assert isinstance(reader.exception(PATIENCE), ferry.Closed)
+    assert isinstance(reader.exception(WAIT_LIMIT), ferry.Closed)
 
 
 @only_on_a_standin

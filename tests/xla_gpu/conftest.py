@@ -11,12 +11,12 @@ import pytest
 
 sys.path.append(str(pathlib.Path(__file__).parents[1] / "python"))
 
-PATIENCE = 100  # Seconds after which a call is taken to hang.
+WAIT_LIMIT = 100  # Seconds after which a call is taken to hang.
 
 
 def _call_or_exit(function, *args):
     faulthandler.enable()
-    faulthandler.dump_traceback_later(PATIENCE, exit=True)
+    faulthandler.dump_traceback_later(WAIT_LIMIT, exit=True)
     try:
         return function(*args)
     finally:

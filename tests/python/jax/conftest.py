@@ -22,7 +22,7 @@ from support.programs import turned_on
 
 backend.choose()
 
-PATIENCE = 20  # Seconds after which a wait that should have ended fails its test.
+WAIT_LIMIT = 20  # Seconds after which a wait that should have ended fails its test.
 
 # On a JAX newer than it was tested with, ferry logs a line, which the child's test does not expect.
 PRELUDE = """\
@@ -69,7 +69,7 @@ def _skip_what_cannot_run_here(request):
 
 @pytest.fixture
 def outfeed():
-    feed = fj.Outfeed(timeout=PATIENCE)
+    feed = fj.Outfeed(timeout=WAIT_LIMIT)
     yield feed
     feed.close()
 
@@ -77,7 +77,7 @@ def outfeed():
 @pytest.fixture
 def numbers():
     """An infeed that holds the float32 scalars 1 to 20."""
-    feed = fj.Infeed(np.float32(0), timeout=PATIENCE)
+    feed = fj.Infeed(np.float32(0), timeout=WAIT_LIMIT)
     for number in range(1, 21):
         feed.put(number)
     yield feed
@@ -180,7 +180,7 @@ def run_python(start_python):
 
     def run(script, *args, **options):
         child = start_python(script, *args, **options)
-        out, errors = child.communicate(timeout=3 * PATIENCE)
+        out, errors = child.communicate(timeout=3 * WAIT_LIMIT)
         assert child.returncode == 0, errors
         return out.strip()
 

@@ -15,7 +15,7 @@ import ferry.jax as fj
 from support.backend import SIDE
 
 returned, answers = threading.Event(), []
-wait = fj.register("wait for return", lambda _: answers.append(returned.wait({patience})))
+wait = fj.register("wait for return", lambda _: answers.append(returned.wait({seconds})))
 matrix = jax.block_until_ready(jax.device_put(np.ones((SIDE, SIDE))))
 jax.jit(lambda matrix: fj.io_callback(wait, None, matrix @ matrix))(matrix)
 returned.set()
@@ -24,7 +24,7 @@ jax.effects_barrier()
 
 
 def script_for(asynchronous):
-    return RETURNS_BEFORE_ITS_CALL_ENDS.format(patience=20 if asynchronous else 0.5)
+    return RETURNS_BEFORE_ITS_CALL_ENDS.format(seconds=20 if asynchronous else 0.5)
 
 
 def test_this_process_has_the_dispatch_that_was_asked_for():

@@ -10,11 +10,11 @@ import numpy as np
 import ferry
 from ferry import _core
 from support import c_api, dlpack
-from support.waiting import PATIENCE
+from support.waiting import WAIT_LIMIT
 
 _names = (f"feed {number}" for number in itertools.count())
 
-_TIMEOUT_NS = c_int64(PATIENCE * 10**9)
+_TIMEOUT_NS = c_int64(WAIT_LIMIT * 10**9)
 
 
 class _Region(ctypes.Structure):

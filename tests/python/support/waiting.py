@@ -11,7 +11,7 @@ import textwrap
 import threading
 import time
 
-PATIENCE = 30  # Seconds after which a wait that should have ended fails its test.
+WAIT_LIMIT = 30  # Seconds after which a wait that should have ended fails its test.
 
 TESTS = pathlib.Path(__file__).parents[1]
 
@@ -25,7 +25,7 @@ from support.waiting import in_thread, wait_until
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_LIMIT
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.001)
@@ -69,7 +69,7 @@ def run_script(script, *, prelude=PRELUDE, **environment):
         env=os.environ | environment,
         capture_output=True,
         text=True,
-        timeout=2 * PATIENCE,
+        timeout=2 * WAIT_LIMIT,
         check=False,
     )
     assert (done.returncode, done.stderr) == (0, ""), f"status {done.returncode}\n{done.stderr}"

@@ -16,7 +16,7 @@ from support import kernels, standin
 
 ROW = jax.ShapeDtypeStruct((WIDTH,), np.float32)
 BOUNDED_ROW = ferry.Shape(f"f32[<={WIDTH}]")
-PATIENCE = 20  # Seconds
+WAIT_LIMIT = 20  # Seconds
 
 
 def evaluate(program, platform):
@@ -47,10 +47,10 @@ class _Run:
         self._mesh = jax.sharding.Mesh(devices, ("x",))
         self._devices = devices
         self._outcome = lang.Outcome()
-        self._log = fj.Outfeed(timeout=PATIENCE)
+        self._log = fj.Outfeed(timeout=WAIT_LIMIT)
         # The queues are short, so that their memory is reused while the program runs.
-        self._rows = fj.Infeed(ROW, capacity=2, timeout=PATIENCE)
-        self._bounded_rows = fj.Infeed(BOUNDED_ROW, capacity=2, timeout=PATIENCE)
+        self._rows = fj.Infeed(ROW, capacity=2, timeout=WAIT_LIMIT)
+        self._bounded_rows = fj.Infeed(BOUNDED_ROW, capacity=2, timeout=WAIT_LIMIT)
         for index, device in enumerate(devices):
             self._rows.feed(lang.items(index, bounded=False), device=device)
             self._bounded_rows.feed(lang.items(index, bounded=True), device=device)

@@ -13,14 +13,14 @@ import pytest
 
 import ferry.jax as fj
 from support import standin
-from support.waiting import PATIENCE, in_thread, wait_until
+from support.waiting import WAIT_LIMIT, in_thread, wait_until
 
 ITEMS = np.arange(16_000, dtype=np.int32).reshape(16, -1)
 
 
 @pytest.fixture
 def infeed():
-    with fj.Infeed(ITEMS[0], capacity=1, timeout=PATIENCE) as feed:
+    with fj.Infeed(ITEMS[0], capacity=1, timeout=WAIT_LIMIT) as feed:
         yield feed
     assert standin.take_violations() == []
 
@@ -45,7 +45,7 @@ def test_a_read_waits_for_its_upload(infeed):
         infeed.put(ITEMS[1])
         result = in_thread(read)
         wait_until(lambda: infeed.stats().read == 2)
-    np.testing.assert_array_equal(result.result(PATIENCE), ITEMS[1])
+    np.testing.assert_array_equal(result.result(WAIT_LIMIT), ITEMS[1])
 
 
 def test_an_upload_spares_the_items_that_are_still_being_read(infeed):
@@ -63,4 +63,4 @@ def test_an_upload_spares_the_items_that_are_still_being_read(infeed):
         wait_until(lambda: infeed.stats().read > len(ITEMS))
         with contextlib.suppress(TimeoutError):  # It is right for a put to wait for the program.
             producer.result(2)
-    np.testing.assert_array_equal(result.result(PATIENCE), ITEMS)
+    np.testing.assert_array_equal(result.result(WAIT_LIMIT), ITEMS)

@@ -1,5 +1,6 @@
 """ferry among Python's threads, signals, forks and exit."""
 
+import contextlib
 import resource
 import sys
 import threading
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 
 import ferry
+from ferry import _core
+from support.call_sites import Program
 from support.feeds import Infeed, Outfeed
 from support.waiting import WAIT_LIMIT, in_thread, once_waiting, run_script, wait_until
 
@@ -57,6 +60,17 @@ def test_copies_and_waits_release_the_gil(device, lets_others_run):
         lambda: times_out(unopened.get),
     ]:
         wait_until(lambda call=call: lets_others_run(call))
+
+
+def test_scratch_releases_the_gil_since_it_can_wait_for_earlier_calls(device, lets_others_run):
+    def kernel(context, outputs, inputs, constants):
+        wait_until(lambda: lets_others_run(lambda: context.scratch("u8[0]")))
+        return []
+
+    function = _core.Function("scratch", lambda _: kernel, kernel=True)
+    with contextlib.closing(Program(device)) as program:
+        program.add("device", "scratch", "((), ())", [], [])()
+    del function
 
 
 def test_ctrl_c_ends_each_wait_and_loses_nothing(device):

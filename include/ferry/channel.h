@@ -27,9 +27,8 @@ typedef struct ferry_channels_options {
   uint64_t capacity_rounds; // How many may be begun and not yet fully received. Default: 64.
 } ferry_channels_options;
 
-// Copies what it needs from `options`. The function is looked up in each round. Like any host
-// callback it first waits for the device's deferred calls, until the site's timeout or cancel, or
-// until the channels are closed.
+// Copies what it needs from `options`. The function is looked up in each round, and like any host
+// callback it follows the device's deferred calls.
 FERRY_API FERRY_CHECKED ferry_error *ferry_channels_create(ferry_device *device,
                                                            const ferry_channels_options *options,
                                                            ferry_channels **out_channels);
@@ -39,8 +38,9 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_channels_create(ferry_device *device,
 FERRY_API void ferry_channels_destroy(ferry_channels *channels);
 
 // Copies the next `bytes` of an operand whose whole size the sender takes to be `total_bytes`. It
-// waits only while the rounds are at their capacity. The send that calls the function gives the
-// function's error, as every receiver of that round does; after any other error it took nothing.
+// waits only while the rounds are at their capacity, and for the device's deferred calls. The send
+// that calls the function gives the function's error, as every receiver of that round does; after
+// any other error it took nothing.
 FERRY_API FERRY_CHECKED ferry_error *ferry_channels_send(ferry_channels *channels, int64_t id,
                                                          const void *chunk, size_t bytes,
                                                          size_t total_bytes, int64_t timeout_ns,

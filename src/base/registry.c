@@ -16,12 +16,12 @@ static int compare(const void *left, const void *right) {
   return strcmp(a->text, b->text);
 }
 
-// With a null `out_rival` the entry always gets the name.
-static ferry_error *insert(fy_registry *registry, fy_entry *entry, fy_entry **out_rival) {
+// With a null `out_existing` the entry always gets the name.
+static ferry_error *insert(fy_registry *registry, fy_entry *entry, fy_entry **out_existing) {
   fy_lock(&registry->mutex);
   fy_entry **node = tsearch(entry, &registry->tree, compare);
-  if (node != NULL && *node != entry && out_rival != NULL && fy_entry_try_use(*node)) {
-    *out_rival = *node;
+  if (node != NULL && *node != entry && out_existing != NULL && fy_entry_try_use(*node)) {
+    *out_existing = *node;
   } else if (node != NULL) {
     *node = entry;
     atomic_fetch_add(&registry->generation, 1);
@@ -34,9 +34,9 @@ ferry_error *fy_registry_replace(fy_registry *registry, fy_entry *entry) {
   return insert(registry, entry, NULL);
 }
 
-ferry_error *fy_registry_add(fy_registry *registry, fy_entry *entry, fy_entry **out_rival) {
-  *out_rival = NULL;
-  return insert(registry, entry, out_rival);
+ferry_error *fy_registry_add(fy_registry *registry, fy_entry *entry, fy_entry **out_existing) {
+  *out_existing = NULL;
+  return insert(registry, entry, out_existing);
 }
 
 // Needs the mutex.

@@ -37,9 +37,9 @@ typedef struct fy_registry {
 // Registers the entry under its name, replacing any earlier entry with that name.
 FERRY_CHECKED ferry_error *fy_registry_replace(fy_registry *registry, fy_entry *entry);
 
-// The same, but an entry in service keeps its name, and `out_rival` gets a use of that entry.
+// The same, but an entry in service keeps its name, and `out_existing` gets a use of that entry.
 FERRY_CHECKED ferry_error *fy_registry_add(fy_registry *registry, fy_entry *entry,
-                                           fy_entry **out_rival);
+                                           fy_entry **out_existing);
 
 // Unregisters the entry. Returns false if it had already been removed or replaced.
 bool fy_registry_remove(fy_registry *registry, fy_entry *entry);

@@ -112,10 +112,10 @@ ferry_error *fy_timeout_check(int64_t timeout_ns) {
 
 void fy_cancel_latch(ferry_cancel *cancel, ferry_error *reason) {
   ferry_error *none = NULL;
-  if (atomic_compare_exchange_strong(&cancel->reason, &none, reason)) {
-    fy_signal_notify(&cancel->changed);
-  } else {
+  if (!atomic_compare_exchange_strong(&cancel->reason, &none, reason)) {
     ferry_error_destroy(reason);
+  } else if (!fy_in_forked_child) {
+    fy_signal_notify(&cancel->changed);
   }
 }
 

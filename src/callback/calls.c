@@ -48,14 +48,10 @@ static void destroy(ferry_device *device) {
 
 static const fy_device_hooks hooks = {.drain = drain, .trim = trim, .destroy = destroy};
 
-// Calls may take half of each kind of memory. Where calls cannot allocate, the reservation's pool
-// has no limit of its own, because a larger slab must fit beside the one that it replaces.
+// Calls may take half of each kind of memory.
 static ferry_error *init_memory(fy_calls *calls, ferry_scratch_kind kind, const char *name,
                                 fy_pool *parent, size_t total_bytes) {
-  calls->limit_bytes[kind] = total_bytes / 2 & ~(fy_pool_get_options(parent)->alignment - 1);
-  bool calls_allocate = fy_program_pool_flags(calls->device) != 0;
-  return fy_reservation_init(&calls->memory[kind], name, parent,
-                             calls_allocate ? calls->limit_bytes[kind] : INT64_MAX);
+  return fy_reservation_init(&calls->memory[kind], name, parent, total_bytes / 2);
 }
 
 static ferry_error *init(fy_calls *calls, ferry_device *device) {

@@ -30,7 +30,6 @@ struct ferry_call_reservation {
 typedef struct fy_calls {
   ferry_device *device;
   fy_reservation memory[FY_SCRATCH_KINDS];
-  size_t limit_bytes[FY_SCRATCH_KINDS];
   fy_blocking_lock resizing; // Held to reserve or trim, and never by a call.
 
   _Atomic(fy_worker *) worker; // Started by the first deferred call.

@@ -102,7 +102,7 @@ static ferry_error *place_side(fy_slot *slots, const char *role, const ferry_sha
   return NULL;
 }
 
-ferry_error *fy_invocation_place_carefully(fy_invocation *invocation, const ferry_region *operands,
+ferry_error *fy_invocation_check_and_place(fy_invocation *invocation, const ferry_region *operands,
                                            size_t operand_count, const ferry_region *results,
                                            size_t result_count) {
   const ferry_call *call = &invocation->call;

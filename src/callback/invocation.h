@@ -42,7 +42,7 @@ static inline fy_slot *fy_invocation_results(const fy_invocation *invocation) {
   return invocation->slots + invocation->call.operand_count;
 }
 
-FERRY_CHECKED ferry_error *fy_invocation_place_carefully(fy_invocation *invocation,
+FERRY_CHECKED ferry_error *fy_invocation_check_and_place(fy_invocation *invocation,
                                                          const ferry_region *operands,
                                                          size_t operand_count,
                                                          const ferry_region *results,
@@ -73,7 +73,7 @@ fy_invocation_place(fy_invocation *invocation, ferry_device *device, const ferry
                  fy_invocation_point(invocation, 0, operands, operand_count) &&
                  fy_invocation_point(invocation, operand_count, results, result_count);
   return is_done ? NULL
-                 : fy_invocation_place_carefully(invocation, operands, operand_count, results,
+                 : fy_invocation_check_and_place(invocation, operands, operand_count, results,
                                                  result_count);
 }
 

@@ -10,7 +10,7 @@
 // The bytes to reserve for as many calls of `call_bytes` as may be pending at once.
 static size_t bytes_for_calls(const fy_calls *calls, ferry_scratch_kind memory,
                               ferry_call_kind kind, size_t call_bytes) {
-  size_t limit_bytes = calls->limit_bytes[memory];
+  size_t limit_bytes = fy_pool_get_options(calls->memory[memory].pool)->limit_bytes;
   bool calls_allocate = fy_program_pool_flags(calls->device) != 0;
   if (call_bytes == 0 || call_bytes > limit_bytes || calls_allocate) {
     return 0;

@@ -7,6 +7,8 @@
 struct fy_scratch {
   fy_scratch *next;
   ferry_block *block;
+  fy_reservation *reservation; // Null if the block has spilled: no call waits for that.
+  bool is_in_flight;
 };
 
 ferry_error *fy_scratch_acquire(ferry_device *device, ferry_scratch_kind kind, size_t bytes,
@@ -27,7 +29,8 @@ ferry_error *fy_scratch_acquire(ferry_device *device, ferry_scratch_kind kind, s
     ferry_block_release(block);
     return fy_out_of_memory();
   }
-  *scratch = (fy_scratch){*list, block};
+  *scratch =
+      (fy_scratch){*list, block, allocation.has_spilled ? NULL : &calls->memory[kind], false};
   *list = scratch;
   *out_data = ferry_block_data(block);
   return NULL;
@@ -37,13 +40,19 @@ void fy_scratch_release(fy_scratch *list) {
   for (fy_scratch *next; list != NULL; list = next) {
     next = list->next;
     ferry_block_release(list->block);
+    if (list->is_in_flight) {
+      fy_reservation_end_flight(list->reservation);
+    }
     free(list);
   }
 }
 
 void fy_scratch_set_in_flight(fy_scratch *list) {
   for (; list != NULL; list = list->next) {
-    fy_block_set_in_flight(list->block);
+    list->is_in_flight = list->reservation != NULL;
+    if (list->is_in_flight) {
+      fy_reservation_begin_flight(list->reservation);
+    }
   }
 }
 

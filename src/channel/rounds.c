@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/sized.h"
 #include "base/trace.h"
+#include "callback/deferred.h"
 #include "channel/channel.h"
 
 void fy_round_free(fy_round *round) {
@@ -216,8 +217,16 @@ static ferry_error *admit_chunk(ferry_channels *self, fy_channel *operand, size_
   return NULL;
 }
 
+// The function must follow the device's deferred calls. Waiting for them before a call takes
+// anything lets the call's own timeout and cancel end that wait, with no round lost.
+static ferry_error *await_deferred(ferry_channels *self, fy_wait *wait) {
+  wait->closed = &self->closed;
+  return fy_deferred_await(self->device, wait);
+}
+
 static ferry_error *send_chunk(channel_wait *self, const void *chunk, size_t bytes, fy_wait *wait) {
   ferry_channels *channels = self->channels;
+  FY_TRY(await_deferred(channels, wait));
   FY_TRY(fy_wait_for(wait, &channels->changed, can_send, self));
   fy_round *round = NULL;
   size_t at = 0;
@@ -292,6 +301,7 @@ static ferry_error *receive(ferry_channels *channels, int64_t id, const ferry_re
   channel_wait self = {.channels = channels};
   fy_claim claimed = {0};
   FY_TRY(read_receiver(channels, id, receiver, &claimed.receiver, &self.channel));
+  FY_TRY(channels->operands.count == 0 ? await_deferred(channels, wait) : NULL);
   FY_TRY(fy_wait_for(wait, &channels->changed, can_receive, &self));
   ferry_error *error = fy_error_share(close_reason(channels));
   claimed.channel = self.channel;

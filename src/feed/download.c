@@ -22,7 +22,7 @@ const fy_transport fy_download_transport = {
     .item_bytes = sizeof(fy_item),
     .measure = fy_measure_pinned,
     .load = load_directly,
-    .arrive = read_sizes,
+    .finish_copy = read_sizes,
     .unload = fy_unload_pinned,
 };
 
@@ -105,6 +105,6 @@ const fy_transport fy_snapshot_transport = {
     .item_bytes = sizeof(snapshot_item),
     .measure = measure_snapshot,
     .load = load_by_snapshot,
-    .arrive = finish_snapshot,
+    .finish_copy = finish_snapshot,
     .unload = fy_unload_pinned,
 };

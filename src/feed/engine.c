@@ -53,7 +53,7 @@ static ferry_error *admit(fy_feed_call *call, size_t bytes) {
   // A program can be queued far ahead of its device. If pending items could displace older ones,
   // none would ever be ready to read, so only an item that has reached the host displaces any.
   FY_TRY(fy_queue_admit_beyond_capacity(queue, bytes));
-  fy_queue_shed(queue, atomic_load(&feed->last_arrival));
+  fy_queue_drop_excess(queue, atomic_load(&feed->last_arrival));
   return NULL;
 }
 
@@ -90,7 +90,7 @@ static ferry_error *make_item(fy_feed_call *call, const fy_transport *transport,
     return error;
   }
   if (call->lease.lane != NULL && !call->lease.is_borrowed) {
-    transport->arrive(item, fy_fence_wait(call->fence));
+    transport->finish_copy(item, fy_fence_wait(call->fence));
     if ((error = fy_cancel_reason(call->wait.fault)) != NULL) {
       fy_item_release(item);
       return error;
@@ -104,11 +104,11 @@ static void finish_push(void *context, ferry_error *error) {
   fy_item *item = context;
   fy_feed *feed = fy_item_feed(item);
   const fy_trace_hooks *trace = fy_trace_begin("ferry outfeed download");
-  item->transport->arrive(item, error);
+  item->transport->finish_copy(item, error);
   fy_trace_end(trace);
   if (feed->when_full == FERRY_WHEN_FULL_DROP_OLDEST) {
     atomic_store(&feed->last_arrival, item->node.sequence);
-    fy_queue_shed(&feed->queue, item->node.sequence);
+    fy_queue_drop_excess(&feed->queue, item->node.sequence);
   }
   fy_queue_mark_ready(&feed->queue, &item->node);
   fy_item_release(item);
@@ -154,26 +154,44 @@ static bool accepts(void *context, fy_queue_node *node, const fy_queue_node *fir
   return self->mismatch == NULL;
 }
 
-static void finish_pop(void *item, ferry_error *error) {
-  // Only a device fault fails a fence, and every later call reports that.
-  ferry_error_destroy(error);
-  fy_item_release(item);
+static fy_reservation *memory_of(const fy_item *item) {
+  fy_feed *feed = fy_item_feed(item);
+  return item->transport->is_on_device ? &feed->on_device : &feed->pinned;
 }
 
-// Copies the item out, and releases it once the copy has run. After a failure the caller keeps it.
+static void finish_pop(void *context, ferry_error *error) {
+  fy_item *item = context;
+  fy_entry *feed = &fy_item_feed(item)->entry;
+  fy_reservation *memory = memory_of(item);
+  if (item->transport->finish_copy != NULL) {
+    item->transport->finish_copy(item, error);
+  } else {
+    ferry_error_destroy(error);
+  }
+  fy_entry_retain(feed); // The item may be all that keeps the feed's memory.
+  fy_item_release(item);
+  fy_reservation_end_flight(memory);
+  fy_entry_release(feed);
+}
+
+// Unless this fails, it releases the item once the copy has run.
 static ferry_error *use_item(fy_feed_call *call, fy_item *item) {
   FY_TRY(item->transport->unload(item, call));
-  if (call->lease.is_borrowed) {
-    const fy_page *page = fy_item_page(item);
-    fy_block_set_in_flight(page->is_shared ? NULL : page->block);
-    fy_fence_then(&call->lease, call->fence, finish_pop, item);
+  if (call->lease.lane == NULL) {
+    if (call->args.out_dims != NULL) {
+      fy_item_list_dims(item, call->args.out_dims);
+    }
+    fy_item_release(item);
     return NULL;
   }
-  FY_TRY(call->fence ? fy_fence_wait(call->fence) : NULL);
-  if (call->args.out_dims != NULL) {
-    fy_item_list_dims(item, call->args.out_dims);
+  if (!call->lease.is_borrowed) {
+    FY_TRY(fy_fence_wait(call->fence));
+    call->fence = NULL;
   }
-  fy_item_release(item);
+  // A program's thread can run far ahead of its device, so the queue's capacity alone would not
+  // bound memory. This makes a put wait for the copy before it spills.
+  fy_reservation_begin_flight(memory_of(item));
+  fy_fence_then(&call->lease, call->fence, finish_pop, item);
   return NULL;
 }
 

@@ -41,14 +41,15 @@ struct fy_feed_call;
 // they leave nothing running and the item as they found it.
 typedef struct fy_transport {
   size_t item_bytes; // The size of the transport's struct, the header's first part.
+  bool is_on_device; // Where the payload is.
   // Adds the memory that an item needs beyond the header's first two parts.
   void (*measure)(const ferry_shape *shape, fy_footprint *footprint);
   // Moves the value from the producer's memory into the item.
   ferry_error *(*load)(fy_item *item, struct fy_feed_call *call);
-  // Only if `load` uses the lease: finishes the item once the fence has passed. Takes `error`.
-  void (*arrive)(fy_item *item, ferry_error *error);
   // Moves the value from the item into the consumer's memory.
   ferry_error *(*unload)(fy_item *item, struct fy_feed_call *call);
+  // Runs once the fence of either of those has passed, and takes the fence's `error`. May be null.
+  void (*finish_copy)(fy_item *item, ferry_error *error);
   // Frees what `load` took, when the last reference goes. May be null.
   void (*destroy)(fy_item *item);
 } fy_transport;

@@ -156,7 +156,7 @@ static bool is_above_capacity(fy_queue *queue) {
 }
 
 // Each drop is counted under the lock that decided it, or two threads could drop for one excess.
-void fy_queue_shed(fy_queue *queue, uint64_t sequence) {
+void fy_queue_drop_excess(fy_queue *queue, uint64_t sequence) {
   for (;;) {
     fy_lock(&queue->out.mutex);
     fy_queue_node *node = oldest(queue);

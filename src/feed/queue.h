@@ -71,11 +71,11 @@ FERRY_CHECKED ferry_error *fy_queue_admit(fy_queue *queue, size_t bytes, fy_wait
 FERRY_CHECKED ferry_error *fy_queue_admit_dropping(fy_queue *queue, size_t bytes, fy_wait *wait);
 
 // For a pending item in a queue that drops. It admits the item however full the queue is, and fails
-// only with the reason for closing. fy_queue_shed brings the queue back within its capacity.
+// only with the reason for closing. fy_queue_drop_excess brings the queue back within its capacity.
 FERRY_CHECKED ferry_error *fy_queue_admit_beyond_capacity(fy_queue *queue, size_t bytes);
 
 // Drops the oldest items while the queue is above its capacity, but none from `sequence` on.
-void fy_queue_shed(fy_queue *queue, uint64_t sequence);
+void fy_queue_drop_excess(fy_queue *queue, uint64_t sequence);
 
 // One of these follows each admission, with the same bytes. Both work on a closed queue.
 void fy_queue_commit(fy_queue *queue, fy_queue_node *node, size_t bytes, bool pending);

@@ -59,11 +59,16 @@ static ferry_error *load(fy_item *item, fy_feed_call *call) {
 static ferry_error *unload(fy_item *item, fy_feed_call *call) {
   uploaded_item *self = (uploaded_item *)item;
   FY_TRY(fy_fence_follow(&call->lease, self->uploaded));
-  FY_TRY(fy_unload_to_program(item, call, FY_DEVICE_TO_DEVICE));
-  // A program's thread can run far ahead of its device, so the queue's capacity alone would not
-  // bound memory. Marking the block makes a put wait for this copy instead of spilling.
-  fy_block_set_in_flight(self->on_device);
-  return NULL;
+  return fy_unload_to_program(item, call, FY_DEVICE_TO_DEVICE);
+}
+
+// The read followed the upload, so the block is free even if the upload's thread has yet to notice.
+static void finish_read(fy_item *item, ferry_error *error) {
+  ferry_error_destroy(
+      error); // Only a device fault fails a fence, and every later call reports that.
+  uploaded_item *self = (uploaded_item *)item;
+  ferry_block_release(self->on_device);
+  self->on_device = NULL;
 }
 
 static void destroy(fy_item *item) {
@@ -74,8 +79,10 @@ static void destroy(fy_item *item) {
 
 const fy_transport fy_upload_transport = {
     .item_bytes = sizeof(uploaded_item),
+    .is_on_device = true,
     .measure = measure,
     .load = load,
     .unload = unload,
+    .finish_copy = finish_read,
     .destroy = destroy,
 };

@@ -125,7 +125,7 @@ static ferry_error *try_each_open_device(ferry_manager *manager,
 }
 
 static void destroy(ferry_manager *manager) {
-  for_each_open_device(manager, fy_device_empty);
+  for_each_open_device(manager, fy_device_free_resources);
   fy_pool_destroy(manager->pinned);
   for_each_open_device(manager, fy_device_close);
   free(manager);
@@ -169,7 +169,7 @@ ferry_error *ferry_manager_device(ferry_manager *manager, int32_t ordinal,
     if (atomic_compare_exchange_strong(&manager->devices[ordinal], &device, opened)) {
       device = opened;
     } else {
-      fy_device_empty(opened);
+      fy_device_free_resources(opened);
       fy_device_close(opened);
     }
     ferry_device *none = NULL;

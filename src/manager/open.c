@@ -57,7 +57,7 @@ ferry_error *fy_device_open(ferry_manager *manager, int32_t ordinal, ferry_devic
   return NULL;
 }
 
-void fy_device_empty(ferry_device *device) {
+void fy_device_free_resources(ferry_device *device) {
   for (size_t i = 0; i < FY_HOOK_COUNT; i++) {
     const fy_device_hooks *hooks = atomic_load(&device->hooks[i]);
     if (hooks != NULL && hooks->destroy != NULL) {

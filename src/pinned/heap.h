@@ -25,8 +25,7 @@ struct ferry_block {
   struct fy_slab *slab; // Null for a fallback block.
   size_t references;    // Zero while idle.
   bool is_free;         // In a size class. False in a quick list, so that nothing joins it.
-  bool is_in_flight;    // pool.h explains these two flags. An idle block has neither.
-  bool is_internal;
+  bool is_internal;     // See fy_block_set_internal. False while the block is idle.
   unsigned quick_bytes; // The bytes in its quick list, from this block on.
   ferry_block *next;    // In its size class, its quick list or the spare records.
   ferry_block *previous;

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "base/error.h"
+#include "base/signal.h"
 
 // Where slabs come from. They are aligned at least as the pool's blocks are.
 typedef struct fy_slab_source {
@@ -32,6 +33,7 @@ typedef struct fy_pool_options {
   // if the source runs out.
   size_t max_idle_bytes;
   bool poisons_idle; // For host memory: AddressSanitizer then reports any use of an idle block.
+  fy_signal *block_returned; // Notified whenever a block does. May be null.
 } fy_pool_options;
 
 #endif

@@ -13,8 +13,6 @@
 struct fy_pool {
   fy_mutex mutex; // Guards what follows, up to the options, and every block's references.
   size_t blocks_in_use;
-  size_t blocks_in_flight;
-  fy_signal block_returned; // Only blocks that were in flight notify it.
   ferry_pinned_stats stats;
   fy_heap heap;
   fy_ranges fallback_ranges;
@@ -77,6 +75,7 @@ static inline ferry_block *hand_out(fy_pool *pool, ferry_block *block) {
 typedef struct request {
   size_t bytes; // Rounded up by fy_pool_block_bytes.
   bool only_reserves;
+  bool replaces_idle;
   bool may_fall_back;
   bool is_met;
   ferry_block *block;
@@ -112,7 +111,7 @@ static fy_slab *remove_idle_slabs(fy_pool *pool, size_t bytes) {
 
 // Call it with the mutex held.
 static size_t bytes_under_limit(const fy_pool *pool) {
-  return pool->options.limit_bytes - pool->stats.reserved_bytes;
+  return pool->options.limit_bytes - fy_min(pool->stats.reserved_bytes, pool->options.limit_bytes);
 }
 
 // The new slab serves the request before the mutex is dropped, so that nobody can take it first.
@@ -128,6 +127,7 @@ static void add_slab(fy_pool *pool, request *wanted, size_t most_bytes) {
 
   ferry_pinned_stats *stats = &pool->stats;
   fy_lock(&pool->mutex);
+  fy_slab *replaced = wanted->replaces_idle ? remove_idle_slabs(pool, SIZE_MAX) : NULL;
   stats->driver_allocations++;
   stats->pinning_ns += (uint64_t)pinning_ns;
   stats->reserved_bytes += slab->range.bytes;
@@ -135,6 +135,7 @@ static void add_slab(fy_pool *pool, request *wanted, size_t most_bytes) {
   fy_heap_add_slab(&pool->heap, slab);
   serve_from_idle(pool, wanted);
   fy_unlock(&pool->mutex);
+  fy_supply_give_back(&pool->supply, replaced);
 }
 
 // Idle slabs are given back only when that makes the request fit, and only as many as needed.
@@ -281,29 +282,6 @@ ferry_block *fy_pool_acquire_or_null(fy_pool *pool, size_t bytes, unsigned flags
   return block;
 }
 
-typedef struct block_wait {
-  fy_pool *pool;
-  size_t bytes;
-  ferry_block *block;
-} block_wait;
-
-// `blocks_in_flight` is read first, so that a block that returns in between is not missed.
-static bool has_block_or_none_is_coming(void *context) {
-  block_wait *self = context;
-  fy_lock(&self->pool->mutex);
-  bool none_is_coming = self->pool->blocks_in_flight == 0;
-  fy_unlock(&self->pool->mutex);
-  self->block = take_idle(self->pool, self->bytes);
-  return self->block != NULL || none_is_coming;
-}
-
-ferry_error *fy_pool_await(fy_pool *pool, size_t bytes, fy_wait *wait, ferry_block **out_block) {
-  block_wait self = {pool, bytes, NULL};
-  FY_TRY(fy_wait_for(wait, &pool->block_returned, has_block_or_none_is_coming, &self));
-  *out_block = self.block;
-  return NULL;
-}
-
 ferry_error *fy_pool_reserve(fy_pool *pool, size_t bytes) {
   request wanted = {.bytes = fy_pool_block_bytes(pool, bytes), .only_reserves = true};
   fy_lock(&pool->mutex);
@@ -329,6 +307,15 @@ ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, size_t count) {
   if (wanted.bytes > 0) {
     add_slab(pool, &wanted, most_bytes);
   }
+  fy_blocking_lock_release(&pool->supply.lock);
+  return wanted.cause;
+}
+
+ferry_error *fy_pool_replace_idle_slabs(fy_pool *pool, size_t bytes) {
+  request wanted = {
+      .bytes = fy_pool_block_bytes(pool, bytes), .only_reserves = true, .replaces_idle = true};
+  fy_blocking_lock_acquire(&pool->supply.lock);
+  add_slab(pool, &wanted, wanted.bytes);
   fy_blocking_lock_release(&pool->supply.lock);
   return wanted.cause;
 }
@@ -384,32 +371,11 @@ fy_pool *fy_block_pool(const ferry_block *block) {
   return block->pool;
 }
 
-void fy_block_set_in_flight(ferry_block *block) {
-  if (block == NULL) {
-    return;
-  }
-  fy_lock(&block->pool->mutex);
-  block->pool->blocks_in_flight += !block->is_in_flight;
-  block->is_in_flight = true;
-  fy_unlock(&block->pool->mutex);
-}
-
 void fy_block_set_internal(ferry_block *block) {
   fy_lock(&block->pool->mutex);
   block->pool->blocks_in_use--;
   block->is_internal = true;
   fy_unlock(&block->pool->mutex);
-}
-
-// Needs the mutex. A waiter that this wakes takes the mutex too, and so finds the block idle.
-__attribute__((noinline)) static void clear_marks(fy_pool *pool, ferry_block *block) {
-  pool->blocks_in_use += block->is_internal;
-  if (block->is_in_flight) {
-    pool->blocks_in_flight--;
-    fy_signal_notify(&pool->block_returned);
-  }
-  block->is_in_flight = false;
-  block->is_internal = false;
 }
 
 void *ferry_block_data(const ferry_block *block) {
@@ -434,10 +400,11 @@ void ferry_block_release(ferry_block *block) {
   fallback_block *to_free = NULL;
   fy_lock(&pool->mutex);
   if (--block->references == 0) {
-    if (block->is_in_flight || block->is_internal) {
-      clear_marks(pool, block);
+    pool->blocks_in_use -= !block->is_internal;
+    block->is_internal = false;
+    if (pool->options.block_returned != NULL) {
+      fy_signal_notify(pool->options.block_returned);
     }
-    pool->blocks_in_use--;
     if (block->slab != NULL) {
       pool->stats.in_use_bytes -= block->bytes;
       fy_poison(&pool->options, block->data, block->bytes);

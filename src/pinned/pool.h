@@ -4,7 +4,6 @@
 #ifndef FY_PINNED_POOL_H
 #define FY_PINNED_POOL_H
 
-#include "base/wait.h"
 #include "ferry/pinned.h"
 #include "pinned/options.h"
 
@@ -33,14 +32,6 @@ ferry_block *fy_pool_try_acquire(fy_pool *pool, size_t bytes);
 // As fy_pool_acquire, but any failure gives null.
 ferry_block *fy_pool_acquire_or_null(fy_pool *pool, size_t bytes, unsigned flags);
 
-// Says that the block will be released with no help from any caller, once some queued work has run.
-// Accepts null.
-void fy_block_set_in_flight(ferry_block *block);
-
-// Waits for an idle block. Gives null once no block fits and none is in flight.
-FERRY_CHECKED ferry_error *fy_pool_await(fy_pool *pool, size_t bytes, fy_wait *wait,
-                                         ferry_block **out_block);
-
 // Says that ferry itself holds the block, so that fy_pool_blocks_in_use leaves it out.
 void fy_block_set_internal(ferry_block *block);
 
@@ -56,6 +47,10 @@ FERRY_CHECKED ferry_error *fy_pool_reserve(fy_pool *pool, size_t bytes);
 // Grows until the slabs, when idle, could hold `count` blocks of `bytes`, or as many as the limit
 // allows.
 FERRY_CHECKED ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, size_t count);
+
+// Gets a slab of exactly `bytes`, whatever the limit, and in the same step gives up every idle
+// slab.
+FERRY_CHECKED ferry_error *fy_pool_replace_idle_slabs(fy_pool *pool, size_t bytes);
 
 // Gives wholly idle slabs back to the source.
 void fy_pool_trim(fy_pool *pool);

@@ -32,6 +32,7 @@ ferry_error *fy_reservation_init(fy_reservation *reservation, const char *name, 
       .limit_bytes = limit_bytes,
       .slab_bytes = FY_RESERVATION_SLAB_BYTES,
       .alignment = fy_pool_get_options(parent)->alignment,
+      .block_returned = &reservation->changed,
       .poisons_idle = fy_pool_get_options(parent)->poisons_idle,
   };
   *reservation = (fy_reservation){.parent = parent};
@@ -42,17 +43,39 @@ void fy_reservation_destroy(fy_reservation *reservation) {
   fy_pool_destroy(reservation->pool);
 }
 
+typedef struct block_wait {
+  fy_reservation *reservation;
+  size_t bytes;
+  uint64_t flights_ended;
+  ferry_block *block;
+} block_wait;
+
+static bool has_block_or_flight_ended(void *context) {
+  block_wait *self = context;
+  self->block = fy_pool_try_acquire(self->reservation->pool, self->bytes);
+  return self->block != NULL ||
+         atomic_load(&self->reservation->flights_ended) != self->flights_ended;
+}
+
 ferry_error *fy_reservation_acquire(fy_reservation *reservation, fy_allocation *allocation,
                                     size_t bytes, ferry_block **out_block) {
-  fy_pool *pool = reservation->pool;
-  ferry_block *block = fy_pool_acquire_or_null(pool, bytes, allocation->flags);
-  if (block == NULL && fy_worker_current() == NULL) {
-    FY_TRY(fy_pool_await(pool, bytes, allocation->wait, &block));
-    // Slabs that have just become idle can make way for a larger one.
-    block = block ? block : fy_pool_acquire_or_null(pool, bytes, allocation->flags);
+  // Growth is tried again after each flight, since slabs that are now idle can make way for a
+  // larger one. The counts are read before the pool, so that memory that returns in between is not
+  // missed.
+  block_wait self = {.reservation = reservation, .bytes = bytes};
+  bool may_wait = true;
+  while (may_wait && self.block == NULL) {
+    self.flights_ended = atomic_load(&reservation->flights_ended);
+    may_wait = atomic_load(&reservation->flights_begun) != self.flights_ended &&
+               fy_worker_current() == NULL;
+    self.block = fy_pool_acquire_or_null(reservation->pool, bytes, allocation->flags);
+    if (self.block == NULL && may_wait) {
+      FY_TRY(
+          fy_wait_for(allocation->wait, &reservation->changed, has_block_or_flight_ended, &self));
+    }
   }
-  if (block != NULL) {
-    *out_block = block;
+  if (self.block != NULL) {
+    *out_block = self.block;
     return NULL;
   }
   allocation->has_spilled = true;
@@ -66,28 +89,28 @@ ferry_block *fy_reservation_acquire_optional(fy_reservation *reservation, fy_all
   return block ? block : fy_pool_acquire_or_null(reservation->parent, bytes, allocation->flags);
 }
 
-ferry_error *fy_reservation_reserve_contiguous(fy_reservation *reservation, size_t bytes) {
-  if (bytes <= atomic_load(&reservation->contiguous_bytes)) {
-    return NULL;
-  }
-  ferry_block *block;
-  FY_TRY(fy_pool_acquire(reservation->pool, bytes, FY_POOL_MAY_GROW, &block));
-  // A request made during the trim waits for this block, but briefly: the trim calls no driver.
-  fy_block_set_in_flight(block);
-  fy_pool_trim(reservation->pool);
-  ferry_block_release(block);
+static ferry_error *resize(fy_reservation *reservation, size_t bytes) {
+  FY_TRY(fy_pool_replace_idle_slabs(reservation->pool, bytes));
   atomic_store(&reservation->contiguous_bytes, bytes);
   return NULL;
 }
 
+ferry_error *fy_reservation_reserve_contiguous(fy_reservation *reservation, size_t bytes) {
+  return bytes > atomic_load(&reservation->contiguous_bytes) ? resize(reservation, bytes) : NULL;
+}
+
 ferry_error *fy_reservation_trim(fy_reservation *reservation, size_t keep_bytes) {
-  if (fy_reservation_bytes(reservation) > keep_bytes) {
+  if (keep_bytes == 0) {
     atomic_store(&reservation->contiguous_bytes, 0);
     fy_pool_trim(reservation->pool);
-    // Otherwise the piece that is kept could be carved from a large slab, and keep all of it alive.
-    fy_pool_trim(reservation->parent);
+    return NULL;
   }
-  return fy_reservation_reserve_contiguous(reservation, keep_bytes);
+  if (fy_reservation_bytes(reservation) <= keep_bytes) {
+    return NULL;
+  }
+  // Otherwise the piece that is kept could be carved from a large slab, and keep all of it alive.
+  fy_pool_trim(reservation->parent);
+  return resize(reservation, keep_bytes);
 }
 
 size_t fy_reservation_bytes(const fy_reservation *reservation) {

@@ -4,14 +4,15 @@
 //
 // Every request follows one rule.
 //   1. It takes an idle block, or grows the reservation up to its limit if it may allocate.
-//   2. Otherwise it waits for as long as any block is in flight, since those return by themselves.
-//      That is ordinary back-pressure.
+//   2. Otherwise it waits for as long as any of the owner's memory is in flight, since that returns
+//      by itself. This is ordinary back-pressure.
 //   3. Otherwise it spills: it takes a block from the parent pool, and sets `has_spilled`.
 //
 // A reservation keeps the memory that its owner has asked for, and a trim gives back only the rest.
 #ifndef FY_PINNED_RESERVATION_H
 #define FY_PINNED_RESERVATION_H
 
+#include "base/wait.h"
 #include "pinned/pool.h"
 
 // A zeroed reservation is safe to destroy.
@@ -19,6 +20,9 @@ typedef struct fy_reservation {
   fy_pool *pool;
   fy_pool *parent;
   atomic_size_t contiguous_bytes; // What fy_reservation_reserve_contiguous has provided.
+  atomic_uint_fast64_t flights_begun;
+  atomic_uint_fast64_t flights_ended;
+  fy_signal changed; // A block has returned, or a flight has ended.
 } fy_reservation;
 
 // How one call may get its memory.
@@ -48,6 +52,17 @@ FERRY_CHECKED ferry_error *fy_reservation_acquire(fy_reservation *reservation,
 ferry_block *fy_reservation_acquire_optional(fy_reservation *reservation, fy_allocation *allocation,
                                              size_t bytes);
 
+// These go round queued work that releases memory when it has run, so that requests wait for it.
+// Release the memory before the second call.
+static inline void fy_reservation_begin_flight(fy_reservation *reservation) {
+  atomic_fetch_add(&reservation->flights_begun, 1);
+}
+
+static inline void fy_reservation_end_flight(fy_reservation *reservation) {
+  atomic_fetch_add(&reservation->flights_ended, 1);
+  fy_signal_notify(&reservation->changed);
+}
+
 // The calls below can wait for the whole device.
 
 // Grows until `count` blocks of `bytes` would fit when it is idle, or as many as its limit allows.
@@ -61,7 +76,8 @@ static inline FERRY_CHECKED ferry_error *fy_reservation_reserve(fy_reservation *
 FERRY_CHECKED ferry_error *fy_reservation_reserve_contiguous(fy_reservation *reservation,
                                                              size_t bytes);
 
-// Gives back idle memory, so that one piece of `keep_bytes` is left.
+// Gives back idle memory, so that one piece of `keep_bytes` is left. Requests find that much
+// throughout.
 FERRY_CHECKED ferry_error *fy_reservation_trim(fy_reservation *reservation, size_t keep_bytes);
 
 // The memory that the reservation holds now, idle or in use.

@@ -103,9 +103,6 @@ static ferry_error *submit(fy_upload *upload, bool in_background, const fy_compl
   if (out_fence != NULL) {
     *out_fence = fy_fence_retain(fy_pipeline_last_fence(&self->pipeline));
   }
-  for (size_t i = 0; upload->reservation != NULL && i < self->pipeline.chunk_count; i++) {
-    fy_block_set_in_flight(self->pipeline.chunks[i].block);
-  }
   fy_worker_post(self->lease.lane->worker, &self->task);
   return NULL;
 }

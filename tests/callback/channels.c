@@ -346,6 +346,20 @@ static void bad_channels_are_refused(void **state) {
 
 #define CHANNEL_TEST(function) cmocka_unit_test_setup_teardown(function, rig_setup, teardown)
 
+static void a_send_behind_a_deferred_call_times_out_and_takes_nothing(void **state) {
+  (void)state;
+  size_t calls = 0;
+  add_callback("f", count_call, &calls);
+  program deferred = program_for(FERRY_CALL_DEFERRED, compacted("u8[1]"), NULL);
+  open_channels("u8[1]", "()", 0);
+  rig_stall();
+  assert_ok(run(&deferred));
+  assert_fails(send_all(10, "a", 1), FERRY_DEADLINE_EXCEEDED, "deferred calls");
+  rig_resume();
+  assert_ok(ferry_channels_send(channels, 10, "a", 1, 1, FERRY_FOREVER, NULL));
+  assert_int_equal(calls, 2);
+}
+
 DEFINE_GROUP(channels, CHANNEL_TEST(the_last_chunk_triggers_the_call_and_results_leave_in_granules),
              CHANNEL_TEST(values_are_in_the_devices_form),
              CHANNEL_TEST(tokens_and_empty_arrays_carry_no_bytes),
@@ -356,4 +370,5 @@ DEFINE_GROUP(channels, CHANNEL_TEST(the_last_chunk_triggers_the_call_and_results
              CHANNEL_TEST(closing_ends_every_receive_once),
              CHANNEL_TEST(with_no_operands_receivers_set_rounds_going),
              CHANNEL_TEST(a_receiver_may_send_the_next_round),
-             CHANNEL_TEST(bad_channels_are_refused));
+             CHANNEL_TEST(bad_channels_are_refused),
+             CHANNEL_TEST(a_send_behind_a_deferred_call_times_out_and_takes_nothing));

@@ -375,6 +375,41 @@ static void a_trim_keeps_what_living_reservations_need_and_no_more(void **state)
   assert_int_equal(rig_pinned_stats().reserved_bytes, 0);
 }
 
+static void *trim(void *context) {
+  (void)context;
+  ferry_error_destroy(ferry_manager_trim(rig.manager));
+  return NULL;
+}
+
+static ferry_error *take_scratch(void *context, ferry_call *call) {
+  (void)context;
+  void *data;
+  return ferry_call_allocate_scratch(call, FERRY_SCRATCH_PINNED, MIB, &data);
+}
+
+static void a_call_has_its_memory_while_a_trim_waits_for_the_device(void **state) {
+  (void)state;
+  rig_need_standin();
+  add_kernel("f", take_scratch, NULL);
+  ferry_call_site_options options = {sizeof options, .kind = FERRY_CALL_DEVICE,
+                                     .pinned_scratch_bytes = MIB};
+  program self = program_of(NULL, NULL, options);
+  ferry_call_reservation *own = NULL;
+  assert_ok(ferry_call_reservation_create(rig.device, &options, &own));
+  program_for(FERRY_CALL_HOST, compacted("u8[30000000]"), NULL);
+  assert_ok(run(&self));
+  assert_ok(ferry_stream_synchronize(rig.device, rig.stream));
+  rig_stall();
+  pthread_t thread = start_thread(trim, NULL);
+  rig.standin->await_blocked(1);
+  uint64_t acquisitions = rig_pinned_stats().acquisitions;
+  assert_ok(run(&self));
+  assert_int_equal(rig_pinned_stats().acquisitions, acquisitions);
+  rig_resume();
+  join_thread(thread);
+  ferry_call_reservation_destroy(own);
+}
+
 DEFINE_GROUP(callback_streams, CALL_TEST(all_leaves_share_one_batch_each_way_and_one_wait),
              CALL_TEST(results_go_up_with_no_second_wait), CALL_TEST(large_calls_reuse_their_room),
              CALL_TEST(racing_reservations_leave_room_for_the_largest),
@@ -388,4 +423,5 @@ DEFINE_GROUP(callback_streams, CALL_TEST(all_leaves_share_one_batch_each_way_and
              CALL_TEST(a_deferred_call_never_waits_for_itself),
              CALL_TEST(destroying_the_manager_waits_for_deferred_calls),
              CALL_TEST(a_stream_that_is_being_captured_is_refused),
-             CALL_TEST(a_trim_keeps_what_living_reservations_need_and_no_more));
+             CALL_TEST(a_trim_keeps_what_living_reservations_need_and_no_more),
+             CALL_TEST(a_call_has_its_memory_while_a_trim_waits_for_the_device));

@@ -239,6 +239,93 @@ static void waiting_for_a_program_is_not_slow_and_takes_no_more_memory(void **st
   assert_holds(buffer, put.item);
 }
 
+// Puts and reads behind a stalled stream, until a put has to wait. Gives how many did not.
+static size_t run_ahead(ferry_infeed *feed, const value *item, ferry_buffer *buffer) {
+  for (size_t count = 0; count < 5000; count++) {
+    ferry_error *error = ferry_infeed_put(feed, NULL, item->views, 1, 0, NULL);
+    if (error != NULL) {
+      assert_fails(error, FERRY_DEADLINE_EXCEEDED, "timed out");
+      return count;
+    }
+    assert_ok(read_into(feed, buffer));
+  }
+  return SIZE_MAX;
+}
+
+// A real driver, like the stand-in, would make an allocation wait for the stalled stream.
+static void fill_the_pools(void) {
+  assert_ok(ferry_pinned_reserve(rig.manager, 64 * MIB));
+  ferry_buffer *buffer = NULL;
+  assert_ok(ferry_buffer_allocate(rig.device, rig_shape("u8[67108864]"), NULL, &buffer));
+  ferry_buffer_release(buffer);
+}
+
+static void check_back_pressure(const char *text, size_t least, size_t most, uint64_t slow_items) {
+  rig_restart((ferry_manager_options){0});
+  ferry_shape *shape = rig_shape(text);
+  ferry_buffer *buffer = rig_buffer(shape);
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_bytes = MIB});
+  fill_the_pools();
+  rig_stall();
+  assert_in_range(run_ahead(feed, rig_value(shape, NULL, DENSE), buffer), least, most);
+  assert_int_equal(infeed_stats(feed).slow_items, slow_items);
+}
+
+// The reservation's limit is 5.25 MiB.
+static void a_program_cannot_run_ahead_without_bound_whatever_its_items_size(void **state) {
+  (void)state;
+  check_back_pressure("u8[8388608]", 1, 1, 1);
+  if (rig.platform == FERRY_PLATFORM_HOST) { // On a GPU the uploads' progress would count too.
+    check_back_pressure("u8[8192]", 128, 672, 0);
+  }
+}
+
+static void a_put_that_waits_for_memory_wakes_when_queued_items_are_dropped(void **state) {
+  (void)state;
+  ferry_shape *shape = rig_shape("u8[1048576]");
+  ferry_buffer *buffer = rig_buffer(shape);
+  waiting_put put = {
+      .feed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_bytes = 4 * MIB}),
+      .item = rig_value(shape, NULL, DENSE),
+  };
+  fill_the_pools();
+  rig_stall();
+  for (int i = 0; i < 9; i++) { // As many as the reservation holds. The last two stay queued.
+    assert_ok(put_value(put.feed, NULL, put.item));
+    assert_ok(i < 7 ? read_into(put.feed, buffer) : NULL);
+  }
+  pthread_t thread = start_thread(put_and_wait, &put);
+  while (infeed_stats(put.feed).host_waits == 0) {
+    sched_yield();
+  }
+  assert_ok(ferry_device_reset(rig.device));
+  join_thread(thread);
+  assert_ok(put.error);
+}
+
+static void wait_for_post(void *semaphore, const ferry_error *error) {
+  (void)error;
+  sem_wait(semaphore);
+}
+
+// A lender may hold a lock across its puts that its completion takes too.
+static void a_put_never_waits_for_a_lenders_completion(void **state) {
+  (void)state;
+  rig_need_standin();
+  static sem_t may_return;
+  sem_init(&may_return, 0, 0);
+  ferry_shape *shape = rig_shape("u8[1048576]");
+  ferry_buffer *buffer = rig_buffer(shape);
+  value *item = rig_value(shape, NULL, DENSE);
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_bytes = MIB});
+  assert_ok(ferry_infeed_lend(feed, NULL, item->views, 1, wait_for_post, &may_return, 0, NULL));
+  for (int i = 0; i < 12; i++) {
+    assert_ok(read_into(feed, buffer));
+    assert_ok(put_value(feed, NULL, item));
+  }
+  sem_post(&may_return);
+}
+
 DEFINE_GROUP(infeed, RIG_TEST(an_infeed_is_bounded_in_items_and_bytes),
              RIG_TEST(a_put_copies_the_value_before_it_returns),
              RIG_TEST(neither_end_waits_or_allocates_behind_a_stalled_program),
@@ -247,4 +334,7 @@ DEFINE_GROUP(infeed, RIG_TEST(an_infeed_is_bounded_in_items_and_bytes),
              RIG_TEST(a_lender_is_told_once_or_never),
              RIG_TEST(a_mismatched_read_names_both_shapes_and_keeps_the_item),
              RIG_TEST(a_put_is_checked_against_the_feeds_shape),
-             RIG_TEST(waiting_for_a_program_is_not_slow_and_takes_no_more_memory));
+             RIG_TEST(waiting_for_a_program_is_not_slow_and_takes_no_more_memory),
+             RIG_TEST(a_program_cannot_run_ahead_without_bound_whatever_its_items_size),
+             RIG_TEST(a_put_that_waits_for_memory_wakes_when_queued_items_are_dropped),
+             RIG_TEST(a_put_never_waits_for_a_lenders_completion));

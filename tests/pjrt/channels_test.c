@@ -152,14 +152,12 @@ static void an_interrupt_ends_a_receive(void **state) {
   assert_fails(rig_finish(execution, NULL, 0), FERRY_CANCELLED, "interrupted");
 }
 
-static void an_interrupt_fails_later_transfers_however_quick(void **state) {
+static void an_interrupt_between_transfers_fails_none(void **state) {
   (void)state;
   register_sum("sum");
   plugin->custom_call = interrupt;
-  assert_fails(run_call(ON_VECTOR CUSTOM_CALL SEND(1) RECEIVE(11), "s32[4]", "s32[4]", NULL),
-               FERRY_CANCELLED, "interrupted");
-  assert_int_equal(atomic_load(&sum_calls), 0);
-  assert_ok(run_call(ON_VECTOR SEND(1) RECEIVE(11) CUSTOM_CALL, "s32[4]", "s32[4]", NULL));
+  assert_ok(run_call(ON_VECTOR CUSTOM_CALL SEND(1) RECEIVE(11), "s32[4]", "s32[4]", NULL));
+  assert_int_equal(atomic_load(&sum_calls), 1);
 }
 
 static void an_interrupt_wakes_a_stalled_execution(void **state) {
@@ -206,7 +204,7 @@ int main(void) {
       standin_test(a_wrong_size_function_or_channel_is_an_error),
       standin_test(a_stalled_send_or_receive_times_out),
       standin_test(an_interrupt_ends_a_receive),
-      standin_test(an_interrupt_fails_later_transfers_however_quick),
+      standin_test(an_interrupt_between_transfers_fails_none),
       standin_test(an_interrupt_wakes_a_stalled_execution),
       standin_test(wrong_options_are_refused),
   };

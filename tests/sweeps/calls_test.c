@@ -88,7 +88,7 @@ static void deferred_callbacks(void) {
     sweep_store(number);
     STEP(run_site());
   }
-  STEP(ferry_calls_wait(the.device, PATIENCE_NS, NULL));
+  STEP(ferry_calls_wait(the.device, WAIT_LIMIT_NS, NULL));
   assert_int_equal(calls, SWEEP_ITEMS);
 }
 

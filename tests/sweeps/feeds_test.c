@@ -14,8 +14,8 @@ static ferry_error *offer(size_t number) {
   bool lends = (the.flags & PINNED) && number > 0;
   ferry_error *error =
       lends ? ferry_infeed_lend(the.infeed, NULL, source->views, source->count, sweep_complete,
-                                source, PATIENCE_NS, NULL)
-            : ferry_infeed_put(the.infeed, NULL, source->views, source->count, PATIENCE_NS, NULL);
+                                source, WAIT_LIMIT_NS, NULL)
+            : ferry_infeed_put(the.infeed, NULL, source->views, source->count, WAIT_LIMIT_NS, NULL);
   if (lends && error == NULL) {
     the.accepted++;
   } else {
@@ -37,7 +37,7 @@ static void infeed(void) {
   ferry_infeed_close(the.infeed, NULL);
   for (size_t number = 0; number < SWEEP_ITEMS; number++) {
     STEP(ferry_infeed_read(the.infeed, the.stream, the.shape, ferry_buffer_leaves(the.buffer),
-                           ferry_shape_leaf_count(the.shape), PATIENCE_NS, NULL));
+                           ferry_shape_leaf_count(the.shape), WAIT_LIMIT_NS, NULL));
     sweep_assert_stored(number);
   }
   ferry_feed_stats stats = {.struct_size = sizeof stats};
@@ -48,7 +48,7 @@ static void infeed(void) {
 static void assert_taken(size_t number) {
   ferry_message *message = NULL;
   size_t count = 0;
-  STEP(ferry_outfeed_take(the.outfeed, 1, PATIENCE_NS, NULL, &message, &count));
+  STEP(ferry_outfeed_take(the.outfeed, 1, WAIT_LIMIT_NS, NULL, &message, &count));
   assert_int_equal(ferry_message_sequence(message), number);
   assert_true(cargo_matches(the.shape, ferry_message_leaves(message), NULL, number));
   ferry_message_release(message);
@@ -57,7 +57,7 @@ static void assert_taken(size_t number) {
 static void assert_copied_out(size_t number) {
   cargo *target = &the.cargo[number];
   cargo_wipe(target);
-  STEP(ferry_outfeed_get(the.outfeed, target->views, target->count, target->dims, PATIENCE_NS,
+  STEP(ferry_outfeed_get(the.outfeed, target->views, target->count, target->dims, WAIT_LIMIT_NS,
                          NULL));
   assert_true(cargo_matches(the.shape, target->views, target->dims, number));
 }
@@ -70,7 +70,7 @@ static void outfeed(void) {
   for (size_t number = 0; number < SWEEP_ITEMS; number++) {
     sweep_store(number);
     STEP(ferry_outfeed_write(the.outfeed, the.stream, the.shape, ferry_buffer_leaves(the.buffer),
-                             ferry_shape_leaf_count(the.shape), number, PATIENCE_NS, NULL));
+                             ferry_shape_leaf_count(the.shape), number, WAIT_LIMIT_NS, NULL));
   }
   ferry_outfeed_close(the.outfeed, NULL);
   assert_copied_out(0);

@@ -13,7 +13,7 @@
 #define SWEEP_ITEMS 3
 
 // A wait that lasts this long is a hang.
-#define PATIENCE_NS INT64_C(60000000000)
+#define WAIT_LIMIT_NS INT64_C(60000000000)
 
 // More leaves than a batch of copies holds without allocating.
 #define EIGHT_LEAVES "u8[3],u8[300],u8[3],u8[300],u8[3],u8[300],u8[3],u8[300],"

@@ -12,7 +12,7 @@ static ferry_error *see_through(ferry_error *refusal, ferry_event *event) {
     return refusal;
   }
   the.accepted++;
-  ferry_error *error = ferry_event_wait(event, PATIENCE_NS, NULL);
+  ferry_error *error = ferry_event_wait(event, WAIT_LIMIT_NS, NULL);
   ferry_event_release(event);
   assert_int_equal(the.completed, the.accepted);
   return error;

@@ -11,12 +11,12 @@ void fy_watch_enter(fy_watch *watch, int64_t channel_id) {
   fy_lock(&watch->mutex);
   if (watch->transfers++ == 0) {
     watch->progress_ns = fy_now_ns();
+    // An interrupt concerns only the transfers that are in progress when it comes.
+    watch->run.interrupts = atomic_load(&fy_alarms.interrupts);
   }
   watch->latest_id = channel_id;
   fy_unlock(&watch->mutex);
   fy_signal_notify(&watch->changed);
-  // A quick transfer could end before the watch's thread sees that the run was stopped.
-  fy_watch_fail(watch, fy_run_check(&watch->run));
 }
 
 void fy_watch_leave(fy_watch *watch) {
@@ -36,9 +36,10 @@ void fy_watch_fail(fy_watch *watch, ferry_error *error) {
   if (is_first) {
     watch->failure = error;
   }
+  fy_run run = watch->run;
   fy_unlock(&watch->mutex);
   if (is_first) {
-    fy_run_leave(&watch->run, error);
+    fy_run_leave(&run, error);
     watch->abandon(watch->context, error);
   } else {
     ferry_error_destroy(error);
@@ -75,15 +76,18 @@ static bool has_transfers_or_stops(void *context) {
 
 static void *keep_watch(void *context) {
   fy_watch *watch = context;
-  *fy_run_current() = &watch->run;
+  fy_run run;
+  *fy_run_current() = &run;
   for (;;) {
     fy_signal_await(&watch->changed, has_transfers_or_stops, watch);
     int64_t left_ns;
     fy_lock(&watch->mutex);
+    run = watch->run;
     bool is_stopping = watch->is_stopping;
     ferry_error *error = check_transfers(watch, &left_ns);
     fy_unlock(&watch->mutex);
     if (error != NULL || is_stopping) {
+      *fy_run_current() = NULL;
       fy_watch_fail(watch, error);
       return NULL;
     }

@@ -64,8 +64,8 @@ static ferry_error *unload(fy_item *item, fy_feed_call *call) {
 
 // The read followed the upload, so the block is free even if the upload's thread has yet to notice.
 static void finish_read(fy_item *item, ferry_error *error) {
-  ferry_error_destroy(
-      error); // Only a device fault fails a fence, and every later call reports that.
+  // Only a device fault fails a fence, and every later call reports that.
+  ferry_error_destroy(error);
   uploaded_item *self = (uploaded_item *)item;
   ferry_block_release(self->on_device);
   self->on_device = NULL;

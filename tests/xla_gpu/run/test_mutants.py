@@ -31,16 +31,16 @@ class Mutant:
 
 MUTANTS = {
     "no wait for an upload": Mutant(
-        "src/infeed/read.c",
-        "is_uploaded ? item->uploaded : NULL",
-        "NULL",
+        "src/feed/upload.c",
+        "fy_fence_follow(&call->lease, self->uploaded)",
+        "fy_fence_follow(&call->lease, NULL)",
         STALLS,
         f"a copy .* reads .* {RACE} a copy .* writes",
     ),
     "no fence before a device block's reuse": Mutant(
-        "src/infeed/read.c",
-        "fy_route_then(&self->route, fence,",
-        "fy_route_then(&self->route, NULL,",
+        "src/feed/engine.c",
+        "fy_fence_then(&call->lease, call->fence, finish_pop, item)",
+        "fy_fence_then(&call->lease, NULL, finish_pop, item)",
         STALLS,
         f"a copy .* writes .* {RACE} a copy .* reads",
     ),
@@ -52,9 +52,9 @@ MUTANTS = {
         "the host wrote to .* the source of a pending copy",
     ),
     "a download beside the program's stream": Mutant(
-        "src/outfeed/write.c",
-        "fy_route_open(base->device, self->stream,",
-        "fy_route_open(base->device, NULL,",
+        "src/feed/engine.c",
+        "fy_stream_lease_open(device, args->stream,",
+        "fy_stream_lease_open(device, operation->choose ? NULL : args->stream,",
         REUSE,
         f"XLA's kernel .* {RACE} a copy|a copy .* {RACE} XLA's kernel",
     ),

@@ -119,11 +119,19 @@ void ferry_channels_destroy(ferry_channels *channels) {
   free(channels);
 }
 
+// A compiler usually numbers a call's channels consecutively, which saves the search.
+static fy_channel *find_by_id(const fy_channel_list *which, int64_t id) {
+  uint64_t guess = which->count > 0 ? (uint64_t)id - (uint64_t)which->channels[0].id : 0;
+  return guess < which->count && which->channels[guess].id == id
+             ? &which->channels[guess]
+             : bsearch(&(fy_channel){.id = id}, which->channels, which->count,
+                       sizeof *which->channels, compare_ids);
+}
+
 ferry_error *fy_channel_find(const fy_channel_list *which, int64_t id, size_t total_bytes,
                              fy_channel **out_channel) {
   FY_TRY(fy_fork_check());
-  fy_channel *found = bsearch(&(fy_channel){.id = id}, which->channels, which->count,
-                              sizeof *which->channels, compare_ids);
+  fy_channel *found = find_by_id(which, id);
   if (found == NULL) {
     return fy_error(FERRY_NOT_FOUND, "no %s has that channel", which->role);
   }

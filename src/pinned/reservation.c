@@ -62,7 +62,7 @@ ferry_error *fy_reservation_acquire(fy_reservation *reservation, fy_allocation *
   // Growth is tried again after each flight, since slabs that are now idle can make way for a
   // larger one. The counts are read before the pool, so that memory that returns in between is not
   // missed.
-  block_wait self = {.reservation = reservation, .bytes = bytes};
+  block_wait self = {reservation, bytes, .block = fy_pool_try_acquire(reservation->pool, bytes)};
   bool may_wait = true;
   while (may_wait && self.block == NULL) {
     self.flights_ended = atomic_load(&reservation->flights_ended);

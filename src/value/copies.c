@@ -85,11 +85,13 @@ static inline ferry_error *add_dynamic_leaf(copy_list *list, const fy_value_copy
 
 // Only zeroing on a stream can fail.
 static inline ferry_error *add_value(copy_list *list, const fy_value_copy *copy) {
-  FY_FOR_EACH_LEAF (leaf, copy->to.shape) {
+  // With a copy of its own, the compiler need not read these fields again after each store.
+  const fy_value_copy own = *copy;
+  FY_FOR_EACH_LEAF (leaf, own.to.shape) {
     if (leaf->sizes_bytes > 0) {
       FY_TRY(add_dynamic_leaf(list, copy, leaf));
-    } else if (copy->parts & FY_COPY_ELEMENTS) {
-      add(list, fy_value_image(&copy->to, leaf), fy_value_image(&copy->from, leaf), leaf->bytes);
+    } else if (own.parts & FY_COPY_ELEMENTS) {
+      add(list, fy_value_image(&own.to, leaf), fy_value_image(&own.from, leaf), leaf->bytes);
     }
   }
   return NULL;
@@ -102,8 +104,9 @@ __attribute__((flatten)) void fy_copy_value_now(const fy_value_copy *copy) {
   add_value(&list, copy);
 }
 
-ferry_error *fy_copy_value(fy_stream_lease *lease, fy_direction direction,
-                           const fy_value_copy *copy) {
+// Flattening lets the compiler drop all that concerns copying at once.
+__attribute__((flatten)) ferry_error *fy_copy_value(fy_stream_lease *lease, fy_direction direction,
+                                                    const fy_value_copy *copy) {
   copy_list list;
   if (!init_list(&list, lease, copy->to.shape)) {
     return fy_out_of_memory();

@@ -120,14 +120,15 @@ typedef struct ferry_call_site_options {
   uint64_t device_scratch_bytes;
   // What ends a call's waits for earlier calls, besides a device fault. A call that gives up has
   // not run its function, unless that was a kernel waiting for scratch.
-  int64_t timeout_ns;   // For each call. Default: FERRY_FOREVER.
+  int64_t timeout_ns;   // For each call. Zero does not poll: it gives the default, FERRY_FOREVER.
   ferry_cancel *cancel; // Borrowed for as long as the site lives. Default: none.
 } ferry_call_site_options;
 
 // Reserves memory on the device for calls like this, until the manager is trimmed. Do it before the
 // program runs: on a GPU a call cannot allocate, so without a reservation it uses the pool's idle
 // memory or else unpinned memory. It can wait for the whole device, but is quick when the memory is
-// there. Only the shapes, the kind and the scratch sizes count.
+// there. Only the shapes, the kind and the scratch sizes count. On the host platform, where a call
+// can allocate, this reserves nothing.
 FERRY_API FERRY_CHECKED ferry_error *ferry_calls_reserve(ferry_device *device,
                                                          const ferry_call_site_options *options);
 

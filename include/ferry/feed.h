@@ -4,9 +4,10 @@
 // threads at each end. An item larger than the byte capacity passes when the queue is empty. A
 // closed feed refuses new items and hands out the rest, then gives FERRY_OUT_OF_RANGE.
 //
-// A feed has a reservation of pinned and device memory, up to a little over its byte capacity. It
-// is filled from the host's side, because allocating can wait for the whole device. An item that
-// does not fit in it takes other memory, which is counted as slow and may wait.
+// A feed has a reservation of pinned and device memory, for a full queue and two more items. It
+// goes up to a little over the byte capacity, or twice that for an outfeed's pinned memory. It is
+// filled from the host's side, because allocating can wait for the whole device. An item that does
+// not fit in it takes other memory, which is counted as slow and may wait.
 #ifndef FERRY_FEED_H
 #define FERRY_FEED_H
 

@@ -58,11 +58,13 @@ typedef struct ferry_event ferry_event;
 FERRY_API FERRY_CHECKED ferry_error *ferry_event_create(ferry_event **out_event);
 
 // Ends the waits for an event from ferry_event_create, which then give `error`. That may be null,
-// and is only borrowed. Only the first completion counts. Does not block. Accepts a null event.
+// and is only borrowed. Only the first completion counts. Does not block, and does nothing to a
+// transfer's event or to null.
 FERRY_API void ferry_event_complete(ferry_event *event, const ferry_error *error);
 
 // Blocks until the work has ended and any completion has returned, then gives the work's error.
-// FERRY_DEADLINE_EXCEEDED and FERRY_CANCELLED mean that it is still running.
+// FERRY_DEADLINE_EXCEEDED and FERRY_CANCELLED mean that it is still running, so do not complete an
+// event with either if its waiters must tell the difference.
 FERRY_API FERRY_CHECKED ferry_error *ferry_event_wait(ferry_event *event, int64_t timeout_ns,
                                                       ferry_cancel *cancel);
 

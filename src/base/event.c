@@ -7,6 +7,7 @@
 
 struct ferry_event {
   atomic_uint references;
+  bool is_for_transfer;
   atomic_flag is_claimed; // Set by the first completion, which alone writes `error`.
   atomic_bool is_done;
   ferry_error *error;
@@ -25,20 +26,31 @@ ferry_error *ferry_event_create(ferry_event **out_event) {
   return NULL;
 }
 
-ferry_event *fy_event_retain(ferry_event *event) {
-  atomic_fetch_add_explicit(&event->references, 1, memory_order_relaxed);
-  return event;
+ferry_error *fy_event_create_for_transfer(ferry_event **out_event) {
+  FY_TRY(ferry_event_create(out_event));
+  (*out_event)->is_for_transfer = true;
+  atomic_init(&(*out_event)->references, 2);
+  return NULL;
 }
 
-void ferry_event_complete(ferry_event *event, const ferry_error *error) {
+void fy_event_complete(ferry_event *event, const ferry_error *error) {
   if (event == NULL || fy_in_forked_child || atomic_flag_test_and_set(&event->is_claimed)) {
     return;
   }
-  fy_event_retain(event); // A waiter may release the caller's reference as soon as it wakes.
+  // A waiter may release the caller's reference as soon as it wakes.
+  atomic_fetch_add_explicit(&event->references, 1, memory_order_relaxed);
   event->error = fy_error_share(error);
   atomic_store(&event->is_done, true);
   fy_signal_notify(&event->done);
   ferry_event_release(event);
+}
+
+// A transfer's event tells its waiter that ferry is done with the caller's memory, so only the
+// transfer may complete it.
+void ferry_event_complete(ferry_event *event, const ferry_error *error) {
+  if (event != NULL && !event->is_for_transfer) {
+    fy_event_complete(event, error);
+  }
 }
 
 static bool is_done(void *context) {

@@ -135,7 +135,7 @@ ferry_error *ferry_cancel_create_with_check(ferry_cancel_check_fn *check, void *
   FY_REQUIRE(out_cancel);
   if (interval_ns <= 0 && interval_ns != FERRY_FOREVER) {
     return fy_error(FERRY_INVALID_ARGUMENT,
-                    "the interval is %" PRId64 " ns; it must be positive, or -1 for none",
+                    "the cancel's interval is %" PRId64 " ns; it must be positive, or -1 for none",
                     interval_ns);
   }
   FY_TRY(ferry_cancel_create(out_cancel));

@@ -32,6 +32,7 @@ static ferry_error *measure(ferry_device *device, const ferry_call_site_options 
   known.struct_size = sizeof known;
   known.function = known.function ? known.function : "a function";
   known.constant_count = 0;
+  known.timeout_ns = 0;
   fy_signature *signature;
   FY_TRY(fy_signature_create(&known, &signature));
   ferry_call_kind kind = signature->kind;

@@ -105,7 +105,12 @@ static ferry_error *fill(fy_signature *signature, const ferry_call_site_options 
                     "the kind is %" PRIu64 "; it must be 0 (host), 1 (deferred) or 2 (device)",
                     options->kind);
   }
-  FY_TRY(fy_timeout_check(options->timeout_ns));
+  if (options->timeout_ns < FERRY_FOREVER) {
+    return fy_error(FERRY_INVALID_ARGUMENT,
+                    "the call site's timeout is %" PRId64
+                    " ns; it must be positive, or 0 or -1 to wait for ever",
+                    options->timeout_ns);
+  }
   signature->kind = (ferry_call_kind)options->kind;
   signature->timeout_ns = options->timeout_ns ? options->timeout_ns : FERRY_FOREVER;
   signature->cancel = options->cancel;

@@ -15,8 +15,8 @@
 #define FY_MAX_SHARED_ITEM_BYTES (16 * FY_KIB)
 #define FY_KEPT_SHAPE_BITS 6
 
-// A shared page is the start of its block. A page with one item is followed by that item's header,
-// and its block is all payload.
+// A page's header. In a shared page it lies at the start of the pinned block, before the items. For
+// a single large item it is on the heap with that item's header, so that the block is all payload.
 typedef struct fy_page {
   fy_entry *owner;
   ferry_block *block;

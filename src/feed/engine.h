@@ -140,7 +140,7 @@ FY_FAST_PATH FERRY_CHECKED ferry_error *fy_feed_run(const fy_feed_operation *ope
                                     : fy_fast_path_pop(operation->end, &args));
   ferry_error *error = NULL;
   if (!is_done) {
-    // Every field is named, or the compiler would clear the struct with a slow string instruction.
+    // Every field is set, or the compiler would clear the struct with a slow string instruction.
     fy_feed_call call = {
         .args = args,
         .end = operation->end,

@@ -8,8 +8,7 @@
 
 #define DEFAULT_CAPACITY_BYTES (128 * FY_MIB)
 
-// A reservation may exceed the byte capacity by a quarter and by this much, for headers, alignment
-// and the items that the two ends are working on.
+// A reservation has this much to spare, for headers and alignment when its feed is small.
 #define SLACK_BYTES (4 * FY_MIB)
 
 static fy_feed *feed_of(fy_entry *entry) {
@@ -98,9 +97,15 @@ static fy_feed *allocate(ferry_device *device, const fy_feed_kind *kind, fy_feed
 static ferry_error *prepare(fy_feed *feed) {
   const ferry_device *device = feed->device;
   size_t capacity = feed->queue.capacity_bytes;
+  // The quarter is for the items that the two ends are working on.
   size_t limit = fy_saturating_add(capacity, capacity / 4 + SLACK_BYTES);
+  // A write cannot wait for a message that has been taken, since its reader may never release it.
+  // So there must be memory for a full queue beside the messages that a reader is working on.
+  size_t pinned_limit = feed->kind->has_messages
+                            ? fy_saturating_add(fy_saturating_multiply(capacity, 2), SLACK_BYTES)
+                            : limit;
   FY_TRY(fy_reservation_init(&feed->pinned, "a feed's pinned memory", device->manager->pinned,
-                             fy_min(limit, device->manager->pinned_limit_bytes / 2)));
+                             fy_min(pinned_limit, device->manager->pinned_limit_bytes / 2)));
   FY_TRY(fy_reservation_init(&feed->on_device, "a feed's device memory", device->memory,
                              fy_min(limit, device->context->memory_bytes / 4)));
   return feed->kind->prepare(feed);

@@ -30,14 +30,8 @@ ferry_error *ferry_stream_synchronize(ferry_device *device, ferry_stream *stream
   return device->driver->stream_synchronize(device->context, stream);
 }
 
-ferry_error *ferry_stream_fill(ferry_device *device, ferry_stream *stream, void *data,
-                               uint8_t value, size_t bytes) {
-  FY_REQUIRE(device);
-  FY_TRY(fy_fork_check());
-  if (bytes == 0) {
-    return NULL;
-  }
-  FY_REQUIRE(data);
+static ferry_error *fill(ferry_device *device, ferry_stream *stream, void *data, uint8_t value,
+                         size_t bytes) {
   if (stream != NULL) {
     FY_TRY(device->driver->stream_check(device->context, stream));
     return device->driver->fill(device->context, stream, data, value, bytes);
@@ -52,6 +46,18 @@ ferry_error *ferry_stream_fill(ferry_device *device, ferry_stream *stream, void 
   error = fy_error_first(error, fy_stream_lease_drain(&lease));
   fy_stream_lease_close(&lease);
   return error;
+}
+
+ferry_error *ferry_stream_fill(ferry_device *device, ferry_stream *stream, void *data,
+                               uint8_t value, size_t bytes) {
+  FY_REQUIRE(device);
+  FY_TRY(fy_fork_check());
+  if (bytes == 0) {
+    return NULL;
+  }
+  FY_REQUIRE(data);
+  ferry_error *error = fill(device, stream, data, value, bytes);
+  return error ? fy_error_wrap(error, "filling %zu bytes on %s", bytes, device->label) : NULL;
 }
 
 ferry_error *ferry_stream_launch(ferry_device *device, ferry_stream *stream,

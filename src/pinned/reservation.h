@@ -4,11 +4,11 @@
 //
 // Every request follows one rule.
 //   1. It takes an idle block, or grows the reservation up to its limit if it may allocate.
-//   2. Otherwise it waits for as long as any of the owner's memory is in flight, since that returns
+//   2. Otherwise it waits for as long as any of its memory is in flight, since that returns
 //      by itself. This is ordinary back-pressure.
 //   3. Otherwise it spills: it takes a block from the parent pool, and sets `has_spilled`.
 //
-// A reservation keeps the memory that its owner has asked for, and a trim gives back only the rest.
+// The feed or the device that owns it decides how much a trim must leave.
 #ifndef FY_PINNED_RESERVATION_H
 #define FY_PINNED_RESERVATION_H
 
@@ -52,8 +52,8 @@ FERRY_CHECKED ferry_error *fy_reservation_acquire(fy_reservation *reservation,
 ferry_block *fy_reservation_acquire_optional(fy_reservation *reservation, fy_allocation *allocation,
                                              size_t bytes);
 
-// These go round queued work that releases memory when it has run, so that requests wait for it.
-// Release the memory before the second call.
+// Call the first when queueing work that will release memory, and the second once it has done so.
+// In between, a request waits for that memory before it spills.
 static inline void fy_reservation_begin_flight(fy_reservation *reservation) {
   atomic_fetch_add(&reservation->flights_begun, 1);
 }

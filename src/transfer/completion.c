@@ -5,8 +5,8 @@
 #include "base/event.h"
 
 ferry_error *fy_completion_add_event(fy_completion *completion, ferry_event **out_event) {
-  FY_TRY(ferry_event_create(out_event));
-  completion->event = fy_event_retain(*out_event);
+  FY_TRY(fy_event_create_for_transfer(out_event));
+  completion->event = *out_event;
   return NULL;
 }
 
@@ -47,7 +47,7 @@ void fy_completion_finish(fy_completion *completion, ferry_error *error) {
   if (completion->done != NULL) {
     completion->done(completion->context, error);
   }
-  ferry_event_complete(completion->event, error);
+  fy_event_complete(completion->event, error);
   ferry_event_release(completion->event);
   ferry_error_destroy(error);
 }

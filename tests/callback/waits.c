@@ -126,6 +126,17 @@ static void each_wait_ends_when_the_device_faults(void **state) {
   check_every_wait(BY_FAULT);
 }
 
-DEFINE_GROUP(callback_waits, CALL_TEST(each_wait_ends_at_the_sites_timeout),
+static void a_sites_bad_timeout_is_refused_with_the_values_that_would_do(void **state) {
+  (void)state;
+  ferry_call_site_options options = {sizeof options, "later", .timeout_ns = -9};
+  ferry_call_site *site = NULL;
+  assert_fails(ferry_call_site_create(&options, &site), FERRY_INVALID_ARGUMENT, "timeout is -9",
+               "0 or -1 to wait for ever");
+  assert_ok(ferry_calls_reserve(rig.device, &options));
+}
+
+DEFINE_GROUP(callback_waits,
+             CALL_TEST(a_sites_bad_timeout_is_refused_with_the_values_that_would_do),
+             CALL_TEST(each_wait_ends_at_the_sites_timeout),
              CALL_TEST(each_wait_ends_when_it_is_cancelled),
              CALL_TEST(each_wait_ends_when_the_device_faults));

@@ -319,6 +319,33 @@ static void a_flush_waits_for_its_own_messages_whatever_arrives_behind_them(void
   assert_fails(ferry_outfeed_flush(NULL, 2, 0, NULL), FERRY_INVALID_ARGUMENT, "feed is null");
 }
 
+static void check_full_queue_beside_reader(const char *shape, size_t queued, size_t in_hand) {
+  rig_restart((ferry_manager_options){0});
+  ferry_buffer *buffer = filled_buffer(shape, NULL);
+  ferry_outfeed *feed = rig_outfeed((ferry_outfeed_options){.capacity_bytes = 12 * MIB});
+  assert_ok(ferry_outfeed_reserve(feed, ferry_buffer_shape(buffer)));
+  ferry_message *messages[2];
+  for (size_t i = 0; i < in_hand + queued; i++) {
+    assert_ok(write_now(feed, buffer, i));
+    assert_ok(ferry_outfeed_flush(feed, i + 1, FERRY_FOREVER, NULL));
+    if (i < in_hand) {
+      messages[i] = take_one(feed);
+    }
+  }
+  assert_fails(write_now(feed, buffer, 0), FERRY_DEADLINE_EXCEEDED, "timed out");
+  assert_int_equal(outfeed_stats(feed).slow_items, 0);
+  assert_int_equal(rig_pinned_stats().fallbacks, 0);
+  for (size_t i = 0; i < in_hand; i++) {
+    ferry_message_release(messages[i]);
+  }
+}
+
+static void a_queue_that_fills_behind_a_slow_reader_has_no_slow_item(void **state) {
+  (void)state;
+  check_full_queue_beside_reader("u8[6291456]", 2, 2);
+  check_full_queue_beside_reader("u8[12582912]", 1, 1);
+}
+
 enum {
   SMALL_MESSAGES = 15000
 };
@@ -365,4 +392,5 @@ DEFINE_GROUP(outfeed, RIG_TEST(a_write_needs_no_reader_wait_or_allocation),
              RIG_TEST(after_a_flush_every_message_is_ready),
              RIG_TEST(a_flush_waits_for_its_own_messages_whatever_arrives_behind_them),
              RIG_TEST(select_finds_the_feed_with_a_message),
+             RIG_TEST(a_queue_that_fills_behind_a_slow_reader_has_no_slow_item),
              RIG_TEST(small_messages_stay_small_however_many_shapes_they_have));

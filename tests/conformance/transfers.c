@@ -82,6 +82,7 @@ static void an_asynchronous_transfer_waits_its_turn_on_the_stream(void **state) 
   assert_ok(ferry_buffer_download_async(buffer, rig.stream, received->views, 2, live,
                                         note_completion, &downloaded, &event));
   assert_counted_on_this_thread(host_waits, 0);
+  ferry_event_complete(event, NULL); // Only the transfer can complete its event.
   assert_fails(ferry_event_wait(event, 0, NULL), FERRY_DEADLINE_EXCEEDED, "timed out");
   assert_fails(ferry_event_wait(event, MILLISECOND_NS, NULL), FERRY_DEADLINE_EXCEEDED, "timed out");
   ferry_cancel *cancel = NULL;

@@ -75,9 +75,9 @@ class Run:
             keep(self)
             for resource in self.resources:
                 resource.prepare(self.devices)
+            # `signal.signal` undoes this, and notebooks call it for each cell.
+            _core.xla_watch_interrupts()
             if ORDERED in self.effects:
-                # `signal.signal` undoes this, and notebooks call it for each cell.
-                _core.xla_watch_interrupts()
                 _renew_token(self.devices)
             return call()
         finally:

@@ -181,6 +181,29 @@ def test_ctrl_c_ends_a_programs_wait(start_python, asynchronous):
     assert child.returncode == 0
 
 
+@pytest.mark.gpu_only("only there does a program run ahead of its debug_callbacks")
+def test_ctrl_c_ends_a_wait_for_deferred_calls_in_a_program_with_no_feed(run_python):
+    script = """
+        import os
+        caught = threading.Event()
+
+        def stall(_):
+            while not caught.wait(1):  # Until one comes while the program is waiting.
+                os.kill(os.getpid(), signal.SIGINT)
+
+        def step(count, _):
+            fj.debug_callback(stall, count)
+            return count + 1, None
+
+        try:
+            jax.jit(lambda: lax.scan(step, 0, length=1100)[0])().block_until_ready()
+        except KeyboardInterrupt:
+            caught.set()
+            print("caught")
+    """
+    assert run_python(script) == "caught"
+
+
 @DISPATCH_MODES
 def test_ctrl_c_is_caught_by_the_clause_around_the_wait(run_python, asynchronous):
     script = """

@@ -7,13 +7,12 @@ static fy_item *item_of(const ferry_message *message) {
 // Narrows the view of a whole image to its live elements. A sub-byte leaf is unpacked into the
 // space behind the payload.
 static void narrow_view(fy_item *item, const fy_leaf *leaf, ferry_view *views) {
-  fy_value value = fy_item_value(item);
-  bool padded = fy_value_is_padded(&value, leaf);
+  bool padded = leaf->sizes_bytes > 0 && fy_item_padded(item)[leaf->index];
   ferry_view *view = &views[leaf->index];
   view->dims = fy_item_live(item) + leaf->first_dim;
   if (fy_leaf_is_packed(leaf->shape)) {
     view->data = item->payload + fy_offsets_of(item->shape)->payload_bytes + leaf->unpacked_offset;
-    fy_leaf_decode(leaf->shape, fy_value_image(&value, leaf), view->dims, padded,
+    fy_leaf_decode(leaf->shape, item->payload + leaf->offset, view->dims, padded,
                    fy_item_feed(item)->device->manager->msb_first, view);
   } else {
     int64_t *strides = (int64_t *)(views + item->shape->leaf_count) + leaf->first_dim;

@@ -43,7 +43,8 @@ static inline const fy_offsets *fy_offsets_of(const ferry_shape *shape) {
 
 // Declares `leaf` and runs the statement that follows for each leaf of a checked shape.
 #define FY_FOR_EACH_LEAF(leaf, shape)                                                              \
-  for (const fy_leaf *leaf = fy_offsets_of(shape)->leaves, *fy_end = leaf + (shape)->leaf_count;   \
-       leaf < fy_end; leaf++)
+  for (const fy_leaf *(leaf) = fy_offsets_of(shape)->leaves,                                       \
+                     *fy_end = (leaf) + (shape)->leaf_count;                                       \
+       (leaf) < fy_end; (leaf)++)
 
 #endif

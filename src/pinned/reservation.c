@@ -59,11 +59,12 @@ static bool has_block_or_flight_ended(void *context) {
 
 ferry_error *fy_reservation_acquire(fy_reservation *reservation, fy_allocation *allocation,
                                     size_t bytes, ferry_block **out_block) {
+  // Most requests find an idle block, and need not read the counts, which other threads write.
+  block_wait self = {reservation, bytes, .block = fy_pool_try_acquire(reservation->pool, bytes)};
+  bool may_wait = true;
   // Growth is tried again after each flight, since slabs that are now idle can make way for a
   // larger one. The counts are read before the pool, so that memory that returns in between is not
   // missed.
-  block_wait self = {reservation, bytes, .block = fy_pool_try_acquire(reservation->pool, bytes)};
-  bool may_wait = true;
   while (may_wait && self.block == NULL) {
     self.flights_ended = atomic_load(&reservation->flights_ended);
     may_wait = atomic_load(&reservation->flights_begun) != self.flights_ended &&

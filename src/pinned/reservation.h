@@ -4,8 +4,8 @@
 //
 // Every request follows one rule.
 //   1. It takes an idle block, or grows the reservation up to its limit if it may allocate.
-//   2. Otherwise it waits for as long as any of its memory is in flight, since that returns
-//      by itself. This is ordinary back-pressure.
+//   2. Otherwise it waits for as long as any of its memory is in flight, since that returns by
+//      itself. This is ordinary back-pressure.
 //   3. Otherwise it spills: it takes a block from the parent pool, and sets `has_spilled`.
 //
 // The feed or the device that owns it decides how much a trim must leave.

@@ -68,8 +68,11 @@ struct fy_gpu_vendor {
 extern const fy_gpu_vendor fy_cuda_vendor;
 extern const fy_gpu_vendor fy_rocm_vendor;
 
-// The primitives that work on an open device. The rest of the table is empty.
+// The primitives that queue work on an open device. The rest of the table is empty.
 extern const fy_driver fy_gpu_primitives;
+
+// Fills in the primitives for memory.
+void fy_gpu_add_memory(fy_driver *driver);
 
 // Loads the vendor's driver unless `slot` has one already, and keeps it in `slot`.
 FERRY_CHECKED ferry_error *fy_gpu_load(const fy_gpu_vendor *vendor, _Atomic(fy_gpu *) *slot,

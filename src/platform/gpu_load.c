@@ -167,6 +167,7 @@ ferry_error *fy_gpu_load(const fy_gpu_vendor *vendor, _Atomic(fy_gpu *) *slot,
     gpu->driver.platform = vendor->platform;
     gpu->driver.open = open_device;
     gpu->driver.close = close_device;
+    fy_gpu_add_memory(&gpu->driver);
     ferry_error *error = load(gpu);
     if (error == NULL && atomic_compare_exchange_strong(slot, &loaded, gpu)) {
       loaded = gpu;

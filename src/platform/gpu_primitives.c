@@ -1,96 +1,7 @@
-// Memory, copies, streams and events on either vendor's GPU.
+// Copies, streams and events on either vendor's GPU.
 #include "base/numbers.h"
 #include "platform/borrowed.h"
 #include "platform/gpu_scope.h"
-
-enum {
-  QUEUEING = FY_GPU_CURRENT,
-  BLOCKING = FY_GPU_CURRENT | FY_GPU_RELAXED,
-  RELEASING = BLOCKING | FY_GPU_TEARDOWN,
-};
-
-static ferry_error *leave_allocation(fy_gpu_scope *scope, size_t bytes, const char *kind) {
-  ferry_error *error = fy_gpu_leave(scope);
-  return error ? fy_error_wrap(error, "cannot allocate %zu bytes of %s memory", bytes, kind) : NULL;
-}
-
-static ferry_error *device_allocate(fy_context *context, size_t bytes, void **out_data) {
-  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
-  void *data = NULL;
-  if (FY_GPU_CALL(&scope, device_allocate, &data, bytes)) {
-    *out_data = data;
-  }
-  return leave_allocation(&scope, bytes, "device");
-}
-
-static void device_free(fy_context *context, void *data, size_t bytes) {
-  (void)bytes;
-  fy_gpu_scope scope = fy_gpu_enter(context, RELEASING);
-  FY_GPU_CALL(&scope, device_free, data);
-  fy_gpu_leave_teardown(&scope);
-}
-
-static ferry_error *pinned_allocate(fy_context *context, size_t bytes, void **out_data) {
-  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
-  void *data = NULL;
-  if (FY_GPU_CALL(&scope, pinned_allocate, &data, bytes, FY_GPU_HOST_PORTABLE)) {
-    *out_data = data;
-  }
-  return leave_allocation(&scope, bytes, "pinned");
-}
-
-static void pinned_free(fy_context *context, void *data, size_t bytes) {
-  (void)bytes;
-  fy_gpu_scope scope = fy_gpu_enter(context, RELEASING);
-  FY_GPU_CALL(&scope, pinned_free, data);
-  fy_gpu_leave_teardown(&scope);
-}
-
-typedef struct pinned_range {
-  uintptr_t start; // Zero if the memory is not pinned.
-  size_t bytes;
-} pinned_range;
-
-// This query succeeds on ordinary memory on both vendors, so it leaves no error behind for XLA to
-// find. Its results start as zero because the drivers write some of them only in part.
-static pinned_range pinned_range_at(fy_gpu_scope *scope, const void *address) {
-  unsigned type = 0;
-  unsigned is_managed = 0;
-  pinned_range range = {0};
-  const void *device_address = address;
-  fy_gpu_attribute attributes[] = {FY_GPU_ATTRIBUTE_MEMORY_TYPE, FY_GPU_ATTRIBUTE_IS_MANAGED,
-                                   FY_GPU_ATTRIBUTE_RANGE_START, FY_GPU_ATTRIBUTE_RANGE_SIZE,
-                                   FY_CUDA_ATTRIBUTE_DEVICE_ADDRESS};
-  void *results[] = {&type, &is_managed, &range.start, &range.bytes, &device_address};
-  // On some systems, such as WSL 2, the device sees registered memory at another address. A batch
-  // copy does not translate it, and faults the device, so such memory has to be staged.
-  bool copies_in_batches = scope->gpu->api.cuMemcpyBatchAsync.call != NULL;
-  unsigned count = FY_COUNT_OF(attributes) - (copies_in_batches ? 0 : 1);
-  bool is_usable =
-      FY_GPU_CALL(scope, pointer_attributes, count, attributes, results, (void *)address) &&
-      type == scope->gpu->host_memory_type && !is_managed && device_address == address;
-  return is_usable ? range : (pinned_range){0};
-}
-
-static bool lies_in_pinned_range(fy_gpu_scope *scope, uintptr_t first, size_t bytes) {
-  pinned_range range = pinned_range_at(scope, (const void *)first);
-  if (range.start == 0 || range.start > first || bytes > UINTPTR_MAX - first) {
-    return false;
-  }
-  // HIP reports a size modulo 4 GiB, so a range that seems too long has its last byte queried too.
-  return first - range.start + bytes <= range.bytes ||
-         pinned_range_at(scope, (const void *)(first + bytes - 1)).start == range.start;
-}
-
-static bool is_pinned(fy_context *context, const void *data, size_t bytes) {
-  if (data == NULL) {
-    return false;
-  }
-  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
-  bool answer = lies_in_pinned_range(&scope, (uintptr_t)data, bytes);
-  ferry_error_destroy(fy_gpu_leave(&scope));
-  return answer;
-}
 
 static bool copy_one(fy_gpu_scope *scope, ferry_stream *stream, fy_direction direction,
                      const fy_copy *one) {
@@ -120,7 +31,7 @@ static ferry_error *copy_failure(ferry_error *cause, fy_direction direction, con
 
 static ferry_error *copy(fy_context *context, ferry_stream *stream, fy_direction direction,
                          const fy_copy *copies, size_t count) {
-  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_CURRENT);
   const fy_gpu_vendor *vendor = scope.gpu->vendor;
   if (count < 2 || vendor->copy_batch == NULL ||
       !vendor->copy_batch(&scope, stream, copies, count)) {
@@ -133,7 +44,7 @@ static ferry_error *copy(fy_context *context, ferry_stream *stream, fy_direction
 
 static ferry_error *fill(fy_context *context, ferry_stream *stream, void *data, uint8_t value,
                          size_t bytes) {
-  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_CURRENT);
   if (bytes > 0) {
     FY_GPU_CALL(&scope, fill, data, value, bytes, stream);
   }
@@ -142,7 +53,7 @@ static ferry_error *fill(fy_context *context, ferry_stream *stream, void *data, 
 
 // The stream is non-blocking, or it would wait for other libraries' work on the default stream.
 static ferry_error *stream_create(fy_context *context, ferry_stream **out_stream) {
-  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_BLOCKING);
   ferry_stream *stream = NULL;
   if (FY_GPU_CALL(&scope, stream_create, &stream, FY_GPU_STREAM_NON_BLOCKING)) {
     *out_stream = stream;
@@ -151,19 +62,19 @@ static ferry_error *stream_create(fy_context *context, ferry_stream **out_stream
 }
 
 static void stream_destroy(fy_context *context, ferry_stream *stream) {
-  fy_gpu_scope scope = fy_gpu_enter(context, RELEASING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_RELEASING);
   FY_GPU_CALL(&scope, stream_destroy, stream);
   fy_gpu_leave_teardown(&scope);
 }
 
 static ferry_error *stream_synchronize(fy_context *context, ferry_stream *stream) {
-  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_BLOCKING);
   FY_GPU_CALL(&scope, stream_synchronize, stream);
   return fy_gpu_leave(&scope);
 }
 
 static ferry_error *stream_wait(fy_context *context, ferry_stream *stream, fy_native_event *event) {
-  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_CURRENT);
   FY_GPU_CALL(&scope, stream_wait, stream, event, 0);
   return fy_gpu_leave(&scope);
 }
@@ -189,7 +100,7 @@ static ferry_error *refuse_foreign_stream(fy_context *context, ferry_stream *str
 
 static ferry_error *stream_check(fy_context *context, ferry_stream *stream) {
   FY_TRY(fy_refuse_default_stream(stream));
-  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_CURRENT);
   fy_gpu_capture_status capture = FY_GPU_CAPTURE_STATUS_NONE;
   bool is_ours = scope.gpu->vendor->owns_stream(&scope, stream);
   if (is_ours) {
@@ -208,7 +119,7 @@ static ferry_error *stream_check(fy_context *context, ferry_stream *stream) {
 }
 
 static ferry_error *event_create(fy_context *context, bool sleeps, fy_native_event **out_event) {
-  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_BLOCKING);
   unsigned flags = FY_GPU_EVENT_DISABLE_TIMING | scope.gpu->vendor->event_flags |
                    (sleeps ? FY_GPU_EVENT_BLOCKING_SYNC : 0U);
   fy_native_event *event = NULL;
@@ -219,30 +130,25 @@ static ferry_error *event_create(fy_context *context, bool sleeps, fy_native_eve
 }
 
 static void event_destroy(fy_context *context, fy_native_event *event) {
-  fy_gpu_scope scope = fy_gpu_enter(context, RELEASING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_RELEASING);
   FY_GPU_CALL(&scope, event_destroy, event);
   fy_gpu_leave_teardown(&scope);
 }
 
 static ferry_error *event_record(fy_context *context, fy_native_event *event,
                                  ferry_stream *stream) {
-  fy_gpu_scope scope = fy_gpu_enter(context, QUEUEING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_CURRENT);
   FY_GPU_CALL(&scope, event_record, event, stream);
   return fy_gpu_leave(&scope);
 }
 
 static ferry_error *event_synchronize(fy_context *context, fy_native_event *event) {
-  fy_gpu_scope scope = fy_gpu_enter(context, BLOCKING);
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_BLOCKING);
   FY_GPU_CALL(&scope, event_synchronize, event);
   return fy_gpu_leave(&scope);
 }
 
 const fy_driver fy_gpu_primitives = {
-    .device_allocate = device_allocate,
-    .device_free = device_free,
-    .pinned_allocate = pinned_allocate,
-    .pinned_free = pinned_free,
-    .is_pinned = is_pinned,
     .copy = copy,
     .fill = fill,
     .stream_create = stream_create,

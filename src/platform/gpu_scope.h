@@ -24,6 +24,9 @@ enum {
   FY_GPU_RELAXED = 2,
   // Goes on after a fault, to free whatever the driver can still free.
   FY_GPU_TEARDOWN = 4,
+
+  FY_GPU_BLOCKING = FY_GPU_CURRENT | FY_GPU_RELAXED,
+  FY_GPU_RELEASING = FY_GPU_BLOCKING | FY_GPU_TEARDOWN,
 };
 
 fy_gpu_scope fy_gpu_enter_driver(const fy_gpu *gpu);

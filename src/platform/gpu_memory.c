@@ -1,0 +1,94 @@
+// Device and pinned memory on either vendor's GPU.
+#include "base/numbers.h"
+#include "platform/gpu_scope.h"
+
+static ferry_error *leave_allocation(fy_gpu_scope *scope, size_t bytes, const char *kind) {
+  ferry_error *error = fy_gpu_leave(scope);
+  return error ? fy_error_wrap(error, "cannot allocate %zu bytes of %s memory", bytes, kind) : NULL;
+}
+
+static ferry_error *device_allocate(fy_context *context, size_t bytes, void **out_data) {
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_BLOCKING);
+  void *data = NULL;
+  if (FY_GPU_CALL(&scope, device_allocate, &data, bytes)) {
+    *out_data = data;
+  }
+  return leave_allocation(&scope, bytes, "device");
+}
+
+static void device_free(fy_context *context, void *data, size_t bytes) {
+  (void)bytes;
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_RELEASING);
+  FY_GPU_CALL(&scope, device_free, data);
+  fy_gpu_leave_teardown(&scope);
+}
+
+static ferry_error *pinned_allocate(fy_context *context, size_t bytes, void **out_data) {
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_BLOCKING);
+  void *data = NULL;
+  if (FY_GPU_CALL(&scope, pinned_allocate, &data, bytes, FY_GPU_HOST_PORTABLE)) {
+    *out_data = data;
+  }
+  return leave_allocation(&scope, bytes, "pinned");
+}
+
+static void pinned_free(fy_context *context, void *data, size_t bytes) {
+  (void)bytes;
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_RELEASING);
+  FY_GPU_CALL(&scope, pinned_free, data);
+  fy_gpu_leave_teardown(&scope);
+}
+
+typedef struct pinned_range {
+  uintptr_t start; // Zero if the memory is not pinned.
+  size_t bytes;
+} pinned_range;
+
+// This query succeeds on ordinary memory on both vendors, so it leaves no error behind for XLA to
+// find. Its results start as zero because the drivers write some of them only in part.
+static pinned_range pinned_range_at(fy_gpu_scope *scope, const void *address) {
+  unsigned type = 0;
+  unsigned is_managed = 0;
+  pinned_range range = {0};
+  const void *device_address = address;
+  fy_gpu_attribute attributes[] = {FY_GPU_ATTRIBUTE_MEMORY_TYPE, FY_GPU_ATTRIBUTE_IS_MANAGED,
+                                   FY_GPU_ATTRIBUTE_RANGE_START, FY_GPU_ATTRIBUTE_RANGE_SIZE,
+                                   FY_CUDA_ATTRIBUTE_DEVICE_ADDRESS};
+  void *results[] = {&type, &is_managed, &range.start, &range.bytes, &device_address};
+  // On some systems, such as WSL 2, the device sees registered memory at another address. A batch
+  // copy does not translate it, and faults the device, so such memory has to be staged.
+  bool copies_in_batches = scope->gpu->api.cuMemcpyBatchAsync.call != NULL;
+  unsigned count = FY_COUNT_OF(attributes) - (copies_in_batches ? 0 : 1);
+  bool is_usable =
+      FY_GPU_CALL(scope, pointer_attributes, count, attributes, results, (void *)address) &&
+      type == scope->gpu->host_memory_type && !is_managed && device_address == address;
+  return is_usable ? range : (pinned_range){0};
+}
+
+static bool lies_in_pinned_range(fy_gpu_scope *scope, uintptr_t first, size_t bytes) {
+  pinned_range range = pinned_range_at(scope, (const void *)first);
+  if (range.start == 0 || range.start > first || bytes > UINTPTR_MAX - first) {
+    return false;
+  }
+  // HIP reports a size modulo 4 GiB, so a range that seems too long has its last byte queried too.
+  return first - range.start + bytes <= range.bytes ||
+         pinned_range_at(scope, (const void *)(first + bytes - 1)).start == range.start;
+}
+
+static bool is_pinned(fy_context *context, const void *data, size_t bytes) {
+  if (data == NULL) {
+    return false;
+  }
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_CURRENT);
+  bool answer = lies_in_pinned_range(&scope, (uintptr_t)data, bytes);
+  ferry_error_destroy(fy_gpu_leave(&scope));
+  return answer;
+}
+
+void fy_gpu_add_memory(fy_driver *driver) {
+  driver->device_allocate = device_allocate;
+  driver->device_free = device_free;
+  driver->pinned_allocate = pinned_allocate;
+  driver->pinned_free = pinned_free;
+  driver->is_pinned = is_pinned;
+}

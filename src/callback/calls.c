@@ -56,8 +56,8 @@ static ferry_error *init_memory(fy_calls *calls, ferry_scratch_kind kind, const 
 
 static ferry_error *init(fy_calls *calls, ferry_device *device) {
   calls->device = device;
-  FY_TRY(init_memory(calls, FERRY_SCRATCH_PINNED, "pinned memory for calls",
-                     device->manager->pinned, device->manager->pinned_limit_bytes));
+  FY_TRY(init_memory(calls, FERRY_SCRATCH_PINNED, "pinned memory for calls", device->pinned,
+                     device->manager->pinned_limit_bytes));
   return init_memory(calls, FERRY_SCRATCH_DEVICE, "device memory for calls", device->memory,
                      device->context->memory_bytes);
 }

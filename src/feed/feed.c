@@ -104,7 +104,7 @@ static ferry_error *prepare(fy_feed *feed) {
   size_t pinned_limit = feed->kind->has_messages
                             ? fy_saturating_add(fy_saturating_multiply(capacity, 2), SLACK_BYTES)
                             : limit;
-  FY_TRY(fy_reservation_init(&feed->pinned, "a feed's pinned memory", device->manager->pinned,
+  FY_TRY(fy_reservation_init(&feed->pinned, "a feed's pinned memory", device->pinned,
                              fy_min(pinned_limit, device->manager->pinned_limit_bytes / 2)));
   FY_TRY(fy_reservation_init(&feed->on_device, "a feed's device memory", device->memory,
                              fy_min(limit, device->context->memory_bytes / 4)));

@@ -43,6 +43,7 @@ struct ferry_device {
   const fy_driver *driver;
   fy_context *context;
   fy_pool *memory;
+  fy_pool *pinned;          // The manager's pinned memory that is nearest to the device.
   char label[24];           // Such as "cuda:0".
   atomic_size_t references; // From buffers, streams, feeds, channels and calls' reservations.
   _Atomic(const fy_device_hooks *) hooks[FY_HOOK_COUNT]; // Null until the state exists.
@@ -65,12 +66,16 @@ static inline unsigned fy_program_pool_flags(const ferry_device *device) {
   return device->driver->capabilities.allocates_without_wait ? FY_POOL_MAY_GROW : 0;
 }
 
-// Takes a block of the manager's pinned pool. Only for the host's side: it can wait for the device.
+// Takes a block of the device's pinned pool. Only for the host's side: it can wait for the device.
 static inline FERRY_CHECKED ferry_error *fy_pinned_acquire(const ferry_device *device, size_t bytes,
                                                            ferry_block **out_block) {
-  return fy_pool_acquire(device->manager->pinned, bytes, FY_POOL_MAY_GROW | FY_POOL_MAY_FALL_BACK,
+  return fy_pool_acquire(device->pinned, bytes, FY_POOL_MAY_GROW | FY_POOL_MAY_FALL_BACK,
                          out_block);
 }
+
+// A new reference to the manager's block that holds `address`, or null. This is how a copy in
+// flight keeps memory that its owner has released.
+ferry_block *fy_pinned_retain_at(ferry_manager *manager, const void *address);
 
 // A wait that also ends if the device faults.
 static inline fy_wait fy_device_wait(const ferry_device *device, int64_t timeout_ns,

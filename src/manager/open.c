@@ -41,6 +41,7 @@ ferry_error *fy_device_open(ferry_manager *manager, int32_t ordinal, ferry_devic
   }
   device->manager = manager;
   device->driver = manager->driver;
+  device->pinned = manager->pinned;
   (void)snprintf(device->label, sizeof device->label, "%s:%d",
                  ferry_platform_name(manager->driver->platform), ordinal);
 

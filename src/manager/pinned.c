@@ -24,3 +24,7 @@ ferry_error *ferry_pinned_get_stats(ferry_manager *manager, ferry_pinned_stats *
   fy_pool_get_stats(manager->pinned, &stats);
   return fy_sized_write("ferry_pinned_stats", out_stats, &stats, sizeof stats);
 }
+
+ferry_block *fy_pinned_retain_at(ferry_manager *manager, const void *address) {
+  return fy_pool_retain_at(manager->pinned, address);
+}

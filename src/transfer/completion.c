@@ -13,7 +13,7 @@ ferry_error *fy_completion_add_event(fy_completion *completion, ferry_event **ou
 ferry_error *fy_completion_hold_views(fy_completion *completion, ferry_device *device,
                                       const ferry_view *views, size_t count) {
   for (size_t i = 0; i < count; i++) {
-    ferry_block *block = fy_pool_retain_at(device->manager->pinned, views[i].data);
+    ferry_block *block = fy_pinned_retain_at(device->manager, views[i].data);
     if (block == NULL) {
       continue;
     }

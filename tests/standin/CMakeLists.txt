@@ -37,7 +37,8 @@ endfunction()
 
 add_library(standin_engine OBJECT
   engine/addresses.c engine/call.c engine/caller.c engine/capture.c engine/channel.c
-  engine/context.c engine/controls.c engine/copy.c engine/device.c engine/event.c engine/graph.c
+  engine/context.c engine/controls.c engine/copy.c engine/counters.c engine/device.c
+  engine/event.c engine/graph.c engine/green.c
   engine/host_function.c engine/lock.c engine/memory.c engine/operation.c engine/order.c
   engine/process.c engine/report.c engine/samples.c engine/schedule.c engine/settings.c
   engine/stream.c engine/task.c engine/tsan.c engine/wait.c)
@@ -63,8 +64,8 @@ if(TARGET ferry_cuda_headers)
 endif()
 if(has_cuda_13)
   add_standin(cuda cuda 1 ferry_cuda_headers
-    cuda/api.c cuda/attributes.c cuda/graphs.c cuda/kernels.c cuda/memory.c cuda/missing.c
-    cuda/symbols.c cuda/virtual_memory.c
+    cuda/api.c cuda/attributes.c cuda/graphs.c cuda/green_contexts.c cuda/kernels.c cuda/memory.c
+    cuda/missing.c cuda/symbols.c cuda/virtual_memory.c
     companions/collectives.c companions/communicators.c companions/cublas.c companions/floats.c
     companions/introductions.c)
   target_link_libraries(standin_cuda PRIVATE standin_ptx m)

@@ -75,6 +75,7 @@ typedef struct standin_counters {
   uint64_t event_records;
   uint64_t copy_submissions; // Calls that queued copies. A batch is one.
   uint64_t batch_calls;
+  uint64_t batch_members;
   uint64_t copies; // Each member of a batch is one.
   uint64_t pageable_copies;
   uint64_t bytes[STANDIN_DIRECTIONS];
@@ -89,6 +90,16 @@ typedef struct standin_counters {
   uint64_t
       injected_failures; // Zero after fail_call(n) means that a sweep has passed the last call.
 } standin_counters;
+
+// What one thread's calls of one function have added to the counters.
+typedef struct standin_tally {
+  char function[48]; // Without a suffix such as _v2.
+  char thread_name[16];
+  int64_t thread; // As gettid gives it.
+  standin_counters counters;
+} standin_tally;
+
+#define STANDIN_TALLIES 4096
 
 // What was made through the driver's API and is still there.
 typedef struct standin_usage {
@@ -209,6 +220,9 @@ typedef struct standin_controls {
   standin_counters (*counters)(void);
   standin_counters (*thread_counters)(void); // Only the calling thread's calls.
   void (*clear_counters)(void);              // Every thread's, and the log.
+  // Splits the counters by thread and function. Gives the first few parts, and returns how many
+  // there are. Ends the process if there have been more than STANDIN_TALLIES.
+  size_t (*read_tallies)(standin_tally *out_tallies, size_t capacity);
   standin_usage (*usage)(void);
   // Gives the latest entries, oldest first, and returns how many it gave.
   size_t (*read_log)(standin_entry *out_entries, size_t capacity);
@@ -226,6 +240,8 @@ typedef struct standin_controls {
 
   // The caller's own streams and memory, such as XLA lends. None of these waits for other streams.
   void *(*stream_create)(int device);
+  // In the device's one lasting green context. Null on HIP, and on CUDA before 12.4.
+  void *(*green_stream_create)(int device);
   void (*stream_destroy)(void *stream); // Waits for its work.
   void *(*device_allocate)(int device, size_t bytes);
   void *(*pinned_allocate)(size_t bytes);

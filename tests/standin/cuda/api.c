@@ -151,12 +151,11 @@ CUresult cuCtxGetDevice(CUdevice *device) {
 }
 
 CUresult cuStreamCreate(CUstream *phStream, unsigned Flags) {
-  return DRIVER_CALL(ON_DEVICE | CREATES, stream_create(phStream, Flags));
+  return DRIVER_CALL(ON_DEVICE | CREATES, stream_create(phStream, Flags, 0));
 }
 
 CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags, int priority) {
-  (void)priority;
-  return DRIVER_CALL(ON_DEVICE | CREATES, stream_create(phStream, flags));
+  return DRIVER_CALL(ON_DEVICE | CREATES, stream_create(phStream, flags, priority));
 }
 
 CUresult cuStreamDestroy(CUstream hStream) {
@@ -173,6 +172,14 @@ CUresult cuStreamQuery(CUstream hStream) {
 
 CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx) {
   return DRIVER_CALL(PLAIN, stream_get_context(pctx, hStream));
+}
+
+CUresult cuStreamGetId(CUstream hStream, unsigned long long *streamId) {
+  return DRIVER_CALL(PLAIN, stream_get_id(streamId, hStream));
+}
+
+CUresult cuStreamGetPriority(CUstream hStream, int *priority) {
+  return DRIVER_CALL(PLAIN, stream_get_priority(priority, hStream));
 }
 
 CUresult cuStreamGetDevice(CUstream hStream, CUdevice *device) {
@@ -207,7 +214,9 @@ CUresult cuStreamAddCallback(CUstream hStream, CUstreamCallback callback, void *
 
 static int create_event(CUevent *out, unsigned flags) {
   int status = misuse_unless_flags(flags, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
-  return status != OK ? status : event_create(out, flags & CU_EVENT_BLOCKING_SYNC);
+  return status != OK ? status
+                      : event_create(out, flags & CU_EVENT_BLOCKING_SYNC,
+                                     !(flags & CU_EVENT_DISABLE_TIMING));
 }
 
 CUresult cuEventCreate(CUevent *phEvent, unsigned Flags) {
@@ -228,4 +237,12 @@ CUresult cuEventQuery(CUevent hEvent) {
 
 CUresult cuEventSynchronize(CUevent hEvent) {
   return DRIVER_CALL(ON_DEVICE, event_synchronize(hEvent));
+}
+
+CUresult elapsed_time_2000(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
+  return NAMED_CALL("cuEventElapsedTime", ON_DEVICE, event_elapsed_ms(pMilliseconds, hStart, hEnd));
+}
+
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
+  return DRIVER_CALL(ON_DEVICE, SINCE(12080, event_elapsed_ms(pMilliseconds, hStart, hEnd)));
 }

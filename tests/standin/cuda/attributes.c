@@ -6,7 +6,7 @@
 static const int h100[CU_DEVICE_ATTRIBUTE_MAX] = {
     HAS(COMPUTE_CAPABILITY_MAJOR, 9),
     HAS(COMPUTE_CAPABILITY_MINOR, 0),
-    HAS(MULTIPROCESSOR_COUNT, 132),
+    HAS(MULTIPROCESSOR_COUNT, MULTIPROCESSORS),
     HAS(WARP_SIZE, 32),
     HAS(CLOCK_RATE, 1980000),
     HAS(MEMORY_CLOCK_RATE, 2619000),
@@ -53,5 +53,5 @@ CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev, CUdevice peerDe
 }
 
 CUresult cuCtxGetStreamPriorityRange(int *leastPriority, int *greatestPriority) {
-  return DRIVER_CALL(PLAIN, (GIVE(leastPriority, int, 0), GIVE(greatestPriority, int, -5)));
+  return DRIVER_CALL(PLAIN, stream_priority_range(leastPriority, greatestPriority));
 }

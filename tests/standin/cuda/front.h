@@ -14,6 +14,12 @@ EXPORTED CUresult batch_copy_12080(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t 
                                    size_t numAttrs, size_t *failIdx,
                                    CUstream hStream) __asm__("cuMemcpyBatchAsync");
 
+// Likewise. The two differ only in which errors of other work they report.
+EXPORTED CUresult elapsed_time_2000(float *pMilliseconds, CUevent hStart,
+                                    CUevent hEnd) __asm__("cuEventElapsedTime");
+
+#define MULTIPROCESSORS 132
+
 static inline int cuda_version(void) {
   return personality()->major * 1000 + personality()->minor * 10;
 }

@@ -230,7 +230,8 @@ CUresult batch_copy_12080(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, s
                           CUmemcpyAttributes *attrs, size_t *attrsIdxs, size_t numAttrs,
                           size_t *failIdx, CUstream hStream) {
   const batch copies = {dsts, srcs, sizes, count, attrs, attrsIdxs, numAttrs};
-  CUresult result = DRIVER_CALL(ON_DEVICE, SINCE(12080, queue_batch(&copies, hStream)));
+  CUresult result =
+      NAMED_CALL("cuMemcpyBatchAsync", ON_DEVICE, SINCE(12080, queue_batch(&copies, hStream)));
   if (result == CUDA_ERROR_INVALID_VALUE && failIdx != NULL) {
     *failIdx = SIZE_MAX; // No member in particular.
   }

@@ -2,7 +2,7 @@
 // always holds one.
 #include "standin/engine/state.h"
 
-static char handles[MAX_DEVICES + 1];
+static char handles[MAX_CONTEXTS];
 static size_t retains[MAX_DEVICES];
 
 void *context_handle(int device) {
@@ -14,6 +14,9 @@ int context_current(void) {
 }
 
 int context_device(int context) {
+  if (green_is_context(context)) {
+    return green_device(context);
+  }
   return context == FOREIGN_CONTEXT ? 0 : context;
 }
 
@@ -50,6 +53,9 @@ void context_check_restored(void) {
 
 // The caller is taken to hold a context that it has made current or has objects in.
 static bool is_alive(int context) {
+  if (green_is_context(context)) {
+    return green_is_alive(context);
+  }
   return is_hip() || context == FOREIGN_CONTEXT || context_is_active(context) ||
          context == self.original_context;
 }
@@ -69,7 +75,7 @@ static int require_any(void) {
   }
   if (!is_alive(current)) {
     return misuse(CONTEXT_IS_DESTROYED, STANDIN_WRONG_CONTEXT,
-                  "device %d's context is current but not retained", current);
+                  "context %d is current but not retained", current);
   }
   return OK;
 }
@@ -81,9 +87,15 @@ int context_require_own(void) {
   return require_any();
 }
 
+// A green context's streams also take work while its device's primary context is current, and the
+// other way round.
+static int primary_of(int context) {
+  return green_is_context(context) ? green_device(context) : context;
+}
+
 int context_require(int context) {
   int status = require_any();
-  if (status == OK && has_contexts() && context_current() != context) {
+  if (status == OK && has_contexts() && primary_of(context_current()) != primary_of(context)) {
     misuse(OK, STANDIN_WRONG_CONTEXT, "context %d is current, but the stream belongs to %d",
            context_current(), context);
   }

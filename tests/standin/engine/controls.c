@@ -56,6 +56,12 @@ static standin_counters get_thread_counters(void) {
   return counters;
 }
 
+static size_t read_tallies(standin_tally *out_tallies, size_t capacity) {
+  size_t count;
+  CONTROL(count = counters_read_tallies(out_tallies, capacity));
+  return count;
+}
+
 static standin_usage get_usage(void) {
   standin_usage usage;
   CONTROL(usage = engine.usage);
@@ -92,7 +98,18 @@ static int owning_context(int device) {
 
 static void *create_stream(int device) {
   void *handle;
-  CONTROL(handle = stream_handle(stream_new(owning_context(device), true)));
+  CONTROL(handle = stream_handle(stream_new(owning_context(device), 0, true)));
+  return handle;
+}
+
+static void *create_green_stream(int device) {
+  if (is_hip() || engine.personality.major * 100 + engine.personality.minor < 1204) {
+    return NULL;
+  }
+  lock(__func__);
+  int context = green_lasting_context(context_device(owning_context(device)));
+  void *handle = stream_handle(stream_new(context, 0, true));
+  unlock();
   return handle;
 }
 
@@ -194,6 +211,7 @@ EXPORTED const standin_controls standin_exported = {
     .counters = get_counters,
     .thread_counters = get_thread_counters,
     .clear_counters = clear_counters,
+    .read_tallies = read_tallies,
     .usage = get_usage,
     .read_log = read_log,
     .take_violations = take_violations,
@@ -201,6 +219,7 @@ EXPORTED const standin_controls standin_exported = {
     .set_current = set_current,
     .check_restored = check_restored,
     .stream_create = create_stream,
+    .green_stream_create = create_green_stream,
     .stream_destroy = destroy_stream,
     .device_allocate = allocate_device,
     .pinned_allocate = allocate_pinned,

@@ -137,6 +137,7 @@ static bool prepare(transfer *copy, const stream *target) {
   if (!self.is_xla) {
     count_copy(&engine.counters, copy);
     count_copy(thread_counters(), copy);
+    count_copy(call_counters(), copy);
   }
   bool pageable = is_pageable(&copy->from, target) || is_pageable(&copy->to, target);
   bool waits = pageable && plan_pageable(copy);
@@ -209,6 +210,7 @@ int copy_now(uintptr_t to, uintptr_t from, size_t bytes) {
 
 int copy_batch(void *handle, const copy_request *requests, size_t count) {
   COUNT(batch_calls, 1);
+  COUNT(batch_members, count);
   return queue_copies(handle, ANY_DIRECTION, requests, count);
 }
 

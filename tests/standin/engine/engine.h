@@ -173,13 +173,23 @@ int copy_fill(void *handle, uintptr_t to, unsigned char value, size_t bytes);
 // Once this has been called, each operation is also checked for races when it runs.
 void order_expect_tasks(void);
 
-int stream_create(void *out, unsigned flags);
+int stream_priority_range(int *out_least, int *out_greatest);
+int stream_create(void *out, unsigned flags, int priority);
 int stream_destroy(void *handle);
 int stream_synchronize(void *handle);
 int stream_query(void *handle);
 int stream_get_device(int *out, void *handle);
 int stream_get_context(void *out, void *handle);
+int stream_get_id(void *out, void *handle);
+int stream_get_priority(int *out, void *handle);
 int stream_check_device(void *handle, int device);
+
+// A green context has a handle of its own, beside the one that it has as a context.
+int green_create(void *out, int device);
+int green_destroy(void *handle);
+int green_get_context(void *out, void *handle);
+int green_create_stream(void *out, void *handle, unsigned flags, int priority);
+int green_of_stream(void *out, void *stream_handle);
 
 // Only a front knows the type of its vendor's callbacks, so it also supplies their caller.
 typedef struct stream_callback {
@@ -191,11 +201,12 @@ int host_function_launch(void *handle, void (*function)(void *), void *argument)
 int host_function_add_callback(void *handle, stream_callback callback, void *argument,
                                unsigned flags);
 
-int event_create(void *out, bool sleeps);
+int event_create(void *out, bool sleeps, bool timed);
 int event_destroy(void *handle);
 int event_record(void *handle, void *stream_handle);
 int event_query(void *handle);
 int event_synchronize(void *handle);
+int event_elapsed_ms(float *out, void *start_handle, void *end_handle);
 int event_queue_wait(void *handle, void *stream_handle, unsigned flags);
 
 // Modes and states have the vendors' numbers.

@@ -11,6 +11,7 @@ typedef struct event {
   bool alive;
   bool borrowed;
   bool sleeps;
+  bool timed;
   int context;
   mark *point;         // Null until it is recorded.
   uint64_t generation; // Of the stream that it was recorded on.
@@ -41,7 +42,7 @@ static void add_free_event(void) {
   free_events->index = event_count++;
 }
 
-int event_create(void *out, bool sleeps) {
+int event_create(void *out, bool sleeps, bool timed) {
   if (free_events == NULL) {
     add_free_event();
   }
@@ -52,6 +53,7 @@ int event_create(void *out, bool sleeps) {
     free_events = item->next_free;
     *item = (event){
         .index = item->index, .alive = true, .sleeps = sleeps, .context = context_current()};
+    item->timed = timed;
     item->borrowed = self.is_xla;
     (item->borrowed ? engine.borrowed : engine.owned)[item->context]++;
     engine.usage.events += !item->borrowed;
@@ -169,6 +171,24 @@ int event_synchronize(void *handle) {
     mark_release(point);
   }
   return status;
+}
+
+// The time is the host's, between the moments at which the two records ran.
+int event_elapsed_ms(float *out, void *start_handle, void *end_handle) {
+  const event *start = find(start_handle);
+  const event *end = find(end_handle);
+  if (start == NULL || end == NULL) {
+    return INVALID_HANDLE;
+  }
+  if (!start->timed || !end->timed || start->point == NULL || end->point == NULL) {
+    return misuse(INVALID_HANDLE, STANDIN_BAD_ARGUMENT,
+                  "an event keeps no time, or was not recorded");
+  }
+  if (start->point->ran_ns == 0 || end->point->ran_ns == 0) {
+    return NOT_READY;
+  }
+  return GIVE(out, float,
+              (float)(end->point->ran_ns - start->point->ran_ns) / (float)MILLISECOND_NS);
 }
 
 int event_queue_wait(void *handle, void *stream_handle, unsigned flags) {

@@ -139,8 +139,9 @@ int memory_map(uintptr_t base, int device, size_t bytes) {
 int device_memory_info(size_t *out_free, size_t *out_total) {
   int status = context_require_own();
   status = status != OK ? status : GIVE(out_total, size_t, engine.settings.device_bytes);
-  return status != OK ? status
-                      : GIVE(out_free, size_t, room_left(DEVICE_MEMORY, context_current()));
+  return status != OK
+             ? status
+             : GIVE(out_free, size_t, room_left(DEVICE_MEMORY, context_device(context_current())));
 }
 
 static int check_memory_call(void) {
@@ -159,7 +160,7 @@ static int prepare_allocation(memory_kind kind, const void *pointer, size_t byte
   if (status != OK || self.is_xla) {
     return status;
   }
-  status = wait_for_long_work(context_current());
+  status = wait_for_long_work(context_device(context_current()));
   return status == OK && kind != DEVICE_MEMORY && engine.settings.fail_pinning ? OUT_OF_MEMORY
                                                                                : status;
 }
@@ -191,7 +192,8 @@ int memory_register(void *data, size_t bytes, bool portable) {
     return misuse(is_hip() ? OK : ALREADY_REGISTERED, STANDIN_REGISTERED_TWICE,
                   "%zu bytes at %p are pinned already", bytes, data);
   }
-  insert((memory_range){REGISTERED_MEMORY, context_current(), (uintptr_t)data, bytes, portable},
+  insert((memory_range){REGISTERED_MEMORY, context_device(context_current()), (uintptr_t)data,
+                        bytes, portable},
          data, self.is_xla);
   COUNT(pinned_allocations, 1);
   return OK;

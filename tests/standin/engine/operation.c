@@ -143,6 +143,9 @@ bool operation_perform(stream *target, operation *work, bool piecemeal) {
   case KERNEL:
     work->kernel(work->argument, only->from.data, only->to.data);
     return true;
+  case RECORD:
+    work->point->ran_ns = now_ns();
+    return true;
   case TASK:
     work->failed = !task_perform(target, work);
     return true;

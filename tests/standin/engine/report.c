@@ -6,7 +6,6 @@
 
 #include "standin/engine/state.h"
 
-static uint64_t clearings;
 static standin_entry entries[STANDIN_LOG_ENTRIES];
 static size_t entry_count;
 static standin_violation violations[32];
@@ -17,20 +16,9 @@ static size_t smaller(size_t a, size_t b) {
   return a < b ? a : b;
 }
 
-standin_counters *thread_counters(void) {
-  static _Thread_local standin_counters counters;
-  static _Thread_local uint64_t clearings_seen;
-  if (clearings_seen != clearings) {
-    clearings_seen = clearings;
-    counters = (standin_counters){0};
-  }
-  return &counters;
-}
-
 void report_clear_counters(void) {
-  clearings++;
+  counters_clear();
   entry_count = 0;
-  engine.counters = (standin_counters){0};
   engine.usage.peak_pinned_bytes = engine.usage.pinned_bytes;
 }
 

@@ -18,6 +18,8 @@
 // A context is a device's ordinal, for its primary context, or one of these.
 #define NO_CONTEXT (-1)
 #define FOREIGN_CONTEXT MAX_DEVICES // On device 0.
+#define FIRST_GREEN_CONTEXT (FOREIGN_CONTEXT + 1)
+#define MAX_CONTEXTS (FIRST_GREEN_CONTEXT + 64)
 
 typedef struct stream stream;
 
@@ -34,7 +36,8 @@ typedef struct mark {
   size_t references;
   stream *owner;
   uint64_t sequence;
-  bool recorded; // By an event, as an operation of its own.
+  bool recorded;  // By an event, as an operation of its own,
+  int64_t ran_ns; // which ran at this time.
   size_t slots;
   uint64_t clock[];
 } mark;
@@ -134,6 +137,8 @@ typedef enum capture_state {
 struct stream {
   size_t slot;
   uint64_t generation;
+  uint64_t id; // Never issued again.
+  int priority;
   bool alive;
   bool borrowed;
   int context;
@@ -166,8 +171,8 @@ typedef struct engine_state {
   bool exiting;
   int fault;
   uint64_t copies_pending;
-  size_t owned[MAX_DEVICES + 1];    // Objects made through the driver, for each context.
-  size_t borrowed[MAX_DEVICES + 1]; // Those made through the controls, or by XLA.
+  size_t owned[MAX_CONTEXTS];    // Objects made through the driver, for each context.
+  size_t borrowed[MAX_CONTEXTS]; // Those made through the controls, or by XLA.
   size_t slots;
   stream *streams[MAX_STREAMS];
 } engine_state;
@@ -226,10 +231,17 @@ void call_inject(uint64_t n, int error, bool lasting);
 bool caller_is_xla(const void *return_address); // Takes the dynamic loader's lock.
 bool caller_is_excused(standin_misuse kind);
 
-// report.c
+// counters.c
 #define COUNT(field, amount)                                                                       \
-  (self.is_xla ? 0 : (engine.counters.field += (amount), thread_counters()->field += (amount)))
+  (self.is_xla ? 0                                                                                 \
+               : (engine.counters.field += (amount), thread_counters()->field += (amount),         \
+                  call_counters()->field += (amount)))
 standin_counters *thread_counters(void);
+standin_counters *call_counters(void); // This thread's, for the function that it is in.
+void counters_clear(void);
+size_t counters_read_tallies(standin_tally *out_tallies, size_t capacity);
+
+// report.c
 void report_clear_counters(void);
 void report_log(standin_happening what, const stream *where, const transfer *copy);
 size_t report_read_log(standin_entry *out_entries, size_t capacity);
@@ -241,10 +253,16 @@ void report_verdict(void);
 int context_current(void);
 int context_device(int context);
 int context_from_control(int device);
-int context_require_own(void);    // The current context must be a live primary one,
-int context_require(int context); // or this very one.
+int context_require_own(void);    // The current context must be live and not foreign,
+int context_require(int context); // or this one.
 void context_start_thread(int context);
 void context_check_restored(void);
+
+// green.c
+bool green_is_context(int context);
+bool green_is_alive(int context);
+int green_device(int context);
+int green_lasting_context(int device);
 
 // memory.c
 block *memory_new(memory_kind kind, int context, size_t bytes, bool borrowed);
@@ -301,7 +319,9 @@ const stream *order_unseen_user(const memory_range *range);
 
 // stream.c
 void *stream_handle(const stream *target);
-stream *stream_new(int context, bool borrowed);
+stream *stream_new(int context, int priority, bool borrowed);
+int stream_create_in(void *out, int context, unsigned flags, int priority);
+int stream_find_context(int *out, void *handle);
 void stream_retire(stream *target);
 int stream_find(stream **out, void *handle);
 int stream_find_for_work(stream **out, void *handle);

@@ -30,8 +30,26 @@ static stream *free_slot(void) {
   return engine.streams[engine.slots++] = added;
 }
 
-stream *stream_new(int context, bool borrowed) {
+// A lower number is a higher priority.
+static int least_priority(void) {
+  return is_hip() ? 1 : 0;
+}
+
+static int greatest_priority(void) {
+  return is_hip() ? -1 : -5;
+}
+
+int stream_priority_range(int *out_least, int *out_greatest) {
+  int status = out_least == NULL ? OK : GIVE(out_least, int, least_priority());
+  return out_greatest == NULL ? status : GIVE(out_greatest, int, greatest_priority());
+}
+
+stream *stream_new(int context, int priority, bool borrowed) {
+  static uint64_t last_id = LAST_DEFAULT_HANDLE;
   stream *target = free_slot();
+  target->id = ++last_id;
+  priority = priority > least_priority() ? least_priority() : priority;
+  target->priority = priority < greatest_priority() ? greatest_priority() : priority;
   target->alive = true;
   target->borrowed = borrowed;
   target->context = context;
@@ -82,9 +100,8 @@ int stream_find_for_work(stream **out, void *handle) {
   return status;
 }
 
-int stream_create(void *out, unsigned flags) {
+int stream_create_in(void *out, int context, unsigned flags, int priority) {
   int status = misuse_unless_flags(flags, NON_BLOCKING);
-  status = status != OK ? status : context_require_own();
   status = status != OK ? status : GIVE(out, void *, NULL);
   if (status != OK) {
     return status;
@@ -93,7 +110,12 @@ int stream_create(void *out, unsigned flags) {
     misuse(OK, STANDIN_DEFAULT_STREAM, "makes a stream that waits for the default stream");
   }
   COUNT(streams_created, 1);
-  return GIVE(out, void *, stream_handle(stream_new(context_current(), self.is_xla)));
+  return GIVE(out, void *, stream_handle(stream_new(context, priority, self.is_xla)));
+}
+
+int stream_create(void *out, unsigned flags, int priority) {
+  int status = context_require_own();
+  return status != OK ? status : stream_create_in(out, context_current(), flags, priority);
 }
 
 int stream_destroy(void *handle) {
@@ -143,7 +165,7 @@ int stream_query(void *handle) {
 }
 
 // A default stream only echoes the caller's context.
-static int find_context(int *out, void *handle) {
+int stream_find_context(int *out, void *handle) {
   *out = context_current();
   if (stream_is_default(handle)) {
     return *out == NO_CONTEXT ? INVALID_CONTEXT : OK;
@@ -158,13 +180,13 @@ static int find_context(int *out, void *handle) {
 
 int stream_get_device(int *out, void *handle) {
   int context;
-  int status = find_context(&context, handle);
+  int status = stream_find_context(&context, handle);
   return status != OK ? status : GIVE(out, int, context_device(context));
 }
 
 int stream_check_device(void *handle, int device) {
   int context;
-  int status = find_context(&context, handle);
+  int status = stream_find_context(&context, handle);
   if (status == OK && context_device(context) != device) {
     return misuse(INVALID_HANDLE, STANDIN_WRONG_CONTEXT, "stream %p is not on device %d", handle,
                   device);
@@ -174,6 +196,21 @@ int stream_check_device(void *handle, int device) {
 
 int stream_get_context(void *out, void *handle) {
   int context;
-  int status = find_context(&context, handle);
+  int status = stream_find_context(&context, handle);
   return status != OK ? status : GIVE(out, void *, context_handle(context));
+}
+
+int stream_get_id(void *out, void *handle) {
+  if (stream_is_default(handle)) {
+    return GIVE(out, uint64_t, (uintptr_t)handle);
+  }
+  stream *target;
+  int status = stream_find(&target, handle);
+  return target == NULL ? status : GIVE(out, uint64_t, target->id);
+}
+
+int stream_get_priority(int *out, void *handle) {
+  stream *target;
+  int status = stream_find(&target, handle);
+  return target == NULL ? status : GIVE(out, int, target->priority);
 }

@@ -166,7 +166,7 @@ hipError_t hipSetDevice(int deviceId) {
 }
 
 hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) {
-  return HIP_CALL(ON_DEVICE | CREATES, stream_create(stream, flags));
+  return HIP_CALL(ON_DEVICE | CREATES, stream_create(stream, flags, 0));
 }
 
 hipError_t hipStreamCreate(hipStream_t *stream) {
@@ -174,8 +174,15 @@ hipError_t hipStreamCreate(hipStream_t *stream) {
 }
 
 hipError_t hipStreamCreateWithPriority(hipStream_t *stream, unsigned flags, int priority) {
-  (void)priority;
-  return hipStreamCreateWithFlags(stream, flags);
+  return HIP_CALL(ON_DEVICE | CREATES, stream_create(stream, flags, priority));
+}
+
+hipError_t hipDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPriority) {
+  return HIP_CALL(PLAIN, stream_priority_range(leastPriority, greatestPriority));
+}
+
+hipError_t hipStreamGetPriority(hipStream_t stream, int *priority) {
+  return HIP_CALL(PLAIN, stream_get_priority(priority, stream));
 }
 
 hipError_t hipStreamDestroy(hipStream_t stream) {
@@ -201,7 +208,7 @@ EXPORTED hipError_t get_stream_device(hipStream_t stream,
                                       hipDevice_t *device) __asm__("hipStreamGetDevice");
 
 hipError_t get_stream_device(hipStream_t stream, hipDevice_t *device) {
-  return HIP_CALL(PLAIN, stream_get_device(device, stream));
+  return remember_error(NAMED_CALL("hipStreamGetDevice", PLAIN, stream_get_device(device, stream)));
 }
 
 hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t fn, void *userData) {
@@ -235,7 +242,9 @@ hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode) {
 static int create_event(hipEvent_t *out, unsigned flags) {
   int status = misuse_unless_flags(flags, hipEventBlockingSync | hipEventDisableTiming |
                                               hipEventReleaseToSystem);
-  return status != OK ? status : event_create(out, flags & hipEventBlockingSync);
+  return status != OK
+             ? status
+             : event_create(out, flags & hipEventBlockingSync, !(flags & hipEventDisableTiming));
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
@@ -260,4 +269,8 @@ hipError_t hipEventQuery(hipEvent_t event) {
 
 hipError_t hipEventSynchronize(hipEvent_t event) {
   return HIP_CALL(ON_DEVICE, event_synchronize(event));
+}
+
+hipError_t hipEventElapsedTime(float *ms, hipEvent_t start, hipEvent_t stop) {
+  return HIP_CALL(ON_DEVICE, event_elapsed_ms(ms, start, stop));
 }

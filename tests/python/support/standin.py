@@ -1,9 +1,10 @@
 """The controls of the stand-in driver that FERRY_STANDIN names. See tests/standin/standin.h."""
 
+import collections
 import ctypes
 import os
 import re
-from ctypes import c_char, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import c_char, c_int, c_int64, c_size_t, c_uint64, c_void_p
 
 from support.waiting import TESTS
 
@@ -17,6 +18,8 @@ HEADER = (TESTS.parent / "standin" / "standin.h").read_text()
 
 SIGNATURES = {
     "reset": [None],
+    "clear_counters": [None],
+    "read_tallies": [c_size_t, c_void_p, c_size_t],
     "read_log": [c_size_t, c_void_p, c_size_t],
     "take_violations": [c_size_t, c_void_p, c_size_t],
     "peek": [None, c_void_p, c_void_p, c_size_t],
@@ -24,6 +27,7 @@ SIGNATURES = {
     "device_allocate": [c_void_p, c_int, c_size_t],
     "release": [None, c_void_p],
     "stream_create": [c_void_p, c_int],
+    "green_stream_create": [c_void_p, c_int],
     "stream_destroy": [None, c_void_p],
     "stall": [None, c_void_p],
     "resume": [None, c_void_p],
@@ -56,6 +60,27 @@ class _Entry(ctypes.Structure):
     )
 
 
+class _Counters(ctypes.Structure):
+    _fields_ = tuple(
+        (name, c_uint64 * 4 if directions else c_uint64)
+        for name, directions in re.findall(
+            r"uint64_t\s+(\w+)(\[\w+\])?;", HEADER.split("standin_counters")[1]
+        )
+    )
+
+
+class _Tally(ctypes.Structure):
+    _fields_ = (
+        ("function", c_char * 48),
+        ("thread_name", c_char * 16),
+        ("thread", c_int64),
+        ("counters", _Counters),
+    )
+
+
+Tally = collections.namedtuple("Tally", "function thread_name thread counters")
+
+
 def controls():
     """None where no stand-in is named."""
     vendor, _, version = NAME.partition("-")
@@ -72,6 +97,16 @@ def take_violations():
     found = (_Violation * 32)()
     count = controls().take_violations(found, len(found))
     return [violation.message.decode() for violation in found[:count]]
+
+
+def tallies():
+    """What each thread's calls of each function have counted since `clear_counters`, bar XLA's."""
+    found = (_Tally * 4096)()
+    count = controls().read_tallies(found, len(found))
+    return [
+        Tally(each.function.decode(), each.thread_name.decode(), each.thread, each.counters)
+        for each in found[:count]
+    ]
 
 
 def stream_of_last_copy(direction, size):

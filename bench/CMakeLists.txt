@@ -1,7 +1,7 @@
 # It links ferry's modules rather than the library, to reach the bare driver.
 add_executable(ferry-bench
-  algorithms.c calls.c cargo.c counts.c hardware.c harness.c host.c main.c packing.c pool.c queue.c
-  readback.c relayout.c report.c rig.c scaling.c transfer.c
+  algorithms.c calls.c cargo.c counts.c cpu_time.c free_link.c hardware.c harness.c host.c main.c
+  packing.c pool.c queue.c readback.c relayout.c report.c rig.c scaling.c sizes.c transfer.c trees.c
   peers/plain_queue.c peers/real_xla.c peers/xla_gpu.c
   ${PROJECT_SOURCE_DIR}/tests/standin/open.c)
 target_include_directories(ferry-bench PRIVATE . ${PROJECT_SOURCE_DIR}/src

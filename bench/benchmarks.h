@@ -11,5 +11,6 @@ void bench_host(void);
 void bench_pool(void);
 void bench_queue(void);
 void bench_scaling(void);
+void bench_trees(void);
 
 #endif

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/parallel.h"
 #include "counts.h"
+#include "cpu_time.h"
 #include "report.h"
 
 enum {
@@ -15,6 +16,7 @@ enum {
   TURN_NS = 2000000,
   MAX_SAMPLES_IN_TURN = 200,
   MAX_WARMED_RUN_NS = 50000000, // A longer run gains nothing from what the caches hold.
+  MAX_WARMED_BYTES = 128 << 20, // Nor does a larger one.
   SUBJECT_NS = 150000000,
   MIN_ROUNDS = 11,
   MAX_ROUNDS = 100,
@@ -68,16 +70,28 @@ label size_label(size_t bytes) {
 static void spoil(const outcome *result) {
   uint8_t *actual = result->actual;
   const uint8_t *expected = result->expected;
-  for (size_t i = 0, bytes = result->bytes; i < bytes; i++) {
+  size_t i = 0;
+  for (uint64_t word; i + sizeof word <= result->bytes; i += sizeof word) {
+    memcpy(&word, expected + i, sizeof word);
+    word = ~word;
+    memcpy(actual + i, &word, sizeof word);
+  }
+  for (; i < result->bytes; i++) {
     actual[i] = (uint8_t)~expected[i];
   }
   if (result->push != NULL) {
     result->push(result->context);
   }
+  if (result->on_check != NULL) {
+    result->on_check(true);
+  }
 }
 
 static void check(const trial *job, const subject *who) {
   const outcome *result = &who->outcome;
+  if (result->on_check != NULL) {
+    result->on_check(false);
+  }
   if (result->pull != NULL) {
     result->pull(result->context);
   }
@@ -105,6 +119,7 @@ typedef struct samples {
   size_t batch;
   bool warms;
   size_t count;
+  int64_t cpu_ns;
   double ns[MAX_ROUNDS * MAX_SAMPLES_IN_TURN];
 } samples;
 
@@ -120,7 +135,7 @@ static bool fills_sample(const subject *who, size_t runs) {
 
 static void calibrate(const trial *job, const subject *who, samples *taken) {
   warm_up(who);
-  taken->warms = time_runs(who, 1) <= MAX_WARMED_RUN_NS;
+  taken->warms = time_runs(who, 1) <= MAX_WARMED_RUN_NS && job->bytes <= MAX_WARMED_BYTES;
   check(job, who);
   taken->batch = 1;
   while (taken->warms && !fills_sample(who, taken->batch)) {
@@ -135,11 +150,13 @@ static void take_turn(const subject *who, samples *taken) {
     who->run(who->context);
   }
   int64_t spent = 0;
+  cpu_meter meter = cpu_meter_start();
   for (size_t i = 0; i < MAX_SAMPLES_IN_TURN && spent < TURN_NS; i++) {
     int64_t ns = time_runs(who, taken->batch);
     taken->ns[taken->count++] = (double)ns / (double)taken->batch;
     spent += ns;
   }
+  taken->cpu_ns += cpu_meter_stop(meter);
 }
 
 static bool wants_round(size_t round, int64_t ns_for_each_subject) {
@@ -160,6 +177,7 @@ static void summarize(const trial *job, subject *who, samples *taken) {
   qsort(taken->ns, taken->count, sizeof taken->ns[0], compare_doubles);
   who->median_ns = taken->ns[taken->count / 2] / operations;
   who->p99_ns = taken->ns[taken->count * 99 / 100] / operations;
+  who->cpu_ns = (double)taken->cpu_ns / (double)(taken->count * taken->batch) / operations;
   report_times(job, who);
 }
 

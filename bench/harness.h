@@ -6,11 +6,14 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "ferry/ferry.h"
+#include "sizes.h"
 
 typedef struct settings {
   bool quick; // Small sizes and few samples.
   bool json;
   ferry_platform platform;
+  int32_t device;
+  size_list sizes; // Empty: each benchmark's usual ones.
 } settings;
 
 extern settings bench_settings;
@@ -37,6 +40,7 @@ typedef struct outcome {
   void (*push)(void *context);
   void (*pull)(void *context);
   void *context;
+  void (*on_check)(bool is_checked); // Told before and after the run that is checked.
 } outcome;
 
 // The pinned memory in which a caller has its data.
@@ -64,6 +68,7 @@ typedef struct subject {
 
   double median_ns; // Set by `measure`, unless it counts.
   double p99_ns;
+  double cpu_ns; // The mean, of all threads together.
 } subject;
 
 typedef struct trial {

@@ -1,4 +1,5 @@
 // ferry-bench: ferry beside its peers.
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,14 +31,19 @@ static const benchmark benchmarks[] = {
     {"pool", "the pinned pool, beside malloc", bench_pool, false},
     {"queue", "feeds between two threads, beside a plain queue", bench_queue, false},
     {"scaling", "time and memory for ten times the work", bench_scaling, false},
+    {"trees", "a tree of leaves, beside one array of the same bytes", bench_trees, true},
 };
 
 static void print_usage(FILE *stream) {
-  (void)fputs("usage: ferry-bench [NAME...] [--json] [--quick] [--platform host|cuda|rocm]\n\n"
-              "  --json      a list with a document for each benchmark, instead of tables\n"
-              "  --quick     small sizes and few samples\n"
-              "  --platform  where those marked * run; by default on a GPU if there is one\n\n",
-              stream);
+  (void)fputs(
+      "usage: ferry-bench [NAME...] [--json] [--quick] [--platform host|cuda|rocm]\n"
+      "                   [--device N] [--sizes LIST]\n\n"
+      "  --json      a list with a document for each benchmark, instead of tables\n"
+      "  --quick     small sizes and few samples\n"
+      "  --platform  where those marked * run; by default on a GPU if there is one\n"
+      "  --device    which of that platform's devices; by default the first\n"
+      "  --sizes     such as 4,64K,16M,1G, for those marked * but readback and algorithms\n\n",
+      stream);
   for (const benchmark *each = benchmarks; each < benchmarks + FY_COUNT_OF(benchmarks); each++) {
     (void)fprintf(stream, "%c %-11s %s\n", each->uses_platform ? '*' : ' ', each->name,
                   each->summary);
@@ -57,6 +63,23 @@ static ferry_platform platform_named(const char *name) {
     }
   }
   refuse("platform", name);
+}
+
+static int32_t device_numbered(const char *text) {
+  char *rest;
+  unsigned long ordinal = strtoul(text, &rest, 10);
+  if (!isdigit((unsigned char)*text) || *rest != '\0' || ordinal > INT32_MAX) {
+    refuse("device", text);
+  }
+  return (int32_t)ordinal;
+}
+
+static size_list sizes_listed(const char *text) {
+  size_list sizes;
+  if (!parse_sizes(text, &sizes)) {
+    refuse("list of sizes", text);
+  }
+  return sizes;
 }
 
 static size_t index_of(const char *name) {
@@ -91,6 +114,10 @@ static unsigned parse_arguments(char **arguments) {
       bench_settings.quick = true;
     } else if (strcmp(*arguments, "--platform") == 0) {
       bench_settings.platform = platform_named(arguments[1] != NULL ? *++arguments : "");
+    } else if (strcmp(*arguments, "--device") == 0) {
+      bench_settings.device = device_numbered(arguments[1] != NULL ? *++arguments : "");
+    } else if (strcmp(*arguments, "--sizes") == 0) {
+      bench_settings.sizes = sizes_listed(arguments[1] != NULL ? *++arguments : "");
     } else if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0) {
       print_usage(stdout);
       exit(EXIT_SUCCESS);
@@ -104,6 +131,7 @@ static unsigned parse_arguments(char **arguments) {
 static void run(const benchmark *chosen) {
   if (!chosen->uses_platform) {
     bench_settings.platform = FERRY_PLATFORM_HOST;
+    bench_settings.device = 0;
   } else if (bench_settings.platform == 0) {
     bench_settings.platform = best_platform();
   }

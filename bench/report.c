@@ -130,16 +130,18 @@ static label time_label(double ns) {
 }
 
 void report_times(const trial *job, const subject *who) {
-  begin_row(job, who, "    median        p99     GB/s");
+  begin_row(job, who, "    median        p99        CPU     GB/s");
   if (bench_settings.json) {
-    printf(", \"median_ns\": %.1f, \"p99_ns\": %.1f", who->median_ns, who->p99_ns);
+    printf(", \"median_ns\": %.1f, \"p99_ns\": %.1f, \"cpu_ns\": %.1f", who->median_ns, who->p99_ns,
+           who->cpu_ns);
     if (who->peak_bytes > 0) {
       printf(", \"peak_bytes\": %zu", who->peak_bytes);
     }
     printf("}");
     return;
   }
-  printf("%10s %10s", time_label(who->median_ns).text, time_label(who->p99_ns).text);
+  printf("%10s %10s %10s", time_label(who->median_ns).text, time_label(who->p99_ns).text,
+         time_label(who->cpu_ns).text);
   if (job->bytes >= FY_KIB) {
     printf(" %8.3f", (double)job->bytes / who->median_ns);
   }

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/parallel.h"
+#include "free_link.h"
 #include "report.h"
 
 enum {
@@ -10,13 +12,29 @@ enum {
   MAX_HOARDED_BLOCKS = 256,
 };
 
-rig *rig_open(ferry_platform platform, const ferry_manager_options *options) {
+static rig *open_on(ferry_manager *manager, int32_t ordinal) {
+  ferry_platform platform = ferry_manager_platform(manager);
   rig *self = allocate(sizeof *self);
-  must(ferry_manager_create(platform, options, &self->manager));
-  must(ferry_manager_device(self->manager, 0, &self->device));
+  self->manager = manager;
+  must(ferry_manager_device(manager, ordinal, &self->device));
   must(ferry_stream_create(self->device, &self->stream));
   must(fy_driver_load(platform, &self->driver));
-  must(self->driver->open(self->driver, 0, &self->context));
+  must(self->driver->open(self->driver, ordinal, &self->context));
+  return self;
+}
+
+rig *rig_open(ferry_platform platform, const ferry_manager_options *options) {
+  ferry_manager *manager;
+  must(ferry_manager_create(platform, options, &manager));
+  return open_on(manager, bench_settings.device);
+}
+
+rig *rig_open_with_free_link(void) {
+  ferry_manager *manager;
+  must(ferry_manager_create(FERRY_PLATFORM_HOST, NULL, &manager));
+  free_link_install(manager);
+  rig *self = open_on(manager, 0);
+  self->has_free_link = true;
   return self;
 }
 
@@ -69,5 +87,13 @@ void note_missing_bus(void) {
   if (bench_settings.platform == FERRY_PLATFORM_HOST) {
     report_note("On the host platform no DMA is involved: a copy is the CPU's, and pinning cannot "
                 "speed it up.");
+  }
+}
+
+void note_copy_threads(void) {
+  if (fy_parallel_threads() > 1) {
+    report_note("ferry shares a large copy on the host among up to %zu threads, and its peers use "
+                "one: compare the CPU time too.",
+                fy_parallel_threads());
   }
 }

@@ -13,6 +13,7 @@ typedef struct rig {
   fy_context *context;
   ferry_block **hoard; // What keeps an exhausted pool so.
   size_t hoarded;
+  bool has_free_link;
 } rig;
 
 // `options` may be null.
@@ -20,6 +21,9 @@ rig *rig_open(ferry_platform platform, const ferry_manager_options *options);
 
 // A rig whose pinned pool has nothing left to give.
 rig *rig_open_exhausted(ferry_platform platform);
+
+// See free_link.h.
+rig *rig_open_with_free_link(void);
 
 void rig_close(rig *self);
 
@@ -31,5 +35,9 @@ void raw_wait(const rig *self);
 
 // Says so if the figures that follow come from the host platform.
 void note_missing_bus(void);
+
+// Says so if ferry has more threads to copy with than the raw rows and XLA's algorithms, which
+// have one.
+void note_copy_threads(void);
 
 #endif

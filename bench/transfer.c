@@ -100,11 +100,11 @@ static void compare_both_ways(rig *usual, size_t bytes) {
 void bench_transfer(void) {
   static const size_t sizes[] = {4,          64,          4 * FY_KIB,  64 * FY_KIB,  FY_MIB,
                                  4 * FY_MIB, 16 * FY_MIB, 64 * FY_MIB, 256 * FY_MIB, 1024 * FY_MIB};
-  size_t largest = bench_settings.quick ? FY_MIB : platform_is_standin() ? 64 * FY_MIB : SIZE_MAX;
+  size_list chosen = choose_sizes(sizes, FY_COUNT_OF(sizes));
   note_missing_bus();
   rig *usual = rig_open(bench_settings.platform, NULL);
-  for (size_t i = 0; i < FY_COUNT_OF(sizes) && sizes[i] <= largest; i++) {
-    compare_both_ways(usual, sizes[i]);
+  for (size_t i = 0; i < chosen.count; i++) {
+    compare_both_ways(usual, chosen.each[i]);
   }
   rig_close(usual);
 }

@@ -7,7 +7,8 @@ foreach(personality IN ITEMS cuda-13.0 hip-6.3)
   string(REGEX REPLACE "^hip-.*" rocm platform ${personality})
   string(REGEX REPLACE "-.*" "" platform ${platform})
   ferry_add_standin_test(ferry-bench PERSONALITIES ${personality}
-                         ARGUMENTS transfer readback algorithms --quick --json --platform ${platform})
+                         ARGUMENTS transfer readback algorithms trees
+                                   --quick --json --platform ${platform})
   # A stand-in's time must never be reported.
   set_tests_properties(ferry-bench.${personality}.late PROPERTIES
                        FAIL_REGULAR_EXPRESSION "_ns\": [0-9];\"ratio\"")

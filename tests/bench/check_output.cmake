@@ -2,7 +2,8 @@
 execute_process(COMMAND ${BENCH} --quick --json --platform host OUTPUT_VARIABLE output
                 COMMAND_ERROR_IS_FATAL ANY)
 set(index 0)
-foreach(expected IN ITEMS transfer readback algorithms relayout packing host pool queue scaling)
+foreach(expected IN ITEMS transfer readback algorithms relayout packing host pool queue scaling
+                          trees)
   string(JSON document GET "${output}" ${index})
   string(JSON name GET "${document}" benchmark)
   if(NOT name STREQUAL expected)
@@ -11,7 +12,7 @@ foreach(expected IN ITEMS transfer readback algorithms relayout packing host poo
   # Each of these fails if what it asks for is missing.
   string(JSON value GET "${document}" hardware cpu)
   string(JSON value LENGTH "${document}" targets)
-  foreach(field IN ITEMS case subject median_ns p99_ns bytes)
+  foreach(field IN ITEMS case subject median_ns p99_ns cpu_ns bytes)
     string(JSON value GET "${document}" rows 0 ${field})
   endforeach()
   math(EXPR index "${index} + 1")

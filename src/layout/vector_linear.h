@@ -11,7 +11,8 @@
 #include "layout/vector.h"
 
 enum {
-  MIN_STRANDED_BYTES = 16 * 1024,
+  MIN_STRANDED_BYTES = 32 * 1024,
+  STRAND_TURN_BYTES = 256, // Zen 3 streams at half the speed if each line is in another page.
   STRAND_PREFETCH_BYTES = 512,
 };
 
@@ -111,13 +112,15 @@ VECTOR_INLINE void stream_line(uint8_t *to, const uint8_t *from) {
 
 // Returns how many bytes it copied, which is nearly all.
 VECTOR_INLINE size_t stream_in_strands(uint8_t *to, const uint8_t *from, size_t bytes) {
-  size_t strand_bytes = fy_strand_bytes(bytes, FY_CACHE_LINE);
-  for (size_t done = 0; done < strand_bytes; done += FY_CACHE_LINE) {
-    FY_UNROLL
+  size_t strand_bytes = fy_strand_bytes(bytes, STRAND_TURN_BYTES);
+  for (size_t done = 0; done < strand_bytes; done += STRAND_TURN_BYTES) {
     for (size_t strand = 0; strand < FY_STRANDS; strand++) {
-      size_t at = strand * strand_bytes + done;
-      fy_prefetch(from + at, STRAND_PREFETCH_BYTES, FY_CACHE_LINE);
-      stream_line(to + at, from + at);
+      FY_UNROLL
+      for (size_t line = 0; line < STRAND_TURN_BYTES; line += FY_CACHE_LINE) {
+        size_t at = strand * strand_bytes + done + line;
+        fy_prefetch(from + at, STRAND_PREFETCH_BYTES, FY_CACHE_LINE);
+        stream_line(to + at, from + at);
+      }
     }
   }
   return FY_STRANDS * strand_bytes;

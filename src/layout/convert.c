@@ -7,6 +7,8 @@
 
 // An array this large would push itself out of the cache before anything read it back.
 #define MIN_STREAMED_BYTES (8 * FY_MIB)
+// A shorter copy loses more to the fence than it gains by bypassing the cache.
+#define MIN_STREAMED_PIECE_BYTES (4 * FY_KIB)
 // A part must take much longer than waking a thread.
 #define MIN_PART_BYTES (512 * FY_KIB)
 // A shorter plain copy, if it is in the cache, is over before a sleeping helper arrives.
@@ -38,9 +40,8 @@ static void convert_part(void *context, size_t part) {
   }
 }
 
-static size_t host_bytes_for(const fy_layout *layout, size_t image_bytes) {
-  size_t bits = (size_t)layout->element_bits;
-  return bits < 8 ? fy_saturating_multiply(image_bytes, 8 / bits) : image_bytes;
+static bool streams(size_t bytes, size_t whole_bytes) {
+  return whole_bytes >= MIN_STREAMED_BYTES && bytes >= MIN_STREAMED_PIECE_BYTES;
 }
 
 static void convert(const fy_layout *layout, bool to_image, uint8_t *host, size_t offset,
@@ -48,17 +49,26 @@ static void convert(const fy_layout *layout, bool to_image, uint8_t *host, size_
   fy_conversion conversion = {
       .layout = layout,
       .to_image = to_image,
-      .streams = host_bytes_for(layout, layout->image_bytes) >= MIN_STREAMED_BYTES,
+      .streams = streams(fy_host_bytes_for(layout, bytes), layout->whole_bytes),
       .host = host,
       .stretch = stretch,
       .offset = offset,
       .bytes = bytes,
-      .parts = count_parts(layout, host_bytes_for(layout, bytes)),
+      .parts = count_parts(layout, fy_host_bytes_for(layout, bytes)),
   };
   if (conversion.parts > 1) {
     fy_parallel_run(conversion.parts, convert_part, &conversion);
   } else if (bytes > 0) {
     convert_part(&conversion, 0);
+  }
+}
+
+static void copy_alone(void *destination, const void *source, size_t bytes, size_t whole_bytes) {
+  if (streams(bytes, whole_bytes)) {
+    fy_best_kernels()->stream(destination, source, bytes);
+    fy_best_kernels()->fence();
+  } else {
+    memcpy(destination, source, bytes);
   }
 }
 
@@ -69,7 +79,7 @@ static bool is_small_memcpy(const fy_layout *layout, size_t bytes) {
 void fy_layout_gather(const fy_layout *layout, const void *host, size_t offset, size_t bytes,
                       void *stretch) {
   if (is_small_memcpy(layout, bytes)) {
-    memcpy(stretch, (const uint8_t *)host + offset, bytes);
+    copy_alone(stretch, (const uint8_t *)host + offset, bytes, layout->whole_bytes);
   } else {
     convert(layout, true, (uint8_t *)host, offset, bytes, stretch);
   }
@@ -78,7 +88,7 @@ void fy_layout_gather(const fy_layout *layout, const void *host, size_t offset, 
 void fy_layout_scatter(const fy_layout *layout, void *host, size_t offset, size_t bytes,
                        const void *stretch) {
   if (is_small_memcpy(layout, bytes)) {
-    memcpy((uint8_t *)host + offset, stretch, bytes);
+    copy_alone((uint8_t *)host + offset, stretch, bytes, layout->whole_bytes);
   } else {
     convert(layout, false, host, offset, bytes, (uint8_t *)stretch);
   }
@@ -99,7 +109,7 @@ void fy_copy_part(void *destination, const void *source, size_t bytes, size_t wh
   if (bytes >= MIN_PART_BYTES) {
     copy_large(destination, source, bytes, whole_bytes);
   } else if (bytes > 0) {
-    memcpy(destination, source, bytes);
+    copy_alone(destination, source, bytes, whole_bytes);
   }
 }
 

@@ -30,6 +30,9 @@ typedef struct fy_layout_spec {
 typedef struct fy_layout {
   size_t image_bytes; // Zero when there is no live element.
   bool is_memcpy;     // The image is the bytes at the host's address, as they are.
+  // The host's bytes in the whole transfer, which decide whether writes bypass the cache. It starts
+  // as this array's. A caller that moves more arrays with it should raise it.
+  size_t whole_bytes;
 
   // The remaining fields are private to this folder.
   bool msb_first;

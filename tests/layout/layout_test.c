@@ -195,7 +195,7 @@ static void offsets_pass_4_gib_on_both_sides(void **state) {
 
 static void copies_of_every_size_class_are_exact(void **state) {
   (void)state;
-  const size_t sizes[] = {0, 5, 600 * FY_KIB, 3 * FY_MIB + 1, 9 * FY_MIB - 7};
+  const size_t sizes[] = {0, 5, 9 * FY_KIB + 3, 600 * FY_KIB, 3 * FY_MIB + 1, 9 * FY_MIB - 7};
   uint64_t seed = 1;
   for (size_t i = 0; i < 2 * FY_COUNT_OF(sizes); i++) {
     size_t bytes = sizes[i / 2];

@@ -80,6 +80,9 @@ static bool agrees(const fy_layout_spec *spec, bool to_image, bool whole, uint64
   if (layout.image_bytes != sizes.image_bytes) {
     return false;
   }
+  if (random_below(seed, 2)) {
+    layout.whole_bytes = SIZE_MAX; // So that small arrays bypass the cache too.
+  }
   guarded host = guarded_create(seed, sizes.host_bytes);
   guarded image = guarded_create(seed, sizes.image_bytes);
   if (to_image) {

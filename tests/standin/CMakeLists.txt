@@ -38,7 +38,7 @@ endfunction()
 add_library(standin_engine OBJECT
   engine/addresses.c engine/call.c engine/caller.c engine/capture.c engine/channel.c
   engine/context.c engine/controls.c engine/copy.c engine/counters.c engine/device.c
-  engine/event.c engine/graph.c engine/green.c
+  engine/event.c engine/graph.c engine/green.c engine/hardware.c
   engine/host_function.c engine/lock.c engine/memory.c engine/operation.c engine/order.c
   engine/process.c engine/report.c engine/samples.c engine/schedule.c engine/settings.c
   engine/stream.c engine/task.c engine/tsan.c engine/wait.c)

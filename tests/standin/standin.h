@@ -41,6 +41,13 @@ typedef enum standin_pageable {
   STANDIN_NEVER_WAITS,
 } standin_pageable;
 
+// How many hardware queues the vendors' drivers use unless they are told otherwise.
+#define STANDIN_CUDA_QUEUES 8
+#define STANDIN_HIP_QUEUES 4
+
+// A batch with more members than this is a violation.
+#define STANDIN_LARGEST_BATCH 1024
+
 // Each field starts from the variable FERRY_STANDIN_<FIELD>, such as FERRY_STANDIN_SEED=7.
 typedef struct standin_settings {
   standin_schedule schedule; // late (the default), eager or random.
@@ -50,12 +57,21 @@ typedef struct standin_settings {
   uint64_t device_bytes;     // Each device's memory, 16 GiB by default.
   uint64_t queue_limit;      // Unless 0, queueing blocks on a stream with this much pending.
   uint64_t watchdog_ms;      // A wait with no progress for this long is a deadlock. 30,000.
-  bool shared_queue;         // A device's streams share one queue, so a stall holds up them all.
-  bool foreign_context;      // CUDA threads start with somebody else's context current.
-  bool fail_pinning;         // Pinned allocation and registration run out of memory.
-  bool forbid_allocation;    // Allocating, freeing or (un)registering memory is a violation.
-  bool forbid_pageable;      // A copy with pageable memory is a violation.
-  bool forbid_leaks;         // check_leaks runs at exit.
+  // Unless 0, a device's streams take turns at this many queues, on HIP for each priority, and a
+  // queue runs its work in the order in which it came. Where its own variable is unset it starts
+  // from the vendor's: CUDA_DEVICE_MAX_CONNECTIONS or GPU_MAX_HW_QUEUES.
+  uint64_t hardware_queues;
+  // Unless 0, an upload or download of this many bytes or more does not start, as if it were slow.
+  uint64_t hold_copies_from;
+  bool copy_engines; // A device's uploads run in the order in which they came, unless the older is
+                     // waiting for its stream. So do its downloads.
+  bool peer_access;  // Allocation and free wait for every device, not only for the peers that XLA
+                     // has enabled.
+  bool foreign_context;   // CUDA threads start with somebody else's context current.
+  bool fail_pinning;      // Pinned allocation and registration run out of memory.
+  bool forbid_allocation; // Allocating, freeing or (un)registering memory is a violation.
+  bool forbid_pageable;   // A copy with pageable memory is a violation.
+  bool forbid_leaks;      // check_leaks runs at exit.
 } standin_settings;
 
 typedef enum standin_direction {
@@ -69,9 +85,10 @@ typedef enum standin_direction {
 typedef struct standin_counters {
   uint64_t calls;
   uint64_t host_waits;     // Stream and event synchronizations, whether or not they had to block.
-  uint64_t spinning_waits; // Those on an event made without the blocking flag.
+  uint64_t spinning_waits; // Those on an event without the blocking flag, or on HIP with any other.
   uint64_t polls;          // Stream and event queries.
   uint64_t stream_waits;   // Waits for an event that were queued on a stream.
+  uint64_t locked_waits;   // Those that, on HIP, blocked behind a thread's wait for the same event.
   uint64_t event_records;
   uint64_t copy_submissions; // Calls that queued copies. A batch is one.
   uint64_t batch_calls;
@@ -113,6 +130,21 @@ typedef struct standin_usage {
   uint64_t peak_pinned_bytes; // Since the counters were cleared.
 } standin_usage;
 
+// For a pinned block's node, beside a node's number.
+#define STANDIN_ANY_NODE (-1)
+#define STANDIN_NODE_OF_DEVICE (-2)
+
+typedef struct standin_pinned_block {
+  void *base;
+  size_t bytes;
+  unsigned flags; // As the vendor's function was given them.
+  int device;     // The current one at the time.
+  // The first node of the allocating thread's memory policy. HIP ignores that without its NumaUser
+  // flag, and uses the device's. Registered memory stays where it is, so it has STANDIN_ANY_NODE.
+  int node;
+  bool is_registered;
+} standin_pinned_block;
+
 typedef enum standin_happening {
   STANDIN_COPY_QUEUED,
   STANDIN_COPY_RAN,
@@ -132,6 +164,8 @@ typedef struct standin_entry {
   const void *destination;
   const void *source;
   size_t bytes;
+  // For an upload or download that is queued: what its copy engine had yet to move, for any stream.
+  uint64_t bytes_ahead;
 } standin_entry;
 
 typedef enum standin_misuse {
@@ -149,6 +183,7 @@ typedef enum standin_misuse {
   STANDIN_PAGEABLE_COPY,
   STANDIN_BAD_PITCH,
   STANDIN_DEPENDENT_COPIES,
+  STANDIN_BATCH_TOO_LARGE,
   STANDIN_SOURCE_CHANGED,
   STANDIN_DESTINATION_CHANGED,
   STANDIN_UNORDERED_ACCESS,
@@ -190,6 +225,7 @@ typedef struct standin_violation {
 
 // `run` gets addresses that the CPU can use for the two device ranges, either of which may be
 // empty. It runs on any thread, and must neither block nor call the driver or these controls.
+// A null one copies as much of the input as fits to the output.
 typedef struct standin_kernel {
   void (*run)(void *context, const void *input, void *output);
   void *context;
@@ -224,6 +260,11 @@ typedef struct standin_controls {
   // there are. Ends the process if there have been more than STANDIN_TALLIES.
   size_t (*read_tallies)(standin_tally *out_tallies, size_t capacity);
   standin_usage (*usage)(void);
+  // The most that the device's copy engine for uploads or downloads has had pending since the
+  // counters were cleared, which is the most that a new copy could have found ahead of it.
+  uint64_t (*peak_backlog_bytes)(int device, standin_direction direction);
+  // False unless the address is in pinned or registered memory.
+  bool (*describe_pinned)(const void *address, standin_pinned_block *out_block);
   // Gives the latest entries, oldest first, and returns how many it gave.
   size_t (*read_log)(standin_entry *out_entries, size_t capacity);
 
@@ -242,6 +283,10 @@ typedef struct standin_controls {
   void *(*stream_create)(int device);
   // In the device's one lasting green context. Null on HIP, and on CUDA before 12.4.
   void *(*green_stream_create)(int device);
+  // The device's legacy default stream, for the controls below. It is never destroyed. The driver
+  // knows it as 0, and on CUDA also as 1, and allows on it only what orders it: an event's record
+  // or wait.
+  void *(*default_stream)(int device);
   void (*stream_destroy)(void *stream); // Waits for its work.
   void *(*device_allocate)(int device, size_t bytes);
   void *(*pinned_allocate)(size_t bytes);

@@ -28,7 +28,10 @@ SIGNATURES = {
     "release": [None, c_void_p],
     "stream_create": [c_void_p, c_int],
     "green_stream_create": [c_void_p, c_int],
+    "default_stream": [c_void_p, c_int],
     "stream_destroy": [None, c_void_p],
+    "launch": [None, c_void_p, c_void_p],
+    "synchronize": [None, c_void_p],
     "stall": [None, c_void_p],
     "resume": [None, c_void_p],
     "await_blocked": [None, c_size_t],
@@ -57,6 +60,18 @@ class _Entry(ctypes.Structure):
         ("destination", c_void_p),
         ("source", c_void_p),
         ("bytes", c_size_t),
+        ("bytes_ahead", c_uint64),
+    )
+
+
+class _Kernel(ctypes.Structure):
+    _fields_ = (
+        ("run", c_void_p),
+        ("context", c_void_p),
+        ("input", c_void_p),
+        ("input_bytes", c_size_t),
+        ("output", c_void_p),
+        ("output_bytes", c_size_t),
     )
 
 
@@ -97,6 +112,11 @@ def take_violations():
     found = (_Violation * 32)()
     count = controls().take_violations(found, len(found))
     return [violation.message.decode() for violation in found[:count]]
+
+
+def launch_copy(stream, destination, source, size):
+    """Queues a kernel that copies between two addresses on the device, as a consumer's might."""
+    controls().launch(stream, ctypes.byref(_Kernel(None, None, source, size, destination, size)))
 
 
 def tallies():

@@ -1,4 +1,6 @@
 // The counters and the log, on one thread and on several.
+#include <unistd.h>
+
 #include "standin/checks/fixture.h"
 
 TEST(copies_and_waits_are_counted) {
@@ -114,12 +116,43 @@ TEST(threads_share_streams_and_keep_their_own_counts) {
   }
 }
 
+static int upload_on_a_named_thread(void) {
+  pthread_setname_np(pthread_self(), "uploader");
+  return upload(the.first);
+}
+
+TEST(tallies_split_the_counts_by_thread_and_function) {
+  background task;
+  assert_succeeds(gpu_stream_synchronize(the.first));
+  start(&task, upload_on_a_named_thread);
+  assert_succeeds(finish(&task));
+  assert_succeeds(upload(the.first));
+  assert_succeeds(gpu_stream_synchronize(the.first));
+  standin->act_as_xla(true);
+  assert_succeeds(gpu_stream_query(the.first));
+  standin->act_as_xla(false);
+
+  standin_tally tallies[3];
+  assert_int_equal(standin->read_tallies(tallies, 3), 3);
+  assert_string_equal(tallies[0].function,
+                      hip_major() > 0 ? "hipStreamSynchronize" : "cuStreamSynchronize");
+  assert_int_equal(tallies[0].thread, gettid());
+  assert_int_equal(tallies[0].counters.calls, 2);
+  assert_string_equal(tallies[1].thread_name, "uploader");
+  assert_int_not_equal(tallies[1].thread, gettid());
+  assert_int_equal(tallies[1].counters.bytes[STANDIN_HOST_TO_DEVICE], BYTES);
+  assert_string_equal(tallies[2].function, tallies[1].function);
+  standin->clear_counters();
+  assert_int_equal(standin->read_tallies(NULL, 0), 0);
+}
+
 int check_accounts(void) {
   const struct CMUnitTest tests[] = {
       CHECK(copies_and_waits_are_counted),
       CHECK(usage_leaves_out_what_is_borrowed),
       CHECK(the_log_shows_a_pipeline),
       CHECK(threads_share_streams_and_keep_their_own_counts),
+      CHECK(tallies_split_the_counts_by_thread_and_function),
   };
   return cmocka_run_group_tests_name("accounts", tests, NULL, NULL);
 }

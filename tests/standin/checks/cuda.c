@@ -128,6 +128,18 @@ TEST(a_default_stream_echoes_the_callers_context) {
   standin->stream_destroy(elsewhere);
 }
 
+TEST(a_streams_id_is_not_issued_again_with_its_handle) {
+  unsigned long long ids[2];
+  void *streams[2];
+  for (size_t i = 0; i < 2; i++) {
+    streams[i] = standin->stream_create(0);
+    assert_succeeds(cuStreamGetId(streams[i], &ids[i]));
+    standin->stream_destroy(streams[i]);
+  }
+  assert_ptr_equal(streams[0], streams[1]);
+  assert_int_not_equal(ids[0], ids[1]);
+}
+
 TEST(only_the_plural_query_accepts_ordinary_memory) {
   unsigned type;
   CUdeviceptr start;
@@ -177,26 +189,38 @@ TEST(a_fault_loses_host_functions) {
 
 #define MEMBERS 16
 
-// Uploads MEMBERS pieces of 8 bytes, `step` apart on the device, by the driver's newest batch call.
-static int upload_batch(size_t step, CUmemcpySrcAccessOrder order, void *stream) {
-  CUdeviceptr to[MEMBERS];
-  CUdeviceptr from[MEMBERS];
-  size_t sizes[MEMBERS];
-  for (size_t i = 0; i < MEMBERS; i++) {
+// Uploads pieces of `bytes`, `step` apart on the device, by the driver's newest batch call.
+static int upload_pieces(size_t count, size_t bytes, size_t step, CUmemcpySrcAccessOrder order,
+                         void *stream) {
+  CUdeviceptr to[STANDIN_LARGEST_BATCH + 1];
+  CUdeviceptr from[STANDIN_LARGEST_BATCH + 1];
+  size_t sizes[STANDIN_LARGEST_BATCH + 1];
+  for (size_t i = 0; i < count; i++) {
     to[i] = (uintptr_t)the.device + i * step;
     from[i] = (uintptr_t)the.source;
-    sizes[i] = 8;
+    sizes[i] = bytes;
   }
   CUmemcpyAttributes attributes = {.srcAccessOrder = order};
   size_t first = 0;
   size_t failed;
   function batch = look_up_legacy("cuMemcpyBatchAsync", driver_version());
   if (driver_version() == 12080) {
-    return ((PFN_cuMemcpyBatchAsync_v12080)batch)(to, from, sizes, MEMBERS, &attributes, &first, 1,
+    return ((PFN_cuMemcpyBatchAsync_v12080)batch)(to, from, sizes, count, &attributes, &first, 1,
                                                   &failed, stream);
   }
-  return ((PFN_cuMemcpyBatchAsync_v13000)batch)(to, from, sizes, MEMBERS, &attributes, &first, 1,
+  return ((PFN_cuMemcpyBatchAsync_v13000)batch)(to, from, sizes, count, &attributes, &first, 1,
                                                 stream);
+}
+
+static int upload_batch(size_t step, CUmemcpySrcAccessOrder order, void *stream) {
+  return upload_pieces(MEMBERS, 8, step, order, stream);
+}
+
+TEST(an_oversized_batch_is_caught) {
+  const CUmemcpySrcAccessOrder order = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+  assert_succeeds(upload_pieces(STANDIN_LARGEST_BATCH, 1, 1, order, the.first));
+  assert_silent(upload_pieces(STANDIN_LARGEST_BATCH + 1, 1, 1, order, the.first),
+                STANDIN_BATCH_TOO_LARGE);
 }
 
 TEST(a_batch_runs_in_any_order) {
@@ -205,6 +229,7 @@ TEST(a_batch_runs_in_any_order) {
   assert_int_equal(count_on_device(the.device, BYTES, SOURCE_BYTE), 8 * MEMBERS);
   standin_counters counters = standin->counters();
   assert_int_equal(counters.batch_calls, 1);
+  assert_int_equal(counters.batch_members, MEMBERS);
   assert_int_equal(counters.copy_submissions, 1);
   assert_int_equal(counters.copies, MEMBERS);
 
@@ -265,6 +290,7 @@ int check_vendor(void) {
   const struct CMUnitTest batch[] = {
       CHECK(a_batch_runs_in_any_order),
       CHECK(a_batch_is_checked),
+      CHECK(an_oversized_batch_is_caught),
       CHECK(a_batch_can_read_its_sources_during_the_call),
   };
   const struct CMUnitTest tests[] = {
@@ -275,6 +301,7 @@ int check_vendor(void) {
       CHECK(threads_can_start_in_a_foreign_context),
       CHECK(retains_must_balance_and_outlast_their_objects),
       CHECK(a_default_stream_echoes_the_callers_context),
+      CHECK(a_streams_id_is_not_issued_again_with_its_handle),
       CHECK(only_the_plural_query_accepts_ordinary_memory),
       CHECK(memory_that_is_not_portable_is_pageable_elsewhere),
       CHECK(a_fault_loses_host_functions),
@@ -287,5 +314,5 @@ int check_vendor(void) {
   if (standin->personality().has_batch_copy) {
     failures += cmocka_run_group_tests(batch, NULL, NULL);
   }
-  return failures + check_under_xla() + check_kernels();
+  return failures + check_green_contexts() + check_under_xla() + check_kernels();
 }

@@ -99,6 +99,15 @@ int finish(background *task) {
   return task->status;
 }
 
+void assert_blocks(int (*call)(void)) {
+  background task;
+  standin->stall(the.first);
+  start(&task, call);
+  standin->await_blocked(1);
+  standin->resume(the.first);
+  assert_succeeds(finish(&task));
+}
+
 int main(int argc, char **argv) {
   standin = standin_open();
   if (standin == NULL) {
@@ -111,8 +120,8 @@ int main(int argc, char **argv) {
   if (standin->personality().major == 0) {
     return check_vendor();
   }
-  int failures = check_schedules() + check_memory() + check_ordering() + check_handles() +
-                 check_host_functions() + check_captures() + check_faults() + check_accounts() +
-                 check_process() + check_vendor();
+  int failures = check_schedules() + check_hardware() + check_events() + check_memory() +
+                 check_ordering() + check_handles() + check_host_functions() + check_captures() +
+                 check_faults() + check_accounts() + check_process() + check_vendor();
   return failures == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

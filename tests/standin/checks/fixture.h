@@ -71,6 +71,9 @@ typedef struct background {
 void start(background *task, int (*call)(void));
 int finish(background *task);
 
+// With the first stream stalled, the call must block, and succeed once that stream is resumed.
+void assert_blocks(int (*call)(void));
+
 // Runs a scenario in a new process and gives its wait status and all that it printed.
 typedef struct outcome {
   int status;
@@ -80,6 +83,8 @@ outcome run_scenario(const char *name, const char *variable);
 int play_scenario(const char *name);
 
 int check_schedules(void);
+int check_hardware(void);
+int check_events(void);
 int check_memory(void);
 int check_ordering(void);
 int check_handles(void);
@@ -91,6 +96,7 @@ int check_process(void);
 int check_vendor(void);
 
 // Only on CUDA.
+int check_green_contexts(void);
 int check_kernels(void);
 int check_under_xla(void);
 

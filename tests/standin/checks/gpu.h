@@ -12,6 +12,9 @@ enum {
   GPU_LAUNCH_TIMEOUT = 702,
   GPU_UNKNOWN = 999,
   GPU_NON_BLOCKING = 1,
+  GPU_PORTABLE = 1,
+  GPU_BLOCKING_SYNC = 1,
+  GPU_DISABLE_TIMING = 2,
 };
 
 typedef struct gpu_callback {
@@ -27,6 +30,7 @@ int gpu_exchange_capture_mode(standin_capture_mode *mode);
 int gpu_allocate(void **out, size_t bytes);
 int gpu_free(void *data);
 int gpu_allocate_pinned(void **out, size_t bytes);
+int gpu_allocate_pinned_by_policy(void **out, size_t bytes);
 int gpu_free_pinned(void *data);
 int gpu_register(void *data, size_t bytes);
 int gpu_unregister(void *data);
@@ -37,6 +41,9 @@ int gpu_upload_rows(void *to, size_t to_pitch, void *from, size_t width, size_t 
 int gpu_fill(void *to, unsigned char value, size_t bytes, void *stream);
 
 int gpu_stream_create(void **out, unsigned flags);
+int gpu_stream_create_with_priority(void **out, int priority);
+int gpu_stream_priority(void *stream, int *out);
+int gpu_priority_range(int *out_least, int *out_greatest);
 int gpu_stream_destroy(void *stream);
 int gpu_stream_synchronize(void *stream);
 int gpu_stream_query(void *stream);
@@ -45,6 +52,8 @@ int gpu_stream_is_capturing(void *stream, bool *out);
 int gpu_add_callback(void *stream, gpu_callback *callback);
 
 int gpu_event_create(void **out);
+int gpu_event_create_with_flags(void **out, unsigned flags);
+int gpu_event_elapsed_ms(float *out, void *start, void *end);
 int gpu_event_destroy(void *event);
 int gpu_event_record(void *event, void *stream);
 int gpu_event_query(void *event);

@@ -41,6 +41,10 @@ int gpu_allocate_pinned(void **out, size_t bytes) {
   return cuMemHostAlloc(out, bytes, CU_MEMHOSTALLOC_PORTABLE);
 }
 
+int gpu_allocate_pinned_by_policy(void **out, size_t bytes) {
+  return gpu_allocate_pinned(out, bytes);
+}
+
 int gpu_free_pinned(void *data) {
   return cuMemFreeHost(data);
 }
@@ -84,6 +88,18 @@ int gpu_stream_create(void **out, unsigned flags) {
   return cuStreamCreate((void *)out, flags);
 }
 
+int gpu_stream_create_with_priority(void **out, int priority) {
+  return cuStreamCreateWithPriority((void *)out, GPU_NON_BLOCKING, priority);
+}
+
+int gpu_stream_priority(void *stream, int *out) {
+  return cuStreamGetPriority(stream, out);
+}
+
+int gpu_priority_range(int *out_least, int *out_greatest) {
+  return cuCtxGetStreamPriorityRange(out_least, out_greatest);
+}
+
 int gpu_stream_destroy(void *stream) {
   return cuStreamDestroy(stream);
 }
@@ -119,6 +135,17 @@ int gpu_add_callback(void *stream, gpu_callback *callback) {
 
 int gpu_event_create(void **out) {
   return cuEventCreate((void *)out, CU_EVENT_DISABLE_TIMING);
+}
+
+int gpu_event_create_with_flags(void **out, unsigned flags) {
+  return cuEventCreate((void *)out, flags);
+}
+
+int gpu_event_elapsed_ms(float *out, void *start, void *end) {
+  // Every driver has this version, which cuda.h no longer names.
+  CUresult (*elapsed)(float *, CUevent, CUevent);
+  int status = cuGetProcAddress("cuEventElapsedTime", (void *)&elapsed, 12000, 0, NULL);
+  return status != 0 ? status : (int)elapsed(out, start, end);
 }
 
 int gpu_event_destroy(void *event) {

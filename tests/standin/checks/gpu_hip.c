@@ -38,6 +38,10 @@ int gpu_allocate_pinned(void **out, size_t bytes) {
   return hipHostMalloc(out, bytes, hipHostMallocPortable);
 }
 
+int gpu_allocate_pinned_by_policy(void **out, size_t bytes) {
+  return hipHostMalloc(out, bytes, hipHostMallocPortable | hipHostMallocNumaUser);
+}
+
 int gpu_free_pinned(void *data) {
   return hipHostFree(data);
 }
@@ -69,6 +73,18 @@ int gpu_fill(void *to, unsigned char value, size_t bytes, void *stream) {
 
 int gpu_stream_create(void **out, unsigned flags) {
   return hipStreamCreateWithFlags((void *)out, flags);
+}
+
+int gpu_stream_create_with_priority(void **out, int priority) {
+  return hipStreamCreateWithPriority((void *)out, GPU_NON_BLOCKING, priority);
+}
+
+int gpu_stream_priority(void *stream, int *out) {
+  return hipStreamGetPriority(stream, out);
+}
+
+int gpu_priority_range(int *out_least, int *out_greatest) {
+  return hipDeviceGetStreamPriorityRange(out_least, out_greatest);
 }
 
 int gpu_stream_destroy(void *stream) {
@@ -106,6 +122,14 @@ int gpu_add_callback(void *stream, gpu_callback *callback) {
 
 int gpu_event_create(void **out) {
   return hipEventCreateWithFlags((void *)out, hipEventDisableTiming | hipEventReleaseToSystem);
+}
+
+int gpu_event_create_with_flags(void **out, unsigned flags) {
+  return hipEventCreateWithFlags((void *)out, flags);
+}
+
+int gpu_event_elapsed_ms(float *out, void *start, void *end) {
+  return hipEventElapsedTime(out, start, end);
 }
 
 int gpu_event_destroy(void *event) {

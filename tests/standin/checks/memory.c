@@ -1,5 +1,6 @@
 // Allocation, and the checks on a single copy.
 #include <errno.h>
+#include <linux/mempolicy.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -157,6 +158,48 @@ TEST(sizes_above_32_bits_are_whole) {
   assert_succeeds(gpu_free(large));
 }
 
+TEST(a_pinned_block_remembers_how_it_was_made) {
+  standin_pinned_block block;
+  char buffer[8] = {0};
+  assert_false(standin->describe_pinned(the.device, &block));
+  assert_false(standin->describe_pinned(buffer, &block));
+  assert_true(standin->describe_pinned(the.source + 1, &block));
+  assert_ptr_equal(block.base, the.source);
+  assert_int_equal(block.bytes, BYTES);
+  assert_int_equal(block.flags, GPU_PORTABLE);
+  assert_false(block.is_registered);
+
+  assert_succeeds(gpu_enter(1));
+  assert_succeeds(gpu_register(buffer, sizeof buffer));
+  assert_true(standin->describe_pinned(buffer, &block));
+  assert_true(block.is_registered);
+  assert_int_equal(block.device, 1);
+  assert_succeeds(gpu_unregister(buffer));
+  assert_succeeds(gpu_leave());
+}
+
+static int node_of(int (*allocate)(void **out, size_t bytes)) {
+  void *data;
+  standin_pinned_block block;
+  assert_succeeds(allocate(&data, 1));
+  assert_true(standin->describe_pinned(data, &block));
+  assert_succeeds(gpu_free_pinned(data));
+  return block.node;
+}
+
+TEST(hip_follows_the_threads_memory_policy_only_when_asked) {
+  const unsigned long first_node = 1;
+  if (syscall(SYS_set_mempolicy, MPOL_PREFERRED, &first_node, 2L) != 0) {
+    skip(); // Containers often forbid it.
+  }
+  int unasked = node_of(gpu_allocate_pinned);
+  int asked = node_of(gpu_allocate_pinned_by_policy);
+  assert_succeeds(syscall(SYS_set_mempolicy, MPOL_DEFAULT, NULL, 0L));
+  assert_int_equal(unasked, hip_major() > 0 ? STANDIN_NODE_OF_DEVICE : 0);
+  assert_int_equal(asked, 0);
+  assert_int_equal(node_of(gpu_allocate_pinned_by_policy), STANDIN_ANY_NODE);
+}
+
 int check_memory(void) {
   const struct CMUnitTest tests[] = {
       CHECK(device_memory_cannot_be_read_by_the_cpu),
@@ -175,6 +218,8 @@ int check_memory(void) {
       CHECK(memory_in_use_must_not_be_freed_even_if_the_work_has_run),
       CHECK(borrowed_memory_must_not_be_freed),
       CHECK(sizes_above_32_bits_are_whole),
+      CHECK(a_pinned_block_remembers_how_it_was_made),
+      CHECK(hip_follows_the_threads_memory_policy_only_when_asked),
   };
   return cmocka_run_group_tests_name("memory", tests, NULL, NULL);
 }

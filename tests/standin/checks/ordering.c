@@ -109,6 +109,29 @@ TEST(only_hip_promises_that_a_free_waits) {
   assert_int_equal(standin->take_violations(NULL, 0), hip_major() > 0 ? 0 : 1);
 }
 
+static void consume_on(void *stream) {
+  standin->launch(stream, &(standin_kernel){NULL, NULL, the.device, 8, the.device + 8, 8});
+}
+
+TEST(reusing_what_a_consumers_kernel_has_yet_to_read_is_caught) {
+  void *legacy = standin->default_stream(0);
+  consume_on(legacy);
+  assert_silent(gpu_copy(the.device, the.source, 8, the.first), STANDIN_UNORDERED_ACCESS);
+  assert_succeeds(gpu_stream_synchronize(the.first));
+  standin->synchronize(legacy);
+  assert_int_equal(count_on_device(the.device + 8, 8, SOURCE_BYTE), 8);
+}
+
+TEST(an_event_on_the_legacy_stream_orders_a_consumers_kernel) {
+  consume_on(standin->default_stream(0));
+  assert_succeeds(gpu_event_record(the.event, hip_major() > 0 ? NULL : (void *)1));
+  assert_succeeds(gpu_stream_wait(the.first, the.event));
+  assert_succeeds(gpu_copy(the.device, the.source, 8, the.first));
+  assert_succeeds(gpu_stream_synchronize(the.first));
+  assert_int_equal(count_on_device(the.device + 8, 8, STANDIN_DIRT), 8);
+  assert_refused(gpu_event_record(the.event, (void *)2), STANDIN_DEFAULT_STREAM);
+}
+
 int check_ordering(void) {
   const struct CMUnitTest tests[] = {
       CHECK(a_source_must_not_change_while_its_copy_is_pending),
@@ -121,6 +144,8 @@ int check_ordering(void) {
       CHECK(order_passes_through_a_relay_and_the_host),
       CHECK(a_kernel_conflicts_like_a_copy),
       CHECK(only_hip_promises_that_a_free_waits),
+      CHECK(reusing_what_a_consumers_kernel_has_yet_to_read_is_caught),
+      CHECK(an_event_on_the_legacy_stream_orders_a_consumers_kernel),
   };
   return cmocka_run_group_tests_name("ordering", tests, NULL, NULL);
 }

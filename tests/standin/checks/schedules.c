@@ -100,16 +100,6 @@ TEST(a_stall_holds_up_only_its_own_stream) {
   assert_int_equal(uploaded(), 0);
 }
 
-// With the first stream stalled, the call must block, and succeed once that stream is resumed.
-static void assert_blocks(int (*call)(void)) {
-  background task;
-  standin->stall(the.first);
-  start(&task, call);
-  standin->await_blocked(1);
-  standin->resume(the.first);
-  assert_succeeds(finish(&task));
-}
-
 static void *scratch;
 static char pageable[BYTES];
 
@@ -146,15 +136,27 @@ TEST(allocation_and_free_wait_for_every_stream) {
   assert_blocks(unregister_pageable);
 }
 
-static int upload_and_wait_on_second(void) {
-  int status = upload(the.second);
-  return status != 0 ? status : gpu_stream_synchronize(the.second);
+static void assert_blocks_behind_peer(int (*call)(void)) {
+  void *own = the.first;
+  the.first = standin->stream_create(1);
+  assert_blocks(call);
+  standin->stream_destroy(the.first);
+  the.first = own;
 }
 
-TEST(streams_can_share_one_queue) {
-  SET(shared_queue, true);
-  assert_blocks(upload_and_wait_on_second);
-  assert_int_equal(uploaded(), BYTES);
+TEST(allocation_and_free_wait_for_another_device_only_with_peer_access) {
+  void *elsewhere = standin->stream_create(1);
+  standin->stall(elsewhere);
+  assert_succeeds(allocate_scratch());
+  assert_succeeds(free_scratch());
+  standin->resume(elsewhere);
+  standin->stream_destroy(elsewhere);
+
+  SET(peer_access, true);
+  assert_blocks_behind_peer(allocate_scratch);
+  assert_blocks_behind_peer(free_scratch);
+  assert_blocks_behind_peer(pin_scratch);
+  assert_blocks_behind_peer(unpin_scratch);
 }
 
 static int upload_twice(void) {
@@ -237,7 +239,7 @@ int check_schedules(void) {
       CHECK(the_random_schedule_moves_pieces_and_replays),
       CHECK(a_stall_holds_up_only_its_own_stream),
       CHECK(allocation_and_free_wait_for_every_stream),
-      CHECK(streams_can_share_one_queue),
+      CHECK(allocation_and_free_wait_for_another_device_only_with_peer_access),
       CHECK(queueing_can_block),
       CHECK(pageable_copies_may_wait_for_the_stream),
       CHECK(pageable_uploads_do_not_always_wait),

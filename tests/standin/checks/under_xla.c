@@ -136,6 +136,32 @@ TEST(a_collective_holds_its_stream_until_every_rank_has_joined) {
   assert_memory_equal(sums, ((const int32_t[]){-7, -7}), sizeof sums);
 }
 
+static void *allocated;
+
+static int allocate(void) {
+  return gpu_allocate(&allocated, 1);
+}
+
+TEST(an_allocation_waits_for_a_collective_on_a_peer_that_xla_has_enabled) {
+  CUcontext peer;
+  int32_t *numbers = join_ranks(3, -10);
+  void *elsewhere = standin->stream_create(1);
+  standin->act_as_xla(true);
+  assert_succeeds(cuStreamGetCtx(elsewhere, &peer));
+  assert_succeeds(cuCtxEnablePeerAccess(peer, 0));
+  standin->act_as_xla(false);
+  assert_succeeds(ncclAllReduce(numbers, numbers, 1, NCCL_INT32, NCCL_SUM, ranks[0], elsewhere));
+
+  background waiter;
+  start(&waiter, allocate);
+  standin->await_blocked(1);
+  assert_succeeds(
+      ncclAllReduce(numbers + 1, numbers + 1, 1, NCCL_INT32, NCCL_SUM, ranks[1], the.second));
+  assert_succeeds(finish(&waiter));
+  assert_succeeds(gpu_free(allocated));
+  standin->stream_destroy(elsewhere);
+}
+
 TEST(collectives_that_wait_for_each_other_are_a_deadlock) {
   int32_t *numbers = join_ranks(1, 2);
   void *streams[] = {the.first, the.second};
@@ -156,6 +182,7 @@ int check_under_xla(void) {
       CHECK(ferry_must_leave_the_context_that_xla_chose),
       CHECK(virtual_memory_is_usable_only_while_it_is_mapped),
       CHECK(a_collective_holds_its_stream_until_every_rank_has_joined),
+      CHECK(an_allocation_waits_for_a_collective_on_a_peer_that_xla_has_enabled),
       CHECK(collectives_that_wait_for_each_other_are_a_deadlock),
   };
   return cmocka_run_group_tests_name("under_xla", tests, NULL, NULL);

@@ -122,8 +122,8 @@ CUresult cuDevicePrimaryCtxSetFlags(CUdevice dev, unsigned flags) {
 }
 
 CUresult cuCtxEnablePeerAccess(CUcontext peerContext, unsigned Flags) {
-  (void)peerContext, (void)Flags;
-  return DRIVER_CALL(ANYTIME, called_by_xla() ? OK : forbid_reset());
+  (void)Flags;
+  return DRIVER_CALL(ANYTIME, called_by_xla() ? context_enable_peer(peerContext) : forbid_reset());
 }
 
 CUresult cuCtxSynchronize(void) {

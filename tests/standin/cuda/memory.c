@@ -8,7 +8,8 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
-  return DRIVER_CALL(ON_DEVICE | CREATES, memory_allocate(dptr, DEVICE_MEMORY, bytesize, false));
+  return DRIVER_CALL(ON_DEVICE | CREATES,
+                     memory_allocate(dptr, DEVICE_MEMORY, bytesize, (pinning){0}));
 }
 
 CUresult cuMemFree(CUdeviceptr dptr) {
@@ -18,9 +19,8 @@ CUresult cuMemFree(CUdeviceptr dptr) {
 static int allocate_pinned(void **out, size_t bytes, unsigned flags) {
   int status = misuse_unless_flags(flags, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP |
                                               CU_MEMHOSTALLOC_WRITECOMBINED);
-  return status != OK
-             ? status
-             : memory_allocate(out, PINNED_MEMORY, bytes, flags & CU_MEMHOSTALLOC_PORTABLE);
+  pinning how = {flags, flags & CU_MEMHOSTALLOC_PORTABLE, .follows_policy = true};
+  return status != OK ? status : memory_allocate(out, PINNED_MEMORY, bytes, how);
 }
 
 CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned Flags) {
@@ -37,10 +37,10 @@ CUresult cuMemFreeHost(void *p) {
 
 // The imitated devices lack read-only registration, as a real one may.
 CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags) {
-  return DRIVER_CALL(ON_DEVICE | CREATES,
-                     (Flags & CU_MEMHOSTREGISTER_READ_ONLY)
-                         ? NOT_SUPPORTED
-                         : memory_register(p, bytesize, Flags & CU_MEMHOSTREGISTER_PORTABLE));
+  pinning how = {.flags = Flags, .portable = Flags & CU_MEMHOSTREGISTER_PORTABLE};
+  return DRIVER_CALL(ON_DEVICE | CREATES, (Flags & CU_MEMHOSTREGISTER_READ_ONLY)
+                                              ? NOT_SUPPORTED
+                                              : memory_register(p, bytesize, how));
 }
 
 CUresult cuMemHostUnregister(void *p) {

@@ -63,6 +63,8 @@ parcel *channel_claim(const task *message, stream *target) {
     item->sender = target;
     item->sequence = target->queued + 1;
     wake_all(); // Whoever waits for the receive can now run the sender's stream.
+  } else {
+    target->last_receive = target->queued + 1;
   }
   return item;
 }

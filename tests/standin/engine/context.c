@@ -4,6 +4,7 @@
 
 static char handles[MAX_CONTEXTS];
 static size_t retains[MAX_DEVICES];
+static bool peers[MAX_DEVICES][MAX_DEVICES];
 
 void *context_handle(int device) {
   return device == NO_CONTEXT ? NULL : &handles[device];
@@ -183,6 +184,20 @@ int context_set_device(int device) {
 
 bool context_is_active(int device) {
   return retains[device] > 0 || engine.borrowed[device] > 0;
+}
+
+int context_enable_peer(void *handle) {
+  uintptr_t other = (uintptr_t)handle - (uintptr_t)handles;
+  if (other >= MAX_DEVICES || context_current() == NO_CONTEXT) {
+    return INVALID_CONTEXT;
+  }
+  int device = context_device(context_current());
+  peers[device][other] = peers[other][device] = true;
+  return OK;
+}
+
+bool context_are_peers(int device, int other) {
+  return device == other || engine.settings.peer_access || peers[device][other];
 }
 
 int context_synchronize(void) {

@@ -19,6 +19,10 @@ static stream *live_stream(void *handle) {
   return target;
 }
 
+static int owning_context(int device) {
+  return context_from_control(device == STANDIN_NO_CONTEXT ? 0 : device);
+}
+
 static standin_personality get_personality(void) {
   return engine.personality;
 }
@@ -68,6 +72,18 @@ static standin_usage get_usage(void) {
   return usage;
 }
 
+static uint64_t peak_backlog_bytes(int device, standin_direction direction) {
+  uint64_t bytes;
+  CONTROL(bytes = hardware_peak_backlog(context_device(owning_context(device)), direction));
+  return bytes;
+}
+
+static bool describe_pinned(const void *address, standin_pinned_block *out_block) {
+  bool is_pinned;
+  CONTROL(is_pinned = memory_describe_pinned((uintptr_t)address, out_block));
+  return is_pinned;
+}
+
 static size_t read_log(standin_entry *out_entries, size_t capacity) {
   size_t count;
   CONTROL(count = report_read_log(out_entries, capacity));
@@ -92,10 +108,6 @@ static void check_restored(void) {
   CONTROL(context_check_restored());
 }
 
-static int owning_context(int device) {
-  return context_from_control(device == STANDIN_NO_CONTEXT ? 0 : device);
-}
-
 static void *create_stream(int device) {
   void *handle;
   CONTROL(handle = stream_handle(stream_new(owning_context(device), 0, true)));
@@ -110,6 +122,12 @@ static void *create_green_stream(int device) {
   int context = green_lasting_context(context_device(owning_context(device)));
   void *handle = stream_handle(stream_new(context, 0, true));
   unlock();
+  return handle;
+}
+
+static void *default_stream(int device) {
+  void *handle;
+  CONTROL(handle = stream_handle(stream_legacy(context_device(owning_context(device)))));
   return handle;
 }
 
@@ -213,6 +231,8 @@ EXPORTED const standin_controls standin_exported = {
     .clear_counters = clear_counters,
     .read_tallies = read_tallies,
     .usage = get_usage,
+    .peak_backlog_bytes = peak_backlog_bytes,
+    .describe_pinned = describe_pinned,
     .read_log = read_log,
     .take_violations = take_violations,
     .check_leaks = check_leaks,
@@ -220,6 +240,7 @@ EXPORTED const standin_controls standin_exported = {
     .check_restored = check_restored,
     .stream_create = create_stream,
     .green_stream_create = create_green_stream,
+    .default_stream = default_stream,
     .stream_destroy = destroy_stream,
     .device_allocate = allocate_device,
     .pinned_allocate = allocate_pinned,

@@ -211,6 +211,9 @@ int copy_now(uintptr_t to, uintptr_t from, size_t bytes) {
 int copy_batch(void *handle, const copy_request *requests, size_t count) {
   COUNT(batch_calls, 1);
   COUNT(batch_members, count);
+  if (count > STANDIN_LARGEST_BATCH && !self.is_xla) {
+    misuse(OK, STANDIN_BATCH_TOO_LARGE, "a batch of %zu copies may crash the driver", count);
+  }
   return queue_copies(handle, ANY_DIRECTION, requests, count);
 }
 

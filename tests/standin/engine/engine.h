@@ -110,6 +110,7 @@ int context_get(void *out);
 int context_get_device(int *out);
 int context_set_device(int device);
 bool context_is_active(int device);
+int context_enable_peer(void *handle);
 int context_synchronize(void);
 bool context_is_original_device(int device);
 
@@ -127,8 +128,15 @@ typedef struct memory_range {
   bool portable;
 } memory_range;
 
-int memory_allocate(void *out, memory_kind kind, size_t bytes, bool portable);
-int memory_register(void *data, size_t bytes, bool portable);
+// The vendor's flags for pinned or registered memory, and what they mean.
+typedef struct pinning {
+  unsigned flags;
+  bool portable;
+  bool follows_policy; // The thread's memory policy chooses the node.
+} pinning;
+
+int memory_allocate(void *out, memory_kind kind, size_t bytes, pinning how);
+int memory_register(void *data, size_t bytes, pinning how);
 int memory_free(memory_kind kind, uintptr_t base);
 const memory_range *memory_range_at(uintptr_t address); // Null for ordinary memory.
 char *memory_data(const memory_range *range);           // Where the CPU finds its first byte.

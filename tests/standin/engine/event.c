@@ -92,7 +92,7 @@ int event_record(void *handle, void *stream_handle) {
     return INVALID_HANDLE;
   }
   stream *target;
-  int status = stream_find_for_work(&target, stream_handle);
+  int status = stream_find_for_order(&target, stream_handle);
   if (target == NULL) {
     if (status == OK && stream_find(&target, stream_handle) == OK) {
       set_point(item, target, mark_new(target));
@@ -167,7 +167,9 @@ int event_synchronize(void *handle) {
   if (item != NULL) {
     COUNT(spinning_waits, !item->sleeps);
     mark *point = mark_retain(item->point); // Another thread may record the event again.
+    point->host_waiters++;
     status = wait_for_mark(point);
+    point->host_waiters--;
     mark_release(point);
   }
   return status;
@@ -191,14 +193,23 @@ int event_elapsed_ms(float *out, void *start_handle, void *end_handle) {
               (float)(end->point->ran_ns - start->point->ran_ns) / (float)MILLISECOND_NS);
 }
 
-int event_queue_wait(void *handle, void *stream_handle, unsigned flags) {
+// On HIP a thread that synchronizes with an event holds its lock until it is complete.
+static int wait_for_lock(const event *item) {
+  if (!is_hip() || item->point == NULL || item->point->host_waiters == 0) {
+    return OK;
+  }
+  COUNT(locked_waits, 1);
+  return wait_until_done(item->point->owner, item->point->sequence);
+}
+
+static int queue_wait(void *handle, void *stream_handle, unsigned flags) {
   event *item = find(handle);
   if (item == NULL) {
     return INVALID_HANDLE;
   }
   stream *target = NULL;
   int status = misuse_unless_flags(flags, 0);
-  status = status != OK ? status : stream_find_for_work(&target, stream_handle);
+  status = status != OK ? status : stream_find_for_order(&target, stream_handle);
   if (target == NULL) {
     return status;
   }
@@ -213,4 +224,11 @@ int event_queue_wait(void *handle, void *stream_handle, unsigned flags) {
   operation *work = operation_new(WAIT, 0);
   work->point = mark_retain(item->point);
   return schedule_submit(target, work);
+}
+
+// The event is found again after the lock, since another thread may have changed it meanwhile.
+int event_queue_wait(void *handle, void *stream_handle, unsigned flags) {
+  const event *item = find(handle);
+  int status = item == NULL ? INVALID_HANDLE : wait_for_lock(item);
+  return status != OK ? status : queue_wait(handle, stream_handle, flags);
 }

@@ -1,10 +1,14 @@
 // Device, pinned and registered memory.
+#include <limits.h>
 #include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "standin/engine/state.h"
 
+#define MAX_NODES 1024
 #define LARGE_BYTES ((size_t)1 << 20)
 #define MOST_DENSE_BYTES ((size_t)8 << 20)
 #define MOST_PINNED_BYTES ((size_t)64 << 30)
@@ -54,7 +58,7 @@ static void account(const block *item, int sign) {
 
 static block *insert(memory_range range, char *data, bool borrowed) {
   block *item = allocate_zeroed(sizeof *item);
-  *item = (block){.range = range, .data = data, .borrowed = borrowed};
+  *item = (block){.range = range, .data = data, .borrowed = borrowed, .node = STANDIN_ANY_NODE};
   if (tsearch(item, &blocks, compare_ranges) == NULL) {
     die("no memory to track an allocation");
   }
@@ -165,7 +169,19 @@ static int prepare_allocation(memory_kind kind, const void *pointer, size_t byte
                                                                                : status;
 }
 
-int memory_allocate(void *out, memory_kind kind, size_t bytes, bool portable) {
+static int node_of_policy(void) {
+  unsigned long nodes[MAX_NODES / LONG_BIT] = {0};
+  int mode = 0;
+  (void)syscall(SYS_get_mempolicy, &mode, nodes, (long)MAX_NODES, NULL, 0L);
+  for (size_t word = 0; word < COUNT_OF(nodes); word++) {
+    if (nodes[word] != 0) {
+      return (int)word * LONG_BIT + __builtin_ctzl(nodes[word]);
+    }
+  }
+  return STANDIN_ANY_NODE;
+}
+
+int memory_allocate(void *out, memory_kind kind, size_t bytes, pinning how) {
   if (is_hip() && bytes == 0) {
     return GIVE(out, void *, NULL);
   }
@@ -177,13 +193,17 @@ int memory_allocate(void *out, memory_kind kind, size_t bytes, bool portable) {
   if (item == NULL) {
     return OUT_OF_MEMORY;
   }
-  item->range.portable = portable;
+  item->range.portable = how.portable;
+  item->flags = how.flags;
+  if (kind == PINNED_MEMORY) {
+    item->node = how.follows_policy ? node_of_policy() : STANDIN_NODE_OF_DEVICE;
+  }
   COUNT(device_allocations, kind == DEVICE_MEMORY);
   COUNT(pinned_allocations, kind != DEVICE_MEMORY);
   return GIVE(out, uintptr_t, item->range.base);
 }
 
-int memory_register(void *data, size_t bytes, bool portable) {
+int memory_register(void *data, size_t bytes, pinning how) {
   int status = prepare_allocation(REGISTERED_MEMORY, data, bytes);
   if (status != OK) {
     return status;
@@ -192,11 +212,27 @@ int memory_register(void *data, size_t bytes, bool portable) {
     return misuse(is_hip() ? OK : ALREADY_REGISTERED, STANDIN_REGISTERED_TWICE,
                   "%zu bytes at %p are pinned already", bytes, data);
   }
-  insert((memory_range){REGISTERED_MEMORY, context_device(context_current()), (uintptr_t)data,
-                        bytes, portable},
-         data, self.is_xla);
+  int device = context_device(context_current());
+  memory_range range = {REGISTERED_MEMORY, device, (uintptr_t)data, bytes, how.portable};
+  insert(range, data, self.is_xla)->flags = how.flags;
   COUNT(pinned_allocations, 1);
   return OK;
+}
+
+bool memory_describe_pinned(uintptr_t address, standin_pinned_block *out_block) {
+  const block *item = find_overlap(address, 1);
+  if (item == NULL || item->range.kind == DEVICE_MEMORY) {
+    return false;
+  }
+  *out_block = (standin_pinned_block){
+      .base = (void *)item->range.base,
+      .bytes = item->range.bytes,
+      .flags = item->flags,
+      .device = item->range.device,
+      .node = item->node,
+      .is_registered = item->range.kind == REGISTERED_MEMORY,
+  };
+  return true;
 }
 
 // Takes the block out of the tree, so that no new work can use it.
@@ -246,6 +282,7 @@ int memory_free(memory_kind kind, uintptr_t base) {
   COUNT(pinned_frees, kind != DEVICE_MEMORY);
   withdraw(item);
   status = wait_for_device(item->range.device, is_hip());
+  status = status != OK || self.is_xla ? status : wait_for_long_work(item->range.device);
   discard(item);
   return status;
 }

@@ -61,6 +61,7 @@ void operation_claim_memory(stream *target, operation *work) {
     if (work->kind == COPY) {
       engine.copies_pending++;
       report_log(STANDIN_COPY_QUEUED, target, &work->transfers[i]);
+      hardware_add_backlog(target, &work->transfers[i]);
     }
   }
 }
@@ -73,13 +74,14 @@ static void release(const operand *range) {
   }
 }
 
-void operation_release_memory(operation *work) {
+void operation_release_memory(const stream *target, operation *work) {
   for (size_t i = 0; i < work->transfer_count; i++) {
     release(&work->transfers[i].from);
     release(&work->transfers[i].to);
   }
-  if (work->kind == COPY) {
-    engine.copies_pending -= work->transfer_count - work->transfers_done;
+  for (size_t i = work->transfers_done; work->kind == COPY && i < work->transfer_count; i++) {
+    engine.copies_pending--;
+    hardware_remove_backlog(target, &work->transfers[i]);
   }
   work->transfer_count = work->transfers_done = 0;
 }
@@ -114,6 +116,7 @@ static void move_bytes(const stream *target, operation *work, bool piecemeal) {
     work->bytes_done = 0;
     work->transfers_done++;
     engine.copies_pending--;
+    hardware_remove_backlog(target, copy);
     report_log(STANDIN_COPY_RAN, target, copy);
   }
 }
@@ -121,6 +124,16 @@ static void move_bytes(const stream *target, operation *work, bool piecemeal) {
 static void note_run(stream *target, const operation *work, const operand *range, bool writes) {
   if (work->past != NULL && is_in_use(range) && !range->on_host) {
     order_note_run(target, work, range->address, range->bytes, writes);
+  }
+}
+
+static void run_kernel(const operation *work) {
+  const transfer *only = work->transfers;
+  size_t bytes = only->from.bytes < only->to.bytes ? only->from.bytes : only->to.bytes;
+  if (work->kernel != NULL) {
+    work->kernel(work->argument, only->from.data, only->to.data);
+  } else if (bytes > 0) {
+    memmove(only->to.data, only->from.data, bytes);
   }
 }
 
@@ -141,7 +154,7 @@ bool operation_perform(stream *target, operation *work, bool piecemeal) {
     memset(only->to.data, work->fill, only->to.bytes);
     return true;
   case KERNEL:
-    work->kernel(work->argument, only->from.data, only->to.data);
+    run_kernel(work);
     return true;
   case RECORD:
     work->point->ran_ns = now_ns();

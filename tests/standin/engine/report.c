@@ -18,6 +18,7 @@ static size_t smaller(size_t a, size_t b) {
 
 void report_clear_counters(void) {
   counters_clear();
+  hardware_clear_peaks();
   entry_count = 0;
   engine.usage.peak_pinned_bytes = engine.usage.pinned_bytes;
 }
@@ -31,6 +32,7 @@ void report_log(standin_happening what, const stream *where, const transfer *cop
     entry->destination = (const void *)copy->to.address;
     entry->source = (const void *)copy->from.address;
     entry->bytes = copy->to.bytes;
+    entry->bytes_ahead = what == STANDIN_COPY_QUEUED ? hardware_backlog(where, copy) : 0;
   }
 }
 

@@ -7,17 +7,6 @@
 
 static uint64_t tickets;
 
-static stream *older_in_shared_queue(const stream *target) {
-  for (size_t slot = 0; slot < engine.slots; slot++) {
-    stream *other = engine.streams[slot];
-    if (other->context == target->context && other->head != NULL &&
-        other->head->ticket < target->head->ticket) {
-      return other;
-    }
-  }
-  return NULL;
-}
-
 bool schedule_awaits_peer(const stream *target) {
   const operation *work = target->head;
   const parcel *item = work->parcel;
@@ -38,7 +27,7 @@ stream *schedule_prerequisite(const stream *target) {
   if (schedule_awaits_peer(target)) {
     return work->parcel->sender;
   }
-  return engine.settings.shared_queue ? older_in_shared_queue(target) : NULL;
+  return hardware_older_in_queue(target);
 }
 
 void schedule_retire_head(stream *target) {
@@ -46,8 +35,36 @@ void schedule_retire_head(stream *target) {
   tsan_perform(target, work);
   target->head = work->next;
   target->done++;
-  operation_release_memory(work);
+  operation_release_memory(target, work);
   operation_free(work);
+}
+
+static bool step(stream *target, bool piecemeal);
+
+typedef enum engine_turn {
+  ENGINE_FREE,
+  ENGINE_MOVED_ON, // An older copy has come closer to its end.
+  ENGINE_HELD,
+} engine_turn;
+
+// An older copy goes first, unless it is waiting for something on its own stream that cannot move.
+static engine_turn yield_to_older_copies(stream *target, bool piecemeal) {
+  if (!engine.settings.copy_engines || target->is_yielding) {
+    return ENGINE_FREE;
+  }
+  engine_turn turn = ENGINE_FREE;
+  target->is_yielding = true; // A collective can make the older copy wait for this stream.
+  for (size_t slot = 0; turn == ENGINE_FREE && slot < engine.slots; slot++) {
+    stream *other = engine.streams[slot];
+    const operation *older = hardware_older_copy(target, other);
+    if (older != NULL && step(other, piecemeal)) {
+      turn = ENGINE_MOVED_ON;
+    } else if (older != NULL && older == other->head && schedule_prerequisite(other) == NULL) {
+      turn = ENGINE_HELD;
+    }
+  }
+  target->is_yielding = false;
+  return turn;
 }
 
 // Runs one operation, or a piece of one, that brings the stream closer to idle. Tells whether there
@@ -70,6 +87,10 @@ static bool step(stream *target, bool piecemeal) {
   }
   if ((work->kind == STALL && !work->released && !work->dropped) || schedule_awaits_peer(target)) {
     return false;
+  }
+  engine_turn turn = yield_to_older_copies(target, piecemeal);
+  if (turn != ENGINE_FREE || hardware_holds(work)) {
+    return turn == ENGINE_MOVED_ON;
   }
   if (work->dropped || operation_perform(target, work, piecemeal)) {
     bool failed = work->failed;
@@ -109,10 +130,10 @@ void schedule_stir(void) {
   }
 }
 
-static void drop(operation *work) {
+static void drop(const stream *target, operation *work) {
   work->dropped = true;
   work->callback_status = is_hip() ? OK : engine.fault;
-  operation_release_memory(work);
+  operation_release_memory(target, work);
 }
 
 void schedule_append(stream *target, operation *work) {
@@ -124,7 +145,7 @@ void schedule_append(stream *target, operation *work) {
   tsan_release(work);
   wait_note_progress();
   if (engine.fault != OK) {
-    drop(work);
+    drop(target, work);
     target->seen = target->queued;
   }
 }
@@ -159,7 +180,7 @@ static void stop(stream *target) {
     (void)operation_perform(target, head, true);
   }
   for (operation *work = head; work != NULL; work = work->next) {
-    drop(work);
+    drop(target, work);
   }
   target->seen = target->queued;
 }

@@ -34,6 +34,7 @@ static unsigned read_choice(const char *variable, const char *const words[3]) {
 standin_settings settings_from_environment(void) {
   static const char *const schedules[] = {"late", "eager", "random"};
   static const char *const pageable[] = {"sometimes", "always", "never"};
+  const char *vendors_queues = is_hip() ? "GPU_MAX_HW_QUEUES" : "CUDA_DEVICE_MAX_CONNECTIONS";
   return (standin_settings){
       .schedule = read_choice("FERRY_STANDIN_SCHEDULE", schedules),
       .pageable = read_choice("FERRY_STANDIN_PAGEABLE", pageable),
@@ -42,7 +43,11 @@ standin_settings settings_from_environment(void) {
       .device_bytes = read_number("FERRY_STANDIN_DEVICE_BYTES", UINT64_C(16) << 30),
       .queue_limit = read_number("FERRY_STANDIN_QUEUE_LIMIT", 0),
       .watchdog_ms = read_number("FERRY_STANDIN_WATCHDOG_MS", 30000),
-      .shared_queue = read_number("FERRY_STANDIN_SHARED_QUEUE", 0),
+      .hardware_queues =
+          read_number("FERRY_STANDIN_HARDWARE_QUEUES", read_number(vendors_queues, 0)),
+      .hold_copies_from = read_number("FERRY_STANDIN_HOLD_COPIES_FROM", 0),
+      .copy_engines = read_number("FERRY_STANDIN_COPY_ENGINES", 0),
+      .peer_access = read_number("FERRY_STANDIN_PEER_ACCESS", 0),
       .foreign_context = read_number("FERRY_STANDIN_FOREIGN_CONTEXT", 0),
       .fail_pinning = read_number("FERRY_STANDIN_FAIL_PINNING", 0),
       .forbid_allocation = read_number("FERRY_STANDIN_FORBID_ALLOCATION", 0),

@@ -28,6 +28,8 @@ typedef struct block {
   char *data; // Where the CPU finds the bytes.
   bool borrowed;
   bool is_virtual;
+  unsigned flags;
+  int node;
   size_t pending_uses;
 } block;
 
@@ -36,8 +38,9 @@ typedef struct mark {
   size_t references;
   stream *owner;
   uint64_t sequence;
-  bool recorded;  // By an event, as an operation of its own,
-  int64_t ran_ns; // which ran at this time.
+  bool recorded;       // By an event, as an operation of its own,
+  int64_t ran_ns;      // which ran at this time.
+  size_t host_waiters; // Threads that are synchronizing with that event.
   size_t slots;
   uint64_t clock[];
 } mark;
@@ -139,6 +142,8 @@ struct stream {
   uint64_t generation;
   uint64_t id; // Never issued again.
   int priority;
+  uint64_t turn;    // Which picks its hardware queue.
+  bool is_yielding; // To an older copy, which is being run.
   bool alive;
   bool borrowed;
   int context;
@@ -149,6 +154,7 @@ struct stream {
   uint64_t seen;   // and that some host thread has been told has run.
   uint64_t last_stall;
   uint64_t last_host_function;
+  uint64_t last_receive;
   unsigned patience;
   capture_state capture;
   standin_capture_mode capture_mode;
@@ -257,6 +263,7 @@ int context_require_own(void);    // The current context must be live and not fo
 int context_require(int context); // or this one.
 void context_start_thread(int context);
 void context_check_restored(void);
+bool context_are_peers(int device, int other); // A device is its own peer.
 
 // green.c
 bool green_is_context(int context);
@@ -266,6 +273,7 @@ int green_lasting_context(int device);
 
 // memory.c
 block *memory_new(memory_kind kind, int context, size_t bytes, bool borrowed);
+bool memory_describe_pinned(uintptr_t address, standin_pinned_block *out_block);
 // An empty range gives an empty operand.
 int memory_resolve(operand *out, uintptr_t address, size_t bytes);
 int memory_resolve_device(operand *out, uintptr_t address, size_t bytes);
@@ -288,7 +296,7 @@ operation *operation_new(operation_kind kind, size_t transfer_count);
 void operation_free(operation *work);
 void operation_watch(operation *work);
 void operation_claim_memory(stream *target, operation *work);
-void operation_release_memory(operation *work);
+void operation_release_memory(const stream *target, operation *work);
 // Does all of it, or a piece, and tells whether it is complete.
 bool operation_perform(stream *target, operation *work, bool piecemeal);
 
@@ -325,7 +333,23 @@ int stream_find_context(int *out, void *handle);
 void stream_retire(stream *target);
 int stream_find(stream **out, void *handle);
 int stream_find_for_work(stream **out, void *handle);
+// The same, but it also takes the legacy default stream.
+int stream_find_for_order(stream **out, void *handle);
 bool stream_is_default(const void *handle);
+stream *stream_legacy(int device);
+
+// hardware.c
+uint64_t hardware_free_turn(const stream *added);
+stream *hardware_older_in_queue(const stream *target);
+bool hardware_holds(const operation *work);
+// The oldest copy on `other` that came before the one at the head of `target` and shares its
+// engine.
+const operation *hardware_older_copy(const stream *target, const stream *other);
+uint64_t hardware_backlog(const stream *target, const transfer *copy);
+void hardware_add_backlog(const stream *target, const transfer *copy);
+void hardware_remove_backlog(const stream *target, const transfer *copy);
+uint64_t hardware_peak_backlog(int device, standin_direction direction);
+void hardware_clear_peaks(void);
 
 // schedule.c
 void schedule_append(stream *target, operation *work);
@@ -347,7 +371,7 @@ int wait_until_done(stream *target, uint64_t sequence);
 int wait_for_mark(const mark *point); // These two also count as the host's having seen it.
 int wait_for_stream(stream *target);
 int wait_poll(const mark *point, unsigned *patience);
-int wait_for_long_work(int device);
+int wait_for_long_work(int device); // Of the device and its peers.
 int wait_for_device(int device, bool promised);
 
 // host_function.c

@@ -2,6 +2,7 @@
 #include "standin/engine/state.h"
 
 #define NON_BLOCKING 1
+#define LEGACY_HANDLE 1
 #define LAST_DEFAULT_HANDLE 2 // Null, the legacy stream and the per-thread stream.
 
 // Not an address that can be mapped, so that using a handle as a pointer faults.
@@ -53,9 +54,20 @@ stream *stream_new(int context, int priority, bool borrowed) {
   target->alive = true;
   target->borrowed = borrowed;
   target->context = context;
+  target->turn = hardware_free_turn(target);
   (borrowed ? engine.borrowed : engine.owned)[context]++;
   engine.usage.streams += !borrowed;
   return target;
+}
+
+// It belongs to the context, so it does not keep that alive.
+stream *stream_legacy(int device) {
+  static stream *legacy[MAX_DEVICES];
+  if (legacy[device] == NULL) {
+    legacy[device] = stream_new(device, 0, true);
+    engine.borrowed[device]--;
+  }
+  return legacy[device];
 }
 
 void stream_retire(stream *target) {
@@ -97,6 +109,17 @@ int stream_find_for_work(stream **out, void *handle) {
     return misuse(OK, STANDIN_QUEUED_IN_CAPTURE, "stream %p is being captured", handle);
   }
   *out = status == OK ? target : NULL;
+  return status;
+}
+
+// The per-thread stream stays forbidden: ferry cannot know that it is on its user's thread.
+int stream_find_for_order(stream **out, void *handle) {
+  if ((uintptr_t)handle > (is_hip() ? 0 : LEGACY_HANDLE)) {
+    return stream_find_for_work(out, handle);
+  }
+  int status = context_require_own();
+  bool has_context = status == OK && context_current() != NO_CONTEXT;
+  *out = has_context ? stream_legacy(context_device(context_current())) : NULL;
   return status;
 }
 

@@ -36,6 +36,7 @@ static void report_deadlock(const stream *target) {
   } while (next != NULL && strlen(chain) + 1 < sizeof chain);
   const char *cause = target->head->kind == STALL           ? "a stalled kernel"
                       : target->head->kind == HOST_FUNCTION ? "a host function"
+                      : target->head->kind == COPY          ? "a held copy"
                                                             : "a collective's peer";
   (void)fprintf(stderr, "stand-in driver: deadlock: %s waits for %s%s\n", self.call, chain, cause);
   misuse(OK, STANDIN_DEADLOCK, "waits for %s%s, and nothing moves", chain, cause);
@@ -99,8 +100,9 @@ int wait_for_long_work(int device) {
   int status = OK;
   for (size_t slot = 0; status == OK && slot < engine.slots; slot++) {
     stream *other = engine.streams[slot];
-    if (context_device(other->context) == device) {
+    if (context_are_peers(device, context_device(other->context))) {
       status = run_or_block(other, other->last_stall);
+      status = status != OK ? status : run_or_block(other, other->last_receive);
       status = status != OK ? status : run_or_block(other, other->last_host_function);
     }
   }

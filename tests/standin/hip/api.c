@@ -239,12 +239,13 @@ hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode) {
 }
 
 // The flags that weaken an event's fence are left out: the host could not trust such an event.
+// The newest sources sleep only if no other flag is set, and so every version here does.
 static int create_event(hipEvent_t *out, unsigned flags) {
   int status = misuse_unless_flags(flags, hipEventBlockingSync | hipEventDisableTiming |
                                               hipEventReleaseToSystem);
   return status != OK
              ? status
-             : event_create(out, flags & hipEventBlockingSync, !(flags & hipEventDisableTiming));
+             : event_create(out, flags == hipEventBlockingSync, !(flags & hipEventDisableTiming));
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {

@@ -16,7 +16,7 @@ hipError_t hipMemGetInfo(size_t *free, size_t *total) {
 }
 
 hipError_t hipMalloc(void **ptr, size_t size) {
-  return HIP_CALL(ON_DEVICE | CREATES, memory_allocate(ptr, DEVICE_MEMORY, size, false));
+  return HIP_CALL(ON_DEVICE | CREATES, memory_allocate(ptr, DEVICE_MEMORY, size, (pinning){0}));
 }
 
 hipError_t hipFree(void *ptr) {
@@ -29,7 +29,8 @@ static int allocate_pinned(void **out, size_t bytes, unsigned flags) {
   int status = misuse_unless_flags(flags, hipHostMallocPortable | hipHostMallocMapped | coherence |
                                               hipHostMallocWriteCombined | hipHostMallocNumaUser);
   bool portable = flags == hipHostMallocDefault || (flags & hipHostMallocPortable);
-  return status != OK ? status : memory_allocate(out, PINNED_MEMORY, bytes, portable);
+  pinning how = {flags, portable, .follows_policy = flags & hipHostMallocNumaUser};
+  return status != OK ? status : memory_allocate(out, PINNED_MEMORY, bytes, how);
 }
 
 hipError_t hipHostMalloc(void **ptr, size_t size, unsigned flags) {
@@ -42,7 +43,8 @@ hipError_t hipHostFree(void *ptr) {
 
 hipError_t hipHostRegister(void *hostPtr, size_t sizeBytes, unsigned flags) {
   bool portable = flags == hipHostRegisterDefault || (flags & hipHostRegisterPortable);
-  return HIP_CALL(ON_DEVICE | CREATES, memory_register(hostPtr, sizeBytes, portable));
+  pinning how = {.flags = flags, .portable = portable};
+  return HIP_CALL(ON_DEVICE | CREATES, memory_register(hostPtr, sizeBytes, how));
 }
 
 hipError_t hipHostUnregister(void *hostPtr) {

@@ -176,6 +176,7 @@ const fy_gpu_vendor fy_cuda_vendor = {
     .library = {.names = library_names},
     .symbols = symbols,
     .symbol_count = FY_COUNT_OF(symbols),
+    .read_only_flag = FY_CUDA_REGISTER_READ_ONLY,
     .look_up = look_up,
     .adapt = adapt,
     .explain = explain,

@@ -16,6 +16,7 @@ typedef struct fy_context {
   int32_t numa_node; // -1 if unknown.
   uint64_t memory_bytes;
   char name[256];
+  char pci_address[20]; // As sysfs writes it. Empty if unknown.
   // Latched by the first error that makes the device unusable. From then on no copy is running, and
   // every primitive that can fail gives this error without calling the driver.
   ferry_cancel fault;
@@ -55,6 +56,12 @@ struct fy_driver {
   void (*device_free)(fy_context *context, void *data, size_t bytes);
   ferry_error *(*pinned_allocate)(fy_context *context, size_t bytes, void **out_data);
   void (*pinned_free)(fy_context *context, void *data, size_t bytes);
+
+  // These two pin the caller's memory for every device of the platform, and undo that. They can
+  // wait for the whole device. The range must overlap no pinned memory, which a driver may not
+  // detect.
+  ferry_error *(*pinned_register)(fy_context *context, void *data, size_t bytes, bool is_read_only);
+  void (*pinned_unregister)(fy_context *context, void *data, size_t bytes);
 
   // Whether the whole range lies in one pinned allocation or registration, whoever made it, that
   // `copy` can reach.

@@ -40,7 +40,9 @@ struct fy_gpu_vendor {
   fy_library_search library;
   const fy_gpu_symbol *symbols;
   size_t symbol_count;
-  unsigned event_flags; // Beyond those that both vendors take.
+  unsigned read_only_flag;   // Registers memory that cannot be written. May be 0.
+  unsigned numa_policy_flag; // Makes pinned memory follow the thread's policy, if it would not.
+  unsigned event_flags;      // Beyond those that both vendors take.
 
   // Gives null for a function that the library lacks.
   fy_function *(*look_up)(fy_gpu_scope *scope, fy_gpu *gpu, const char *name);

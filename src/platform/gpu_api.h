@@ -37,6 +37,7 @@ enum {
   FY_GPU_LAUNCH_TIMEOUT = 702,
   FY_GPU_CONTEXT_DESTROYED = 709,
   FY_GPU_ASSERT = 710,
+  FY_GPU_ALREADY_REGISTERED = 712,
   FY_CUDA_HARDWARE_STACK_ERROR = 714,
   FY_GPU_LAUNCH_FAILED = 719,
   FY_CUDA_TENSOR_MEMORY_LEAK = 721,
@@ -49,6 +50,9 @@ enum {
 
 enum {
   FY_GPU_HOST_PORTABLE = 1,
+  FY_GPU_REGISTER_PORTABLE = 1,
+  FY_CUDA_REGISTER_READ_ONLY = 8,
+  FY_HIP_HOST_NUMA_USER = 0x20000000,
   FY_GPU_STREAM_NON_BLOCKING = 1,
   FY_GPU_EVENT_BLOCKING_SYNC = 1,
   FY_GPU_EVENT_DISABLE_TIMING = 2,
@@ -97,6 +101,8 @@ typedef struct fy_cuda_copy_attributes {
   X(device_free, cuMemFree, 3020, hipFree, (fy_gpu_address))                                       \
   X(pinned_allocate, cuMemHostAlloc, 2020, hipHostMalloc, (void **, size_t, unsigned))             \
   X(pinned_free, cuMemFreeHost, 2000, hipHostFree, (void *))                                       \
+  X(pinned_register, cuMemHostRegister, 6050, hipHostRegister, (void *, size_t, unsigned))         \
+  X(pinned_unregister, cuMemHostUnregister, 4000, hipHostUnregister, (void *))                     \
   X(pointer_attributes, cuPointerGetAttributes, 7000, hipDrvPointerGetAttributes,                  \
     (unsigned, fy_gpu_attribute *, void **, fy_gpu_address))                                       \
   X(upload, cuMemcpyHtoDAsync, 3020, hipMemcpyHtoDAsync,                                           \

@@ -11,6 +11,9 @@ ferry_error *fy_host_device_allocate(fy_context *context, size_t bytes, void **o
 void fy_host_device_free(fy_context *context, void *data, size_t bytes);
 ferry_error *fy_host_pinned_allocate(fy_context *context, size_t bytes, void **out_data);
 void fy_host_pinned_free(fy_context *context, void *data, size_t bytes);
+ferry_error *fy_host_pinned_register(fy_context *context, void *data, size_t bytes,
+                                     bool is_read_only);
+void fy_host_pinned_unregister(fy_context *context, void *data, size_t bytes);
 bool fy_host_is_pinned(fy_context *context, const void *data, size_t bytes);
 
 ferry_error *fy_host_copy(fy_context *context, ferry_stream *stream, fy_direction direction,

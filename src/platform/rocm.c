@@ -75,6 +75,7 @@ const fy_gpu_vendor fy_rocm_vendor = {
     .symbol_count = FY_COUNT_OF(symbols),
     // Pinned memory need not be coherent, so only this makes a finished copy visible to the CPU.
     .event_flags = FY_HIP_EVENT_RELEASE_TO_SYSTEM,
+    .numa_policy_flag = FY_HIP_HOST_NUMA_USER,
     .look_up = look_up,
     .adapt = adapt,
     .explain = explain,

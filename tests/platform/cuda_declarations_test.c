@@ -22,6 +22,7 @@ static void statuses_have_cudas_numbers(void **state) {
   assert_int_equal(FY_GPU_CONTEXT_DESTROYED, CUDA_ERROR_CONTEXT_IS_DESTROYED);
   assert_int_equal(FY_GPU_ASSERT, CUDA_ERROR_ASSERT);
   assert_int_equal(FY_CUDA_HARDWARE_STACK_ERROR, CUDA_ERROR_HARDWARE_STACK_ERROR);
+  assert_int_equal(FY_GPU_ALREADY_REGISTERED, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
   assert_int_equal(FY_GPU_LAUNCH_FAILED, CUDA_ERROR_LAUNCH_FAILED);
   assert_int_equal(FY_GPU_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED);
   assert_int_equal(FY_CUDA_MPS_CLIENT_TERMINATED, CUDA_ERROR_MPS_CLIENT_TERMINATED);
@@ -38,6 +39,8 @@ static void statuses_have_cudas_numbers(void **state) {
 static void flags_have_cudas_numbers(void **state) {
   (void)state;
   assert_int_equal(FY_GPU_HOST_PORTABLE, CU_MEMHOSTALLOC_PORTABLE);
+  assert_int_equal(FY_GPU_REGISTER_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE);
+  assert_int_equal(FY_CUDA_REGISTER_READ_ONLY, CU_MEMHOSTREGISTER_READ_ONLY);
   assert_int_equal(FY_GPU_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
   assert_int_equal(FY_GPU_EVENT_BLOCKING_SYNC, CU_EVENT_BLOCKING_SYNC);
   assert_int_equal(FY_GPU_EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING);

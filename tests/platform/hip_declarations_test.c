@@ -17,6 +17,7 @@ static void statuses_have_hips_numbers(void **state) {
   assert_int_equal(FY_GPU_LAUNCH_TIMEOUT, hipErrorLaunchTimeOut);
   assert_int_equal(FY_GPU_CONTEXT_DESTROYED, hipErrorContextIsDestroyed);
   assert_int_equal(FY_GPU_ASSERT, hipErrorAssert);
+  assert_int_equal(FY_GPU_ALREADY_REGISTERED, hipErrorHostMemoryAlreadyRegistered);
   assert_int_equal(FY_GPU_LAUNCH_FAILED, hipErrorLaunchFailure);
   assert_int_equal(FY_GPU_NOT_SUPPORTED, hipErrorNotSupported);
   assert_int_equal(FY_GPU_CAPTURE_UNSUPPORTED, hipErrorStreamCaptureUnsupported);
@@ -26,6 +27,8 @@ static void statuses_have_hips_numbers(void **state) {
 static void flags_have_hips_numbers(void **state) {
   (void)state;
   assert_int_equal(FY_GPU_HOST_PORTABLE, hipHostMallocPortable);
+  assert_int_equal(FY_GPU_REGISTER_PORTABLE, hipHostRegisterPortable);
+  assert_int_equal(FY_HIP_HOST_NUMA_USER, hipHostMallocNumaUser);
   assert_int_equal(FY_GPU_STREAM_NON_BLOCKING, hipStreamNonBlocking);
   assert_int_equal(FY_GPU_EVENT_BLOCKING_SYNC, hipEventBlockingSync);
   assert_int_equal(FY_GPU_EVENT_DISABLE_TIMING, hipEventDisableTiming);

@@ -71,7 +71,7 @@ set(sources
     values/arrays values/conversion values/dlpack_tensor values/dtypes values/shape values/trees
       values/values
     device/buffer device/device device/download device/lease device/managers device/pinned
-      device/upload
+      device/registration device/upload
     dlpack/export dlpack/import
     classes/buffer_class classes/device_class
     programs/interrupts programs/xla

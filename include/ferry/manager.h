@@ -58,8 +58,8 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_manager_create(ferry_platform platfor
 
 // Waits for work in flight, then frees all driver memory, which can wait for the whole device. No
 // other thread may be using the manager. Refused, with the manager intact, while a buffer, block,
-// stream, feed, message, set of channels or ferry_call_reservation of it is held, inside a
-// completion, and for a shared manager. Accepts null.
+// registration, stream, feed, message, set of channels or ferry_call_reservation of it is held,
+// inside a completion, and for a shared manager. Accepts null.
 FERRY_API FERRY_CHECKED ferry_error *ferry_manager_destroy(ferry_manager *manager);
 
 // Gives idle pinned and device memory back to the driver, which can wait for the whole device. That
@@ -86,6 +86,12 @@ FERRY_API int32_t ferry_device_ordinal(const ferry_device *device);
 // The model's name, which lives as long as the device, and its memory.
 FERRY_API const char *ferry_device_name(const ferry_device *device);
 FERRY_API uint64_t ferry_device_memory_bytes(const ferry_device *device);
+
+// Such as "0000:3b:00.0", as in sysfs, or empty if it has none. Lives as long as the device.
+FERRY_API const char *ferry_device_pci_address(const ferry_device *device);
+
+// The NUMA node that the device is attached to, or -1 if the system does not say.
+FERRY_API int32_t ferry_device_numa_node(const ferry_device *device);
 
 // Drops what is queued in every feed of the device and counts it as dropped. The feeds stay open,
 // and the driver's context is left alone. Does not block.

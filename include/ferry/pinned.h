@@ -1,4 +1,5 @@
-// A manager's pool of pinned host memory, which devices copy to and from directly.
+// Pinned host memory, which devices copy to and from directly: a manager's pool of it, and memory
+// that the caller has registered.
 #ifndef FERRY_PINNED_H
 #define FERRY_PINNED_H
 
@@ -35,6 +36,7 @@ typedef struct ferry_pinned_stats {
   uint64_t fallbacks;          // Acquisitions that got unpinned memory.
   uint64_t driver_allocations; // Slabs pinned so far.
   uint64_t pinning_ns;         // The time spent pinning them.
+  uint64_t registered_bytes;   // The caller's own memory. It is not part of the pool or its limit.
 } ferry_pinned_stats;
 
 // Set `struct_size` first. Does not block.
@@ -50,6 +52,24 @@ FERRY_API bool ferry_block_is_pinned(const ferry_block *block);
 // returns to the pool once that use has ended. Any other use must have ended. Never calls the
 // driver. Accepts null.
 FERRY_API void ferry_block_release(ferry_block *block);
+
+typedef struct ferry_registration ferry_registration;
+
+// Pins memory that the caller has, for every device of this one's platform. It may have any
+// alignment, and must stay mapped until it is unregistered. Can wait for the whole device.
+//
+// A range inside a registered one shares that registration, which lasts until both are
+// unregistered. Memory that something else has pinned is left as it is. Any other overlap is
+// FERRY_ALREADY_EXISTS. A driver may refuse a read-only mapping. After a failure the memory can
+// still be staged.
+FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_register(ferry_device *device, const void *data,
+                                                           size_t bytes,
+                                                           ferry_registration **out_registration);
+
+// Waits for ferry's copies of the memory, and unpins it, which can wait for the whole device. Any
+// other device work on it must have ended. Accepts null. Both calls are refused in a completion or
+// a deferred callback, and this one fails in no other way.
+FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_unregister(ferry_registration *registration);
 
 #ifdef __cplusplus
 }

@@ -7,6 +7,7 @@
 #include "classes/buffer_class.h"
 #include "classes/device_class.h"
 #include "device/pinned.h"
+#include "device/registration.h"
 #include "dlpack/import.h"
 #include "feeds/feed.h"
 #include "feeds/infeed.h"
@@ -29,9 +30,9 @@ static bool add_feeds(PyObject *module) {
 static bool fill(PyObject *module) {
   return _import_array() == 0 && fy_errors_init(module) && fy_dtypes_init() && fy_pywait_init() &&
          fy_pending_init(fy_pywait_recheck_all) && fy_owner_init() && fy_shape_init(module) &&
-         fy_device_class_init(module) && fy_pinned_init(module) && fy_buffer_class_init(module) &&
-         fy_dlpack_import_init(module) && add_feeds(module) && fy_function_init(module) &&
-         fy_call_devices_init(module) &&
+         fy_device_class_init(module) && fy_pinned_init(module) && fy_registration_init(module) &&
+         fy_buffer_class_init(module) && fy_dlpack_import_init(module) && add_feeds(module) &&
+         fy_function_init(module) && fy_call_devices_init(module) &&
          PyModule_AddStringConstant(module, "__version__", ferry_version()) == 0;
 }
 

@@ -94,6 +94,23 @@ class PinnedStats(structseq[int], tuple[int, ...]):
     fallbacks: int
     driver_allocations: int
     pinning_ns: int
+    registered_bytes: int
+
+@final
+class Registration:
+    """Keeps memory pinned, and alive, until it is closed."""
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the range."""
+
+    @property
+    def closed(self) -> bool: ...
+    def close(self) -> None:
+        """Wait for ferry's copies of the memory and unpin it, which can wait for the device."""
+
+    def __enter__(self) -> Self: ...
+    def __exit__(self, /, *args: object) -> None: ...
 
 @final
 class Device:
@@ -122,6 +139,14 @@ class Device:
     def name(self) -> str:
         """The model's name."""
 
+    @property
+    def pci_address(self) -> str | None:
+        """Such as '0000:3b:00.0'."""
+
+    @property
+    def numa_node(self) -> int | None:
+        """The NUMA node that it is attached to."""
+
     def sibling(self, ordinal: int, /) -> Device:
         """Another device of the same manager."""
 
@@ -132,6 +157,9 @@ class Device:
         self, shape: SupportsIndex | Sequence[SupportsIndex], dtype: npt.DTypeLike
     ) -> npt.NDArray[Any]:
         """An uninitialised array in the pinned pool."""
+
+    def pin(self, memory: Any, /) -> Registration:
+        """Pin an array, a CPU tensor or a buffer where it is, until the result is closed."""
 
     def pinned_stats(self) -> PinnedStats:
         """The counters of the pinned pool."""

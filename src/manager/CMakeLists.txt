@@ -1,2 +1,3 @@
-ferry_add_module(manager SOURCES device.c fence.c lease.c manager.c open.c pinned.c stream.c
+ferry_add_module(manager SOURCES device.c fence.c lease.c manager.c open.c pinned.c
+                         registration.c stream.c
                  USES platform pinned)

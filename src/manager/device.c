@@ -15,3 +15,11 @@ const char *ferry_device_name(const ferry_device *device) {
 uint64_t ferry_device_memory_bytes(const ferry_device *device) {
   return device->context->memory_bytes;
 }
+
+const char *ferry_device_pci_address(const ferry_device *device) {
+  return device->context->pci_address;
+}
+
+int32_t ferry_device_numa_node(const ferry_device *device) {
+  return device->context->numa_node;
+}

@@ -15,6 +15,7 @@ struct ferry_manager {
   const fy_driver *driver;
   fy_pool *pinned;
   size_t pinned_limit_bytes;
+  atomic_size_t registered_bytes;
   bool msb_first;
   bool is_shared;
   _Atomic(ferry_device *) first_opened; // Pinning needs a context; any one will do.
@@ -45,7 +46,7 @@ struct ferry_device {
   fy_pool *memory;
   fy_pool *pinned;          // The manager's pinned memory that is nearest to the device.
   char label[24];           // Such as "cuda:0".
-  atomic_size_t references; // From buffers, streams, feeds, channels and calls' reservations.
+  atomic_size_t references; // From each thing that ferry_manager_destroy needs to be gone.
   _Atomic(const fy_device_hooks *) hooks[FY_HOOK_COUNT]; // Null until the state exists.
   _Atomic(struct fy_calls *) calls;
   fy_registry feed_names;

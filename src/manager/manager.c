@@ -194,7 +194,8 @@ static ferry_error *check_device_is_unused(ferry_device *device) {
   if (references > 0) {
     return fy_error(FERRY_FAILED_PRECONDITION,
                     "cannot destroy the manager: %zu buffers, streams, sets of channels or feeds "
-                    "of %s, or their messages, or reservations for its calls, are still held",
+                    "of %s, or their messages, or reservations for its calls, or registrations, "
+                    "are still held",
                     references, device->label);
   }
   return NULL;

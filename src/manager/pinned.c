@@ -22,6 +22,7 @@ ferry_error *ferry_pinned_get_stats(ferry_manager *manager, ferry_pinned_stats *
   FY_TRY(fy_fork_check());
   ferry_pinned_stats stats;
   fy_pool_get_stats(manager->pinned, &stats);
+  stats.registered_bytes = atomic_load(&manager->registered_bytes);
   return fy_sized_write("ferry_pinned_stats", out_stats, &stats, sizeof stats);
 }
 

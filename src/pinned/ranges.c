@@ -85,3 +85,12 @@ fy_range *fy_ranges_find(const fy_ranges *ranges, uintptr_t address) {
   }
   return node;
 }
+
+fy_range *fy_ranges_find_overlap(const fy_ranges *ranges, uintptr_t address, size_t bytes) {
+  fy_range *node = ranges->root;
+  while (node != NULL && address - begin_of(node) >= node->bytes &&
+         begin_of(node) - address >= bytes) {
+    node = *toward(node, address);
+  }
+  return node;
+}

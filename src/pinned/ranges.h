@@ -27,6 +27,9 @@ void fy_ranges_remove(fy_ranges *ranges, fy_range *range);
 // The range that holds `address`, or null.
 fy_range *fy_ranges_find(const fy_ranges *ranges, uintptr_t address);
 
+// Any range that shares a byte with the `bytes` at `address`, or null.
+fy_range *fy_ranges_find_overlap(const fy_ranges *ranges, uintptr_t address, size_t bytes);
+
 // A filter that needs no lock, since old and new bounds both cover any range that stays in the set.
 static inline bool fy_ranges_may_hold(fy_ranges *ranges, uintptr_t address) {
   return address >= atomic_load_explicit(&ranges->begin, memory_order_relaxed) &&

@@ -39,6 +39,22 @@ static void pinned_free(fy_context *context, void *data, size_t bytes) {
   fy_gpu_leave_teardown(&scope);
 }
 
+static ferry_error *pinned_register(fy_context *context, void *data, size_t bytes,
+                                    bool is_read_only) {
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_BLOCKING);
+  unsigned flags =
+      FY_GPU_REGISTER_PORTABLE | (is_read_only ? scope.gpu->vendor->read_only_flag : 0);
+  FY_GPU_CALL(&scope, pinned_register, data, bytes, flags);
+  return fy_gpu_leave(&scope);
+}
+
+static void pinned_unregister(fy_context *context, void *data, size_t bytes) {
+  (void)bytes;
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_RELEASING);
+  FY_GPU_CALL(&scope, pinned_unregister, data);
+  fy_gpu_leave_teardown(&scope);
+}
+
 typedef struct pinned_range {
   uintptr_t start; // Zero if the memory is not pinned.
   size_t bytes;
@@ -90,5 +106,7 @@ void fy_gpu_add_memory(fy_driver *driver) {
   driver->device_free = device_free;
   driver->pinned_allocate = pinned_allocate;
   driver->pinned_free = pinned_free;
+  driver->pinned_register = pinned_register;
+  driver->pinned_unregister = pinned_unregister;
   driver->is_pinned = is_pinned;
 }

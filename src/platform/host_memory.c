@@ -129,6 +129,45 @@ void fy_host_pinned_free(fy_context *context, void *data, size_t bytes) {
   munmap(data, bytes);
 }
 
+static bool holds_part_of_page(uintptr_t page, size_t page_bytes) {
+  fy_lock(&locked.mutex);
+  size_t after = count_starting_by(page + page_bytes - 1);
+  range nearest = after > 0 ? locked.ranges[after - 1] : (range){0};
+  fy_unlock(&locked.mutex);
+  return nearest.start + nearest.bytes > page;
+}
+
+// The kernel does not count a page's locks, so a page that another range shares is left locked.
+static void unlock(uintptr_t start, size_t bytes) {
+  size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+  uintptr_t first = start & ~(page_bytes - 1);
+  uintptr_t end = fy_align_up(start + bytes, page_bytes);
+  first += holds_part_of_page(first, page_bytes) ? page_bytes : 0;
+  end -= holds_part_of_page(end - page_bytes, page_bytes) ? page_bytes : 0;
+  if (first < end) {
+    munlock((void *)first, end - first);
+  }
+}
+
+ferry_error *fy_host_pinned_register(fy_context *context, void *data, size_t bytes,
+                                     bool is_read_only) {
+  (void)context;
+  (void)is_read_only;
+  ferry_error *error = mlock(data, bytes) == 0
+                           ? remember((range){(uintptr_t)data, bytes})
+                           : exhausted("lock", bytes, errno, " (see ulimit -l)");
+  if (error != NULL) {
+    unlock((uintptr_t)data, bytes);
+  }
+  return error;
+}
+
+void fy_host_pinned_unregister(fy_context *context, void *data, size_t bytes) {
+  (void)context;
+  forget((uintptr_t)data);
+  unlock((uintptr_t)data, bytes);
+}
+
 bool fy_host_is_pinned(fy_context *context, const void *data, size_t bytes) {
   (void)context;
   fy_lock(&locked.mutex);

@@ -4,18 +4,26 @@
 #include <limits.h>
 #include <stdio.h>
 
-int32_t fy_pci_numa_node(const char *devices_folder, const char *bus_id) {
+void fy_pci_address(const char *bus_id, char *out_address, size_t capacity) {
   // Drivers and sysfs differ in case and in the width of the domain.
   unsigned domain;
   unsigned bus;
   unsigned device;
   unsigned function;
-  if (sscanf(bus_id, "%8x:%2x:%2x.%1x", &domain, &bus, &device, &function) != 4) {
+  *out_address = '\0';
+  if (sscanf(bus_id, "%8x:%2x:%2x.%1x", &domain, &bus, &device, &function) == 4) {
+    (void)snprintf(out_address, capacity, "%04x:%02x:%02x.%x", domain, bus, device, function);
+  }
+}
+
+int32_t fy_pci_numa_node(const char *devices_folder, const char *bus_id) {
+  char address[32];
+  fy_pci_address(bus_id, address, sizeof address);
+  if (*address == '\0') {
     return -1;
   }
   char path[PATH_MAX];
-  (void)snprintf(path, sizeof path, "%s/%04x:%02x:%02x.%x/numa_node", devices_folder, domain, bus,
-                 device, function);
+  (void)snprintf(path, sizeof path, "%s/%s/numa_node", devices_folder, address);
   FILE *file = fopen(path, "re");
   if (file == NULL) {
     return -1;

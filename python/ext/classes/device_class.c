@@ -2,6 +2,7 @@
 
 #include "device/managers.h"
 #include "device/pinned.h"
+#include "device/registration.h"
 #include "device/upload.h"
 #include "runtime/arguments.h"
 #include "runtime/errors.h"
@@ -35,6 +36,12 @@ static bool parse_options(PyObject *limit, PyObject *strict, PyObject *order, Py
   return ok;
 }
 
+// Registrations go first, since each keeps its manager from being destroyed.
+static void free_retired(void) {
+  fy_close_retired_registrations();
+  fy_destroy_retired_managers();
+}
+
 static PyObject *device_new(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObject *kwargs) {
   static char *names[] = {
       "platform",      "ordinal",           "pinned_limit", "strict_pinning",
@@ -57,7 +64,7 @@ static PyObject *device_new(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObj
       !parse_options(limit, strict, order, count, &options)) {
     return fy_blame_if_null(NULL, "Device");
   }
-  fy_destroy_retired_managers();
+  free_retired();
   bool is_shared = limit == Py_None && strict == Py_None && order == Py_None && count == Py_None;
   return (PyObject *)fy_device_create(platform, ordinal, is_shared ? NULL : &options);
 }
@@ -76,7 +83,7 @@ static PyObject *device_sibling(fy_device_object *self, PyObject *number) {
 }
 
 static PyObject *device_trim(fy_device_object *self, PyObject *Py_UNUSED(unused)) {
-  fy_destroy_retired_managers();
+  free_retired();
   PyThreadState *thread = PyEval_SaveThread();
   ferry_error *error = ferry_manager_trim(self->manager);
   PyEval_RestoreThread(thread);
@@ -112,6 +119,16 @@ static PyObject *get_name(fy_device_object *self, void *Py_UNUSED(closure)) {
   return PyUnicode_FromFormat("%s", ferry_device_name(self->device));
 }
 
+static PyObject *get_pci_address(fy_device_object *self, void *Py_UNUSED(closure)) {
+  const char *address = ferry_device_pci_address(self->device);
+  return *address ? PyUnicode_FromString(address) : Py_NewRef(Py_None);
+}
+
+static PyObject *get_numa_node(fy_device_object *self, void *Py_UNUSED(closure)) {
+  int32_t node = ferry_device_numa_node(self->device);
+  return node >= 0 ? PyLong_FromLong(node) : Py_NewRef(Py_None);
+}
+
 static PyMethodDef methods[] = {
     {"sibling", FY_METHOD(device_sibling), METH_O,
      "sibling($self, ordinal, /)\n--\n\nAnother device of the same manager."},
@@ -120,6 +137,9 @@ static PyMethodDef methods[] = {
      "Copy an array, or nested tuples of arrays, into a new buffer."},
     {"pinned_empty", FY_METHOD(fy_device_pinned_empty), METH_VARARGS | METH_KEYWORDS,
      "pinned_empty($self, /, shape, dtype)\n--\n\nAn uninitialised array in the pinned pool."},
+    {"pin", FY_METHOD(fy_device_pin), METH_O,
+     "pin($self, memory, /)\n--\n\n"
+     "Pin an array, a CPU tensor or a buffer where it is, until the result is closed."},
     {"pinned_stats", FY_METHOD(fy_device_pinned_stats), METH_NOARGS,
      "pinned_stats($self, /)\n--\n\nThe counters of the pinned pool."},
     {"trim", FY_METHOD(device_trim), METH_NOARGS,
@@ -132,6 +152,8 @@ static PyGetSetDef properties[] = {
     {"platform", (getter)get_platform, .doc = "'host', 'cuda' or 'rocm'."},
     {"ordinal", (getter)get_ordinal, .doc = "The driver's number for the device."},
     {"name", (getter)get_name, .doc = "The model's name."},
+    {"pci_address", (getter)get_pci_address, .doc = "Such as '0000:3b:00.0', or None."},
+    {"numa_node", (getter)get_numa_node, .doc = "The NUMA node that it is attached to, or None."},
     {0},
 };
 

@@ -86,9 +86,10 @@ PyObject *fy_device_pinned_stats(fy_device_object *self, PyObject *Py_UNUSED(unu
     return NULL;
   }
   uint64_t counters[] = {
-      stats.limit_bytes,  stats.reserved_bytes,     stats.peak_reserved_bytes,
-      stats.in_use_bytes, stats.peak_in_use_bytes,  stats.acquisitions,
-      stats.fallbacks,    stats.driver_allocations, stats.pinning_ns,
+      stats.limit_bytes,      stats.reserved_bytes,     stats.peak_reserved_bytes,
+      stats.in_use_bytes,     stats.peak_in_use_bytes,  stats.acquisitions,
+      stats.fallbacks,        stats.driver_allocations, stats.pinning_ns,
+      stats.registered_bytes,
   };
   return fy_counters(stats_type, counters, FY_COUNT_OF(counters));
 }
@@ -104,10 +105,15 @@ bool fy_pinned_init(PyObject *module) {
       {"fallbacks", "Acquisitions that got unpinned memory."},
       {"driver_allocations", "Slabs pinned so far."},
       {"pinning_ns", "The time that took."},
+      {"registered_bytes", "Pinned by Device.pin, outside the pool and its cap."},
       {0},
   };
+  // Later fields have only names, so that code which unpacks the tuple keeps working.
+  enum {
+    TUPLE_LENGTH = 9
+  };
   static PyStructSequence_Desc description = {"ferry.PinnedStats", "The counters of a pinned pool.",
-                                              fields, FY_COUNT_OF(fields) - 1};
+                                              fields, TUPLE_LENGTH};
   stats_type = fy_add_counters_type(module, &description);
   return stats_type != NULL;
 }

@@ -7,13 +7,13 @@
 #include "platform/gpu_scope.h"
 #include "platform/numa.h"
 
-static int32_t find_numa_node(fy_gpu_scope *scope, fy_gpu_device device) {
+static void locate(fy_gpu_scope *scope, fy_gpu_device device, fy_context *context) {
   char bus_id[32] = "";
   if (!FY_GPU_CALL(scope, device_bus_id, bus_id, sizeof bus_id - 1, device)) {
     fy_gpu_ignore_failure(scope);
-    return -1;
   }
-  return fy_pci_numa_node("/sys/bus/pci/devices", bus_id);
+  fy_pci_address(bus_id, context->pci_address, sizeof context->pci_address);
+  context->numa_node = fy_pci_numa_node("/sys/bus/pci/devices", bus_id);
 }
 
 static ferry_error *describe_and_retain(fy_context *context) {
@@ -23,7 +23,7 @@ static ferry_error *describe_and_retain(fy_context *context) {
   FY_GPU_CALL(&scope, device_name, context->name, sizeof context->name - 1, device);
   if (FY_GPU_CALL(&scope, device_bytes, &bytes, device)) {
     context->memory_bytes = bytes;
-    context->numa_node = find_numa_node(&scope, device);
+    locate(&scope, device, context);
   }
   if (scope.gpu->vendor->retain != NULL) {
     scope.gpu->vendor->retain(&scope);

@@ -26,7 +26,7 @@ ferry_error *fy_completion_hold_views(fy_completion *completion, ferry_device *d
     }
     completion->lent_blocks[completion->lent_block_count++] = block;
   }
-  return NULL;
+  return fy_registration_uses_begin(&completion->registered, device, views, count);
 }
 
 static void release_memory(fy_completion *completion) {
@@ -34,6 +34,7 @@ static void release_memory(fy_completion *completion) {
     ferry_block_release(completion->lent_blocks[i]);
   }
   free(completion->lent_blocks);
+  fy_registration_uses_end(&completion->registered);
   ferry_buffer_release(completion->buffer);
 }
 

@@ -3,7 +3,7 @@
 #define FY_TRANSFER_COMPLETION_H
 
 #include "ferry/buffer.h"
-#include "manager/device.h"
+#include "manager/registration.h"
 
 // Every field is optional, so a zeroed completion does nothing.
 typedef struct fy_completion {
@@ -13,9 +13,10 @@ typedef struct fy_completion {
   ferry_buffer *buffer;
   ferry_block **lent_blocks;
   size_t lent_block_count;
+  fy_registration_uses registered;
 } fy_completion;
 
-// Keeps the blocks of the manager's pool that `views` point into, in case their owner releases
+// Keeps the blocks and the registrations that `views` point into, in case their owner releases
 // them before the transfer ends.
 FERRY_CHECKED ferry_error *fy_completion_hold_views(fy_completion *completion, ferry_device *device,
                                                     const ferry_view *views, size_t count);

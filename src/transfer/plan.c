@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "manager/registration.h"
 
 // Below this, staging a leaf is quicker than asking the driver whether it is pinned.
 enum {
@@ -80,7 +81,7 @@ static size_t add_image(fy_plan *plan, const fy_tree *tree, const fy_leaf *place
     segment.kind = converts(&segment.spec) ? FY_SEGMENT_CONVERTED : FY_SEGMENT_BYTES;
   }
   if (segment.kind == FY_SEGMENT_BYTES && is_lent && segment.bytes >= MIN_DIRECT_BYTES &&
-      device->driver->is_pinned(device->context, segment.host, segment.bytes)) {
+      fy_copies_directly(device, segment.host, segment.bytes)) {
     segment.kind = FY_SEGMENT_PINNED;
   }
   add(plan, segment, tree->is_one_allocation);

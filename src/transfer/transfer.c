@@ -49,10 +49,15 @@ ferry_error *ferry_buffer_upload(ferry_buffer *buffer, ferry_stream *stream,
   if (error == NULL) {
     error = catch_up_on_host(buffer->tree.device, &stream);
   }
+  fy_registration_uses registered = {0};
+  if (error == NULL) {
+    error = fy_registration_uses_begin(&registered, buffer->tree.device, leaves, count);
+  }
   if (error == NULL) {
     fy_upload upload = plan_value(&buffer->tree, stream, leaves);
     error = fy_upload_run(&upload);
   }
+  fy_registration_uses_end(&registered);
   return conclude(trace, "uploading to", buffer, error);
 }
 
@@ -62,10 +67,15 @@ ferry_error *ferry_buffer_download(ferry_buffer *buffer, ferry_stream *stream,
   FY_TRY(fy_fork_check());
   const fy_trace_hooks *trace = fy_trace_begin("ferry download");
   ferry_error *error = fy_check_destination(buffer->tree.value.shape, leaves, count);
+  fy_registration_uses registered = {0};
+  if (error == NULL) {
+    error = fy_registration_uses_begin(&registered, buffer->tree.device, leaves, count);
+  }
   if (error == NULL) {
     fy_download download = {&buffer->tree, stream, .wants_elements = true, leaves, out_dims};
     error = download_now(&download);
   }
+  fy_registration_uses_end(&registered);
   return conclude(trace, "downloading from", buffer, error);
 }
 

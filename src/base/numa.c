@@ -28,6 +28,8 @@ typedef struct small_file {
   char text[4096];
 } small_file;
 
+static const char *nodes_folder = "/sys/devices/system/node";
+
 // Returns the file's text, or an empty string if the file cannot be read.
 FY_PRINTF(2) static char *read_small_file(small_file *file, const char *path_format, ...) {
   char path[PATH_MAX];
@@ -73,7 +75,7 @@ static bool read_process_cpus(cpu_mask *cpus) {
 // The kernel's list reads like "0-15,32-47".
 static void read_node_cpus(int node, cpu_mask *cpus) {
   small_file file;
-  char *next = read_small_file(&file, "/sys/devices/system/node/node%d/cpulist", node);
+  char *next = read_small_file(&file, "%s/node%d/cpulist", nodes_folder, node);
   CPU_ZERO_S(sizeof *cpus, cpus->sets);
   while (*next >= '0' && *next <= '9') {
     size_t first = strtoul(next, &next, 10);
@@ -85,16 +87,37 @@ static void read_node_cpus(int node, cpu_mask *cpus) {
   }
 }
 
+static size_t count_cpus(const cpu_mask *cpus) {
+  return (size_t)CPU_COUNT_S(sizeof *cpus, cpus->sets);
+}
+
+// Gives the process's CPUs, and those of them that are on the node.
+static bool read_cpus_near(int node, cpu_mask *allowed, cpu_mask *near) {
+  if (!read_process_cpus(allowed)) {
+    return false;
+  }
+  read_node_cpus(node, near);
+  CPU_AND_S(sizeof *near, near->sets, near->sets, allowed->sets);
+  return true;
+}
+
 void fy_numa_run_near(int node) {
   cpu_mask allowed;
   cpu_mask near;
-  if (!read_process_cpus(&allowed)) {
-    return;
+  if (read_cpus_near(node, &allowed, &near)) {
+    sched_setaffinity(0, sizeof near, count_cpus(&near) > 0 ? near.sets : allowed.sets);
   }
-  read_node_cpus(node, &near);
-  CPU_AND_S(sizeof near, near.sets, near.sets, allowed.sets);
-  sched_setaffinity(0, sizeof near,
-                    CPU_COUNT_S(sizeof near, near.sets) > 0 ? near.sets : allowed.sets);
+}
+
+size_t fy_numa_cpus_near(int node) {
+  cpu_mask allowed;
+  cpu_mask near;
+  size_t count = read_cpus_near(node, &allowed, &near) ? count_cpus(&near) : 0;
+  return count == 0 || count == count_cpus(&allowed) ? SIZE_MAX : count;
+}
+
+void fy_numa_set_nodes_folder(const char *folder) {
+  nodes_folder = folder;
 }
 
 // Version 2 keeps "QUOTA PERIOD" in one file, and version 1 in two. No limit reads "max" or "-1".
@@ -149,5 +172,5 @@ size_t fy_usable_cpus(void) {
   if (!read_process_cpus(&allowed)) {
     return 1;
   }
-  return fy_min((size_t)CPU_COUNT_S(sizeof allowed, allowed.sets), fy_cgroup_cpus(""));
+  return fy_min(count_cpus(&allowed), fy_cgroup_cpus(""));
 }

@@ -18,6 +18,12 @@ void fy_numa_restore(fy_numa_scope scope);
 // Moves the calling thread to the process's CPUs on `node`, or to all of them if it has none there.
 void fy_numa_run_near(int node);
 
+// How many CPUs that would leave the thread, or SIZE_MAX if it would leave all of the process's.
+size_t fy_numa_cpus_near(int node);
+
+// Replaces /sys/devices/system/node, for tests. Call it before any other thread starts.
+void fy_numa_set_nodes_folder(const char *folder);
+
 // How many CPUs the process can keep busy, given its affinity and its cgroups. At least one.
 size_t fy_usable_cpus(void);
 

@@ -75,6 +75,6 @@ void fy_layout_init(fy_layout *layout, const fy_layout_spec *spec) {
   size_t elements = fy_image_elements(layout);
   layout->image_bytes =
       bits < 8 ? (elements - 1) / (size_t)(8 / bits) + 1 : elements * (size_t)element_bytes;
-  layout->whole_bytes = fy_host_bytes_for(layout, layout->image_bytes);
+  layout->whole_bytes = fy_host_bytes_for(bits, layout->image_bytes);
   layout->is_memcpy = bits >= 8 && fy_host_is_in_order(layout);
 }

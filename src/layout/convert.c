@@ -1,29 +1,48 @@
 // Decides how many threads a copy or conversion uses, and whether its writes bypass the cache.
+#include "layout/convert.h"
+
 #include <string.h>
 
-#include "base/numbers.h"
 #include "base/parallel.h"
 #include "layout/stretch.h"
 
 // An array this large would push itself out of the cache before anything read it back.
 #define MIN_STREAMED_BYTES (8 * FY_MIB)
-// A shorter copy loses more to the fence than it gains by bypassing the cache.
+// A shorter copy loses more to its partial cache lines and the fence than it gains.
 #define MIN_STREAMED_PIECE_BYTES (4 * FY_KIB)
-// A part must take much longer than waking a thread.
-#define MIN_PART_BYTES (512 * FY_KIB)
-// A shorter plain copy, if it is in the cache, is over before a sleeping helper arrives.
+// Less work than this, if it is in the cache, is over before a sleeping helper arrives. Between the
+// pieces of a larger whole the helpers stay awake.
 #define MIN_SHARED_COPY_BYTES (2 * FY_MIB)
-// More parts than threads, so that a thread that starts late or runs slowly holds nobody up.
+#define MIN_SHARED_CONVERSION_BYTES FY_MIB
+// Parts are cut this small only so that every thread has one.
+#define MIN_PART_BYTES (128 * FY_KIB)
+// With parts of this size there are more of them than threads, so that a thread that starts late
+// or runs slowly holds nobody up.
+#define GOOD_PART_BYTES (512 * FY_KIB)
 #define PARTS_PER_THREAD 4
+// A helper turns to another caller only between parts. A conversion's parts are larger, since thin
+// slices of a transposition are slow.
+#define MAX_COPY_PART_BYTES (2 * FY_MIB)
+#define MAX_CONVERSION_PART_BYTES (16 * FY_MIB)
 
-static size_t count_parts(const fy_layout *layout, size_t bytes) {
-  size_t min_shared_bytes = layout->is_memcpy ? MIN_SHARED_COPY_BYTES : 2 * MIN_PART_BYTES;
-  size_t threads = bytes < min_shared_bytes ? 1 : fy_parallel_threads();
-  return threads == 1 ? 1 : fy_min(bytes / MIN_PART_BYTES, threads * PARTS_PER_THREAD);
+size_t fy_count_parts(size_t bytes, size_t whole_bytes, bool converts) {
+  size_t min_shared_bytes = converts ? MIN_SHARED_CONVERSION_BYTES : MIN_SHARED_COPY_BYTES;
+  size_t threads =
+      whole_bytes < min_shared_bytes || bytes < 2 * MIN_PART_BYTES ? 1 : fy_parallel_threads();
+  if (threads == 1) {
+    return 1;
+  }
+  size_t parts = fy_min(bytes / GOOD_PART_BYTES, threads * PARTS_PER_THREAD);
+  parts = fy_max(parts, bytes / (converts ? MAX_CONVERSION_PART_BYTES : MAX_COPY_PART_BYTES));
+  size_t rounds = (fy_max(parts, 1) - 1) / threads + 1; // Whole ones, so that all end together.
+  return fy_min(rounds * threads, bytes / MIN_PART_BYTES);
 }
 
-static void convert_part(void *context, size_t part) {
-  fy_conversion conversion = *(const fy_conversion *)context;
+bool fy_bypasses_cache(size_t bytes, size_t whole_bytes) {
+  return whole_bytes >= MIN_STREAMED_BYTES && bytes >= MIN_STREAMED_PIECE_BYTES;
+}
+
+void fy_convert_part(fy_conversion conversion, size_t part) {
   conversion.part = part;
   if (conversion.layout->element_bits < 8) {
     // Slices of a box could share a packed byte, so each part takes a stretch of its own.
@@ -35,36 +54,38 @@ static void convert_part(void *context, size_t part) {
     conversion.parts = 1;
   }
   fy_stretch_convert(&conversion);
-  if (conversion.streams) {
+}
+
+static void run_part(void *context, size_t part) {
+  const fy_conversion *conversion = context;
+  fy_convert_part(*conversion, part);
+  if (conversion->streams) {
     fy_best_kernels()->fence();
   }
 }
 
-static bool streams(size_t bytes, size_t whole_bytes) {
-  return whole_bytes >= MIN_STREAMED_BYTES && bytes >= MIN_STREAMED_PIECE_BYTES;
-}
-
 static void convert(const fy_layout *layout, bool to_image, uint8_t *host, size_t offset,
                     size_t bytes, uint8_t *stretch) {
+  size_t host_bytes = fy_host_bytes_for(layout->element_bits, bytes);
   fy_conversion conversion = {
       .layout = layout,
       .to_image = to_image,
-      .streams = streams(fy_host_bytes_for(layout, bytes), layout->whole_bytes),
+      .streams = fy_bypasses_cache(host_bytes, layout->whole_bytes),
       .host = host,
       .stretch = stretch,
       .offset = offset,
       .bytes = bytes,
-      .parts = count_parts(layout, fy_host_bytes_for(layout, bytes)),
+      .parts = fy_count_parts(host_bytes, layout->whole_bytes, !layout->is_memcpy),
   };
   if (conversion.parts > 1) {
-    fy_parallel_run(conversion.parts, convert_part, &conversion);
+    fy_parallel_run(conversion.parts, run_part, &conversion);
   } else if (bytes > 0) {
-    convert_part(&conversion, 0);
+    run_part(&conversion, 0);
   }
 }
 
 static void copy_alone(void *destination, const void *source, size_t bytes, size_t whole_bytes) {
-  if (streams(bytes, whole_bytes)) {
+  if (fy_bypasses_cache(bytes, whole_bytes)) {
     fy_best_kernels()->stream(destination, source, bytes);
     fy_best_kernels()->fence();
   } else {
@@ -73,7 +94,7 @@ static void copy_alone(void *destination, const void *source, size_t bytes, size
 }
 
 static bool is_small_memcpy(const fy_layout *layout, size_t bytes) {
-  return layout->is_memcpy && bytes > 0 && bytes < MIN_PART_BYTES;
+  return layout->is_memcpy && bytes > 0 && bytes < 2 * MIN_PART_BYTES;
 }
 
 void fy_layout_gather(const fy_layout *layout, const void *host, size_t offset, size_t bytes,
@@ -106,7 +127,7 @@ __attribute__((noinline)) static void copy_large(void *destination, const void *
 }
 
 void fy_copy_part(void *destination, const void *source, size_t bytes, size_t whole_bytes) {
-  if (bytes >= MIN_PART_BYTES) {
+  if (bytes >= 2 * MIN_PART_BYTES) {
     copy_large(destination, source, bytes, whole_bytes);
   } else if (bytes > 0) {
     copy_alone(destination, source, bytes, whole_bytes);

@@ -10,11 +10,6 @@ static inline size_t fy_host_element_bytes(int32_t element_bits) {
   return element_bits < 8 ? 1 : (size_t)element_bits / 8;
 }
 
-static inline size_t fy_host_bytes_for(const fy_layout *layout, size_t image_bytes) {
-  size_t bits = (size_t)layout->element_bits;
-  return bits < 8 ? fy_saturating_multiply(image_bytes, 8 / bits) : image_bytes;
-}
-
 // The number of elements in the image, padding included.
 static inline size_t fy_image_elements(const fy_layout *layout) {
   const struct fy_layout_axis *major = &layout->axes[layout->rank - 1];

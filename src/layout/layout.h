@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/numbers.h"
 #include "ferry/shape.h"
 
 // A stretch starts at a multiple of this, and ends at one or at the end of the image.
@@ -30,8 +31,8 @@ typedef struct fy_layout_spec {
 typedef struct fy_layout {
   size_t image_bytes; // Zero when there is no live element.
   bool is_memcpy;     // The image is the bytes at the host's address, as they are.
-  // The host's bytes in the whole transfer, which decide whether writes bypass the cache. It starts
-  // as this array's. A caller that moves more arrays with it should raise it.
+  // The host's bytes in the whole transfer, which decide whether threads share the work and whether
+  // writes bypass the cache. It starts as this array's.
   size_t whole_bytes;
 
   // The remaining fields are private to this folder.
@@ -45,6 +46,12 @@ typedef struct fy_layout {
     ptrdiff_t host_stride; // In bytes.
   } axes[FERRY_MAX_RANK];  // The image's most minor first; at least one.
 } fy_layout;
+
+// The size on the host of what takes `image_bytes` on the device.
+static inline size_t fy_host_bytes_for(int32_t element_bits, size_t image_bytes) {
+  return element_bits < 8 ? fy_saturating_multiply(image_bytes, (size_t)(8 / element_bits))
+                          : image_bytes;
+}
 
 // The spec must be valid, with sizes and offsets that do not overflow.
 void fy_layout_init(fy_layout *layout, const fy_layout_spec *spec);
@@ -62,7 +69,8 @@ void fy_layout_scatter(const fy_layout *layout, void *host, size_t offset, size_
 // memcpy, but faster for large sizes.
 void fy_copy_bytes(void *destination, const void *source, size_t bytes);
 
-// The same for one part of a copy of `whole_bytes`. That size decides whether to bypass the cache.
+// The same for one part of a copy of `whole_bytes`. That size decides whether threads share the
+// part, and whether it bypasses the cache.
 void fy_copy_part(void *destination, const void *source, size_t bytes, size_t whole_bytes);
 
 #endif

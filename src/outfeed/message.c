@@ -6,13 +6,13 @@ static fy_item *item_of(const ferry_message *message) {
 
 // Narrows the view of a whole image to its live elements. A sub-byte leaf is unpacked into the
 // space behind the payload.
-static void narrow_view(fy_item *item, const fy_leaf *leaf, ferry_view *views) {
+static void narrow_view(fy_batch *batch, fy_item *item, const fy_leaf *leaf, ferry_view *views) {
   bool padded = leaf->sizes_bytes > 0 && fy_item_padded(item)[leaf->index];
   ferry_view *view = &views[leaf->index];
   view->dims = fy_item_live(item) + leaf->first_dim;
   if (fy_leaf_is_packed(leaf->shape)) {
     view->data = item->payload + fy_offsets_of(item->shape)->payload_bytes + leaf->unpacked_offset;
-    fy_leaf_decode(leaf->shape, item->payload + leaf->offset, view->dims, padded,
+    fy_leaf_decode(batch, leaf->shape, item->payload + leaf->offset, view->dims, padded,
                    fy_item_feed(item)->device->manager->msb_first, view);
   } else {
     int64_t *strides = (int64_t *)(views + item->shape->leaf_count) + leaf->first_dim;
@@ -22,13 +22,16 @@ static void narrow_view(fy_item *item, const fy_leaf *leaf, ferry_view *views) {
 
 ferry_message *fy_message_from_item(fy_item *item) {
   ferry_view *views = fy_item_views(item);
+  fy_batch batch;
+  fy_value_begin_batch(&batch, item->shape);
   FY_FOR_EACH_LEAF (leaf, item->shape) {
     views[leaf->index] = (ferry_view){item->payload + leaf->offset, (int32_t)leaf->shape->type,
                                       leaf->shape->rank, leaf->shape->dims, NULL};
     if (!item->shape->is_plain) {
-      narrow_view(item, leaf, views);
+      narrow_view(&batch, item, leaf, views);
     }
   }
+  fy_batch_finish(&batch);
   return (ferry_message *)item;
 }
 

@@ -19,6 +19,8 @@ typedef struct download_job {
   fy_task task;
   fy_download request;
   strategy strategy;
+  bool outlives_call;
+  bool is_deferred; // Its first chunks are queued by the lane's thread, not by the call.
   int64_t *live;
   fy_stream_lease lease;
   fy_plan *plan;
@@ -54,8 +56,9 @@ static download_job *create_job(const fy_download *request, bool outlives_call) 
   *self = (download_job){
       .request = *request,
       .strategy = choose_strategy(request),
+      .outlives_call = outlives_call,
       .live = (int64_t *)(self + 1),
-      .pipeline.sleeps = outlives_call,
+      .pipeline = {.sleeps = outlives_call, .may_wait = true},
   };
   if (outlives_call) {
     self->request.views = fy_views_copy(shape, request->views, self->live + shape->dim_count);
@@ -101,8 +104,14 @@ static ferry_error *request_by_pipeline(download_job *self) {
   bool has_second_pass = self->strategy == SIZES_FIRST && self->request.wants_elements;
   size_t staging_bytes = has_second_pass ? fy_staging_bytes_for_shape(tree->value.shape)
                                          : fy_staging_bytes(self->plan);
-  FY_TRY(fy_pipeline_acquire(&self->pipeline, tree->device, staging_bytes, NULL, NULL));
-  return fy_pipeline_request(&self->pipeline, self->plan, &self->lease);
+  size_t direct_bytes = self->plan->direct_bytes;
+  FY_TRY(
+      fy_pipeline_acquire(&self->pipeline, tree->device, staging_bytes, direct_bytes, NULL, NULL));
+  // Large downloads take turns on the lane's thread, so that their first chunks do not pile up.
+  self->is_deferred = self->outlives_call && self->request.stream == NULL &&
+                      self->strategy == KNOWN_SIZES &&
+                      staging_bytes + direct_bytes > FY_CHUNK_BYTES;
+  return self->is_deferred ? NULL : fy_pipeline_request(&self->pipeline, self->plan, &self->lease);
 }
 
 // Queues all that must be ordered on the caller's stream.
@@ -169,6 +178,9 @@ static ferry_error *receive_elements(download_job *self) {
   case SIZES_FIRST:
     return run_second_pass(self);
   default:
+    if (self->is_deferred) {
+      FY_TRY(fy_pipeline_request(&self->pipeline, self->plan, &self->lease));
+    }
     return fy_pipeline_receive(&self->pipeline, tree->device);
   }
 }

@@ -31,7 +31,7 @@ fy_plan *fy_plan_create(const fy_tree *tree) {
   plan->numbers = (int64_t *)(plan->copies + capacity);
   plan->sizes = (char *)(plan->numbers + 2 * shape->dim_count);
   plan->entries = plan->sizes + sizes_bytes;
-  plan->count = 0;
+  fy_plan_clear(plan);
   return plan;
 }
 
@@ -39,6 +39,8 @@ void fy_plan_clear(fy_plan *plan) {
   size_t capacity = (size_t)((fy_segment *)(void *)plan->copies - plan->segments);
   plan->numbers = (int64_t *)(plan->copies + capacity);
   plan->count = 0;
+  plan->direct_bytes = 0;
+  plan->host_bytes = 0;
 }
 
 // `may_join` says that the previous segment is in the same allocation, and that the bytes between
@@ -52,6 +54,13 @@ static void add(fy_plan *plan, fy_segment segment, bool may_join) {
     uintptr_t gap = (uintptr_t)segment.device - (uintptr_t)previous->device - previous->bytes;
     segment.joins_previous =
         gap < FY_MAX_JOIN_GAP && fy_segment_is_staged(previous) && fy_segment_is_staged(&segment);
+  }
+  if (segment.kind == FY_SEGMENT_PINNED) {
+    plan->direct_bytes += segment.bytes;
+  } else if (segment.kind == FY_SEGMENT_CONVERTED) {
+    plan->host_bytes += fy_host_bytes_for(segment.spec.element_bits, segment.bytes);
+  } else if (segment.kind == FY_SEGMENT_BYTES) {
+    plan->host_bytes += segment.bytes;
   }
   plan->segments[plan->count++] = segment;
 }
@@ -175,24 +184,22 @@ void fy_plan_add_tables(fy_plan *plan, const fy_tree *tree) {
   }
 }
 
-void fy_segment_encode(const fy_segment *segment, size_t offset, size_t bytes, void *image) {
+void fy_segment_encode(fy_batch *batch, const fy_segment *segment, size_t offset, size_t bytes,
+                       void *image) {
   if (segment->kind == FY_SEGMENT_ZEROS) {
     memset(image, 0, bytes);
   } else if (segment->kind == FY_SEGMENT_CONVERTED) {
-    fy_layout layout;
-    fy_layout_init(&layout, &segment->spec);
-    fy_layout_gather(&layout, segment->host, offset, bytes, image);
+    fy_batch_gather(batch, &segment->spec, segment->host, offset, bytes, image);
   } else {
-    fy_copy_bytes(image, segment->host + offset, bytes);
+    fy_batch_copy(batch, image, segment->host + offset, bytes);
   }
 }
 
-void fy_segment_decode(const fy_segment *segment, size_t offset, size_t bytes, const void *image) {
+void fy_segment_decode(fy_batch *batch, const fy_segment *segment, size_t offset, size_t bytes,
+                       const void *image) {
   if (segment->kind == FY_SEGMENT_CONVERTED) {
-    fy_layout layout;
-    fy_layout_init(&layout, &segment->spec);
-    fy_layout_scatter(&layout, segment->host, offset, bytes, image);
+    fy_batch_scatter(batch, &segment->spec, segment->host, offset, bytes, image);
   } else {
-    fy_copy_bytes(segment->host + offset, image, bytes);
+    fy_batch_copy(batch, segment->host + offset, image, bytes);
   }
 }

@@ -33,10 +33,12 @@ static inline bool fy_segment_is_staged(const fy_segment *segment) {
 typedef struct fy_plan {
   fy_segment *segments;
   size_t count;
-  fy_copy *copies;  // Scratch, with space for one copy per segment.
-  int64_t *numbers; // The next free place for dims and strides.
-  char *sizes;      // The host side of the stored sizes, with a place for every dimension.
-  char *entries;    // The host side of the tables.
+  size_t direct_bytes; // In pinned segments.
+  size_t host_bytes;   // The staged segments' size on the host, where nothing is packed.
+  fy_copy *copies;     // Scratch, with space for one copy per segment.
+  int64_t *numbers;    // The next free place for dims and strides.
+  char *sizes;         // The host side of the stored sizes, with a place for every dimension.
+  char *entries;       // The host side of the tables.
 } fy_plan;
 
 // An empty plan with space for any one transfer of `tree`. Null when memory runs out.
@@ -62,8 +64,11 @@ FERRY_CHECKED ferry_error *fy_plan_decode_sizes(const fy_plan *plan, const fy_tr
 
 void fy_plan_add_tables(fy_plan *plan, const fy_tree *tree);
 
-// Convert bytes [offset, offset + bytes) of a segment to and from its device form at `image`.
-void fy_segment_encode(const fy_segment *segment, size_t offset, size_t bytes, void *image);
-void fy_segment_decode(const fy_segment *segment, size_t offset, size_t bytes, const void *image);
+// Both add to a batch the conversion of bytes [offset, offset + bytes) of a segment, to or from its
+// device form at `image`.
+void fy_segment_encode(fy_batch *batch, const fy_segment *segment, size_t offset, size_t bytes,
+                       void *image);
+void fy_segment_decode(fy_batch *batch, const fy_segment *segment, size_t offset, size_t bytes,
+                       const void *image);
 
 #endif

@@ -14,10 +14,14 @@ typedef struct upload_job {
 } upload_job;
 
 static void encode_in_place(const fy_plan *plan) {
+  fy_batch batch;
+  fy_batch_begin(&batch, plan->host_bytes);
+  batch.whole_bytes = plan->host_bytes;
   for (size_t i = 0; i < plan->count; i++) {
     const fy_segment *segment = &plan->segments[i];
-    fy_segment_encode(segment, 0, segment->bytes, segment->device);
+    fy_segment_encode(&batch, segment, 0, segment->bytes, segment->device);
   }
+  fy_batch_finish(&batch);
 }
 
 // Takes all the memory that the job will need, so that a lane's thread never allocates it.
@@ -26,7 +30,8 @@ static ferry_error *prepare(upload_job *self, fy_upload *upload) {
   return self->in_place
              ? NULL
              : fy_pipeline_acquire(&self->pipeline, upload->device, fy_staging_bytes(self->plan),
-                                   upload->reservation, upload->allocation);
+                                   self->plan->direct_bytes, upload->reservation,
+                                   upload->allocation);
 }
 
 static void release(upload_job *self) {
@@ -49,7 +54,8 @@ ferry_error *fy_upload_run(fy_upload *upload) {
     return fy_out_of_memory();
   }
   upload_job self = {.plan = upload->plan,
-                     .in_place = fy_works_in_place(upload->device, upload->stream)};
+                     .in_place = fy_works_in_place(upload->device, upload->stream),
+                     .pipeline.may_wait = true};
   ferry_error *error = self.in_place ? NULL : prepare(&self, upload);
   if (error == NULL) {
     error = send_and_await(&self);
@@ -89,6 +95,8 @@ static ferry_error *submit(fy_upload *upload, bool in_background, const fy_compl
   self->plan = upload->plan;
   self->in_place = in_background && fy_works_in_place(upload->device, upload->stream);
   self->pipeline.sleeps = true;
+  // A borrowed stream may be far behind, and all of its work must be queued during the call.
+  self->pipeline.may_wait = upload->stream == NULL;
   self->completion = *completion;
 
   ferry_error *error = prepare(self, upload);
@@ -113,8 +121,9 @@ ferry_error *fy_upload_queue(fy_upload *upload, const fy_completion *completion,
 }
 
 ferry_error *fy_upload_start(fy_upload *upload, const fy_completion *completion) {
-  bool in_background = upload->plan != NULL && upload->stream == NULL &&
-                       (upload->device->driver->capabilities.cpu_addresses_memory ||
-                        fy_staging_bytes(upload->plan) > FY_CHUNK_BYTES);
+  bool in_background =
+      upload->plan != NULL && upload->stream == NULL &&
+      (upload->device->driver->capabilities.cpu_addresses_memory ||
+       fy_staging_bytes(upload->plan) + upload->plan->direct_bytes > FY_CHUNK_BYTES);
   return submit(upload, in_background, completion, NULL);
 }

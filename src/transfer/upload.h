@@ -17,7 +17,8 @@ typedef struct fy_upload {
 // Blocks until the bytes are on the device.
 FERRY_CHECKED ferry_error *fy_upload_run(fy_upload *upload);
 
-// Queues the whole plan before returning, and so has read every staged segment. On success it takes
+// Queues the whole plan before returning, and so has read every staged segment. With no stream
+// it keeps the pace, and so waits for all but the last few chunks. On success it takes
 // `completion`, and gives a reference to the fence after the upload unless `out_fence` is null.
 FERRY_CHECKED ferry_error *fy_upload_queue(fy_upload *upload, const fy_completion *completion,
                                            fy_fence **out_fence);

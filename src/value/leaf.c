@@ -57,37 +57,27 @@ fy_layout_spec fy_leaf_spec(const ferry_shape *leaf, const int64_t *live, bool p
   };
 }
 
-size_t fy_leaf_encode(const ferry_shape *leaf, const ferry_view *view, bool padded, bool msb_first,
-                      void *image) {
+size_t fy_leaf_encode(fy_batch *batch, const ferry_shape *leaf, const ferry_view *view, bool padded,
+                      bool msb_first, void *image) {
   size_t bytes = fy_leaf_image_bytes(leaf, view->dims, padded);
-  if (bytes == 0) {
-    return 0;
-  }
-  if (fy_leaf_is_verbatim(leaf, padded, view->byte_strides)) {
-    fy_copy_bytes(image, view->data, bytes);
+  if (bytes == 0 || fy_leaf_is_verbatim(leaf, padded, view->byte_strides)) {
+    fy_batch_copy(batch, image, view->data, bytes);
     return bytes;
   }
   fy_layout_spec spec = fy_leaf_spec(leaf, view->dims, padded, view->byte_strides, msb_first);
-  fy_layout layout;
-  fy_layout_init(&layout, &spec);
-  fy_layout_gather(&layout, view->data, 0, bytes, image);
+  fy_batch_gather(batch, &spec, view->data, 0, bytes, image);
   return bytes;
 }
 
-void fy_leaf_decode(const ferry_shape *leaf, const void *image, const int64_t *live, bool padded,
-                    bool msb_first, const ferry_view *view) {
+void fy_leaf_decode(fy_batch *batch, const ferry_shape *leaf, const void *image,
+                    const int64_t *live, bool padded, bool msb_first, const ferry_view *view) {
   size_t bytes = fy_leaf_image_bytes(leaf, live, padded);
-  if (bytes == 0) {
-    return;
-  }
-  if (fy_leaf_is_verbatim(leaf, padded, view->byte_strides)) {
-    fy_copy_bytes(view->data, image, bytes);
+  if (bytes == 0 || fy_leaf_is_verbatim(leaf, padded, view->byte_strides)) {
+    fy_batch_copy(batch, view->data, image, bytes);
     return;
   }
   fy_layout_spec spec = fy_leaf_spec(leaf, live, padded, view->byte_strides, msb_first);
-  fy_layout layout;
-  fy_layout_init(&layout, &spec);
-  fy_layout_scatter(&layout, view->data, 0, bytes, image);
+  fy_batch_scatter(batch, &spec, view->data, 0, bytes, image);
 }
 
 void fy_leaf_encode_sizes(const ferry_shape *leaf, const int64_t *live, void *stored) {

@@ -3,7 +3,7 @@
 #define FY_VALUE_LEAF_H
 
 #include "ferry/array.h"
-#include "layout/layout.h"
+#include "layout/batch.h"
 #include "shape/shape.h"
 
 static inline bool fy_leaf_is_dynamic(const ferry_shape *leaf) {
@@ -47,11 +47,12 @@ static inline bool fy_leaf_is_verbatim(const ferry_shape *leaf, bool padded,
   return host_byte_strides == NULL && leaf->is_row_major && leaf->type_bits >= 8 && !padded;
 }
 
-// Convert a whole image in memory that the CPU can address. Encoding returns the image's size.
-size_t fy_leaf_encode(const ferry_shape *leaf, const ferry_view *view, bool padded, bool msb_first,
-                      void *image);
-void fy_leaf_decode(const ferry_shape *leaf, const void *image, const int64_t *live, bool padded,
-                    bool msb_first, const ferry_view *view);
+// Both add the conversion of a whole image, in memory that the CPU can address, to a batch. The
+// dims and strides must last until that is finished. Encoding returns the image's size.
+size_t fy_leaf_encode(fy_batch *batch, const ferry_shape *leaf, const ferry_view *view, bool padded,
+                      bool msb_first, void *image);
+void fy_leaf_decode(fy_batch *batch, const ferry_shape *leaf, const void *image,
+                    const int64_t *live, bool padded, bool msb_first, const ferry_view *view);
 
 // `stored` needs no alignment.
 void fy_leaf_encode_sizes(const ferry_shape *leaf, const int64_t *live, void *stored);

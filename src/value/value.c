@@ -3,11 +3,13 @@
 #include <string.h>
 
 void fy_value_encode(const fy_value *value, const ferry_view *views, bool msb_first) {
+  fy_batch batch;
+  fy_value_begin_batch(&batch, value->shape);
   FY_FOR_EACH_LEAF (leaf, value->shape) {
     const ferry_view *view = &views[leaf->index];
     char *image = fy_value_image(value, leaf);
-    size_t bytes =
-        fy_leaf_encode(leaf->shape, view, fy_value_is_padded(value, leaf), msb_first, image);
+    size_t bytes = fy_leaf_encode(&batch, leaf->shape, view, fy_value_is_padded(value, leaf),
+                                  msb_first, image);
     if (leaf->sizes_bytes > 0) {
       size_t tail_bytes = fy_value_tail_bytes(value, leaf, bytes);
       if (tail_bytes > 0) {
@@ -16,6 +18,7 @@ void fy_value_encode(const fy_value *value, const ferry_view *views, bool msb_fi
       fy_leaf_encode_sizes(leaf->shape, view->dims, fy_value_sizes(value, leaf));
     }
   }
+  fy_batch_finish(&batch);
 }
 
 ferry_error *fy_value_read_sizes(const fy_value *value, int64_t *out_live) {
@@ -28,11 +31,14 @@ ferry_error *fy_value_read_sizes(const fy_value *value, int64_t *out_live) {
 
 void fy_value_decode(const fy_value *value, const int64_t *live, const ferry_view *views,
                      bool msb_first) {
+  fy_batch batch;
+  fy_value_begin_batch(&batch, value->shape);
   FY_FOR_EACH_LEAF (leaf, value->shape) {
-    fy_leaf_decode(leaf->shape, fy_value_image(value, leaf),
+    fy_leaf_decode(&batch, leaf->shape, fy_value_image(value, leaf),
                    live ? live + leaf->first_dim : leaf->shape->dims,
                    fy_value_is_padded(value, leaf), msb_first, &views[leaf->index]);
   }
+  fy_batch_finish(&batch);
 }
 
 size_t fy_views_copy_bytes(const ferry_shape *shape) {

@@ -37,6 +37,12 @@ static inline size_t fy_value_tail_bytes(const fy_value *value, const fy_leaf *l
   return value->payload == NULL && fy_value_is_padded(value, leaf) ? leaf->bytes - image_bytes : 0;
 }
 
+// Begins a batch for the host's copies of a checked shape's leaves.
+static inline void fy_value_begin_batch(fy_batch *batch, const ferry_shape *shape) {
+  const fy_offsets *offsets = fy_offsets_of(shape);
+  fy_batch_begin(batch, fy_max(offsets->payload_bytes, offsets->unpacked_bytes));
+}
+
 // The next three need memory that the CPU can address. `live` lists the sizes of every leaf in
 // turn.
 

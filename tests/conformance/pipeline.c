@@ -5,6 +5,7 @@
 #include "conformance/rig.h"
 
 #define MOST_STAGING_BYTES (64 * MIB)
+#define MOST_QUEUED_BYTES (8 * MIB)
 
 static ferry_shape *bytes_shape(size_t bytes) {
   char text[32];
@@ -23,26 +24,31 @@ static size_t count_overlaps(standin_happening what, uint64_t pending) {
   return overlaps;
 }
 
-static void assert_overlapped(standin_happening what, uint64_t pending) {
-  if (rig.standin != NULL && rig.standin->settings().schedule == STANDIN_LATE) {
+// Only then does the log show all that ferry has queued, rather than what happens to be left.
+static bool runs_work_late(void) {
+  return rig.standin != NULL && rig.standin->settings().schedule == STANDIN_LATE;
+}
+
+static void assert_overlapped(standin_happening what, uint64_t pending, uint64_t fewest_copies) {
+  if (runs_work_late()) {
     uint64_t copies = rig.standin->counters().copies;
-    assert_true(copies > 2);
+    assert_true(copies >= fewest_copies);
     assert_int_equal(count_overlaps(what, pending), copies - 1);
   }
   assert_counted(pageable_copies, 0);
 }
 
-static void check_pipeline(size_t bytes) {
+static void check_pipeline(size_t bytes, uint64_t fewest_copies) {
   ferry_shape *shape = bytes_shape(bytes);
   value *sent = rig_value(shape, NULL, DENSE);
   value *received = rig_blank(shape, NULL, DENSE);
   ferry_buffer *buffer = rig_buffer(shape);
   rig_count_from_here();
   assert_ok(ferry_buffer_upload(buffer, rig.stream, sent->views, 1));
-  assert_overlapped(STANDIN_COPY_QUEUED, 2);
+  assert_overlapped(STANDIN_COPY_QUEUED, 2, fewest_copies);
   rig_count_from_here();
   assert_ok(ferry_buffer_download(buffer, rig.stream, received->views, 1, NULL));
-  assert_overlapped(STANDIN_WAIT_ENDED, 1);
+  assert_overlapped(STANDIN_WAIT_ENDED, 1, fewest_copies);
   assert_true(value_matches(sent, received->views));
   assert_in_range(rig_pinned_stats().peak_reserved_bytes, 0, MOST_STAGING_BYTES);
 }
@@ -50,12 +56,171 @@ static void check_pipeline(size_t bytes) {
 static void host_copies_overlap_the_devices(void **state) {
   (void)state;
   rig_restart((ferry_manager_options){.pinned_limit_bytes = MIB});
-  check_pipeline(5 * MIB + 3);
+  check_pipeline(5 * MIB + 3, 3);
+}
+
+static void they_overlap_from_half_a_mebibyte(void **state) {
+  (void)state;
+  check_pipeline(512 * KIB, 2);
+  check_pipeline(MIB + 1, 4);
+  check_pipeline(4 * MIB, 4);
+}
+
+// Large enough for many chunks, with leaves that end at odd places in them.
+#define PACED_SHAPE "(u8[9437187], u8[70], u8[5000000], s16[301,9]{0,1}, u8[12582912], u8[1])"
+
+enum {
+  PACED_LEAVES = 6
+};
+
+// Gives the value's views, with each leaf in the mask moved to pinned memory.
+static ferry_block *pin_leaves(const value *self, unsigned mask, ferry_view *out_views) {
+  ferry_block *block = NULL;
+  assert_ok(ferry_pinned_acquire(rig.manager, 27 * MIB, &block));
+  char *next = ferry_block_data(block);
+  for (size_t i = 0; i < self->count; i++) {
+    out_views[i] = self->views[i];
+    if ((mask >> i) & 1) {
+      out_views[i].data = memcpy(next, self->memory[i], self->memory_bytes[i]);
+      next += self->memory_bytes[i];
+    }
+  }
+  return block;
+}
+
+// A small copy would have waited behind few bytes at any moment, and the link had more work to do
+// whenever a wait ended, apart from the last wait of each transfer.
+static void assert_paced(size_t transfers) {
+  if (!runs_work_late()) {
+    return;
+  }
+  standin_entry *entries = rig_memory(STANDIN_LOG_ENTRIES * sizeof *entries);
+  size_t count = rig.standin->read_log(entries, STANDIN_LOG_ENTRIES);
+  size_t queued_bytes = 0;
+  size_t idle_moments = 0;
+  for (const standin_entry *entry = entries; entry < entries + count; entry++) {
+    queued_bytes += entry->what == STANDIN_COPY_QUEUED ? entry->bytes : 0;
+    queued_bytes -= entry->what == STANDIN_COPY_RAN ? entry->bytes : 0;
+    assert_in_range(queued_bytes, 0, MOST_QUEUED_BYTES);
+    idle_moments += entry->what == STANDIN_WAIT_ENDED && queued_bytes == 0;
+  }
+  assert_int_equal(idle_moments, transfers);
+}
+
+static void await_event(ferry_event *event) {
+  assert_ok(ferry_event_wait(event, FERRY_FOREVER, NULL));
+  ferry_event_release(event);
+}
+
+static void check_pacing(unsigned pinned_mask, ferry_stream *stream, bool blocks) {
+  ferry_shape *shape = rig_shape(PACED_SHAPE);
+  value *sent = rig_value(shape, NULL, DENSE);
+  ferry_buffer *buffer = rig_buffer(shape);
+  ferry_view views[PACED_LEAVES];
+  ferry_event *event = NULL;
+
+  ferry_block *block = pin_leaves(sent, pinned_mask, views);
+  rig_count_from_here();
+  if (blocks) {
+    assert_ok(ferry_buffer_upload(buffer, stream, views, PACED_LEAVES));
+  } else {
+    assert_ok(ferry_buffer_upload_async(buffer, NULL, views, PACED_LEAVES, NULL, NULL, &event));
+    assert_counted_on_this_thread(host_waits, 0);
+    await_event(event);
+  }
+  assert_paced(1);
+  ferry_block_release(block);
+
+  block = pin_leaves(rig_blank(shape, NULL, DENSE), pinned_mask, views);
+  rig_count_from_here();
+  if (blocks) {
+    assert_ok(ferry_buffer_download(buffer, stream, views, PACED_LEAVES, NULL));
+  } else {
+    assert_ok(
+        ferry_buffer_download_async(buffer, stream, views, PACED_LEAVES, NULL, NULL, NULL, &event));
+    assert_counted_on_this_thread(host_waits, 0);
+    await_event(event);
+  }
+  assert_paced(1);
+  assert_true(value_matches(sent, views));
+  ferry_block_release(block);
+  rig_clear();
+}
+
+static void large_transfers_are_paced(void **state) {
+  (void)state;
+  check_pacing(0x00, NULL, true);
+  check_pacing(0x00, rig.stream, false);
+  check_pacing(0x15, rig.stream, true); // Only the small leaves are staged.
+  check_pacing(0x15, NULL, false);
+  check_pacing(0x11, NULL, true);
+}
+
+static void several_background_transfers_keep_one_pace(void **state) {
+  (void)state;
+  const size_t bytes = 9 * MIB;
+  ferry_shape *shape = bytes_shape(bytes);
+  ferry_buffer *buffers[3];
+  ferry_event *events[COUNT_OF(buffers)];
+  ferry_block *block = NULL;
+  assert_ok(ferry_pinned_acquire(rig.manager, COUNT_OF(buffers) * bytes, &block));
+  memset(ferry_block_data(block), 1, COUNT_OF(buffers) * bytes);
+  for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+    buffers[i] = rig_buffer(shape);
+  }
+  for (int uploads = 1; uploads >= 0; uploads--) {
+    rig_count_from_here();
+    for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+      ferry_view view = {(char *)ferry_block_data(block) + i * bytes, FERRY_TYPE_U8, 1,
+                         (const int64_t[]){(int64_t)bytes}, NULL};
+      assert_ok(uploads
+                    ? ferry_buffer_upload_async(buffers[i], NULL, &view, 1, NULL, NULL, &events[i])
+                    : ferry_buffer_download_async(buffers[i], NULL, &view, 1, NULL, NULL, NULL,
+                                                  &events[i]));
+    }
+    for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+      await_event(events[i]);
+    }
+    assert_counted_on_this_thread(copies, 0);
+    assert_paced(COUNT_OF(buffers));
+  }
+  ferry_block_release(block);
+}
+
+static void check_on_stalled_stream(const char *text, unsigned pinned_mask) {
+  ferry_shape *shape = rig_shape(text);
+  value *sent = rig_value(shape, NULL, DENSE);
+  ferry_buffer *buffer = rig_padded_buffer(shape); // It has no table, and no two leaves join.
+  ferry_view from[PACED_LEAVES];
+  ferry_view to[PACED_LEAVES];
+  ferry_block *blocks[] = {pin_leaves(sent, pinned_mask, from),
+                           pin_leaves(rig_blank(shape, NULL, DENSE), pinned_mask, to)};
+  assert_ok(ferry_pinned_reserve(rig.manager, 128 * MIB));
+  ferry_event *event = NULL;
+  rig_stall();
+  assert_ok(ferry_buffer_upload_async(buffer, rig.stream, from, sent->count, NULL, NULL, NULL));
+  assert_ok(
+      ferry_buffer_download_async(buffer, rig.stream, to, sent->count, NULL, NULL, NULL, &event));
+  rig_resume();
+  await_event(event);
+  assert_true(value_matches(sent, to));
+  ferry_block_release(blocks[0]);
+  ferry_block_release(blocks[1]);
+  rig_clear();
+}
+
+// Each call would never return if it waited for the stream.
+static void pacing_blocks_no_call_on_a_borrowed_stream(void **state) {
+  (void)state;
+  check_on_stalled_stream(PACED_SHAPE, 0x00);
+  check_on_stalled_stream(PACED_SHAPE, 0x15);
+  // This would fill two chunks exactly, but for what is lost where the first one ends.
+  check_on_stalled_stream("(u8[262100], u8[100], u8[262080])", 0x00);
 }
 
 static void a_read_only_mapping_goes_through_bounded_chunks(void **state) {
   (void)state;
-  const size_t bytes = 9 * MIB;
+  const size_t bytes = 17 * MIB;
   ferry_shape *shape = bytes_shape(bytes);
   value *sent = rig_value(shape, NULL, DENSE);
   FILE *file = tmpfile();
@@ -111,13 +276,16 @@ static void relayout_and_packing_need_no_whole_temporary(void **state) {
 }
 
 DEFINE_GROUP(pipeline, RIG_TEST(host_copies_overlap_the_devices),
+             RIG_TEST(they_overlap_from_half_a_mebibyte), RIG_TEST(large_transfers_are_paced),
+             RIG_TEST(several_background_transfers_keep_one_pace),
+             RIG_TEST(pacing_blocks_no_call_on_a_borrowed_stream),
              RIG_TEST(a_read_only_mapping_goes_through_bounded_chunks),
              RIG_TEST(pinned_memory_is_copied_directly),
              RIG_TEST(relayout_and_packing_need_no_whole_temporary));
 
 static void a_gibibyte_is_pipelined(void **state) {
   (void)state;
-  check_pipeline(GIB);
+  check_pipeline(GIB, 3);
 }
 
 // Row i of the source starts at byte i of one short pattern, so every row differs.

@@ -46,8 +46,8 @@ MUTANTS = {
     ),
     "no fence before a pinned block's reuse": Mutant(
         "src/transfer/pipeline.c",
-        "error = retire_oldest(pipeline);",
-        "pipeline->retired++;",
+        "return fy_fence_wait(chunk->fence);",
+        "return NULL;",
         REUSE,
         "the host wrote to .* the source of a pending copy",
     ),

@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "base/worker.h"
-#include "layout/layout.h"
+#include "layout/batch.h"
 #include "platform/borrowed.h"
 #include "platform/host.h"
 
@@ -104,14 +104,17 @@ static void enqueue(ferry_stream *stream, operation *next, void (*perform)(opera
   fy_unlock(&stream->mutex);
 }
 
-static void copy_all(const fy_copy *copies, size_t count, uint8_t fill_value) {
+static void copy_all(const fy_copy *copies, size_t count, uint8_t fill_value, size_t most_bytes) {
+  fy_batch batch;
+  fy_batch_begin(&batch, most_bytes);
   for (const fy_copy *copy = copies; copy < copies + count; copy++) {
     if (copy->source != NULL) {
-      fy_copy_bytes(copy->destination, copy->source, copy->bytes);
+      fy_batch_copy(&batch, copy->destination, copy->source, copy->bytes);
     } else {
       memset(copy->destination, fill_value, copy->bytes);
     }
   }
+  fy_batch_finish(&batch);
 }
 
 // An idle stream may start its work at once, so the caller makes small copies itself.
@@ -127,14 +130,14 @@ static bool copy_in_place(ferry_stream *stream, const fy_copy *copies, size_t co
   fy_lock(&stream->mutex);
   bool is_idle = atomic_load(&stream->finished) == atomic_load(&stream->queued);
   if (is_idle) {
-    copy_all(copies, count, fill_value);
+    copy_all(copies, count, fill_value, bytes);
   }
   fy_unlock(&stream->mutex);
   return is_idle;
 }
 
 static void perform_copies(operation *self) {
-  copy_all(self->copies, self->count, self->fill_value);
+  copy_all(self->copies, self->count, self->fill_value, SIZE_MAX);
 }
 
 static ferry_error *submit_copies(ferry_stream *stream, const fy_copy *copies, size_t count,

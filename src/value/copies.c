@@ -5,11 +5,11 @@
 
 enum {
   INLINE_COPIES = 64,
-  MAX_MEMCPY_BYTES = 4096, // Below this, fy_copy_bytes would only call memcpy.
 };
 
 typedef struct copy_list {
-  fy_stream_lease *lease; // Null: each copy is made at once.
+  fy_stream_lease *lease; // Null: the copies go to `batch`, for the CPU to make.
+  fy_batch *batch;
   fy_copy *copies;
   size_t count;
   fy_copy inline_copies[INLINE_COPIES];
@@ -37,10 +37,8 @@ static inline void add(copy_list *list, void *destination, const void *source, s
   }
   if (list->lease != NULL) {
     list->copies[list->count++] = (fy_copy){destination, source, bytes};
-  } else if (bytes <= MAX_MEMCPY_BYTES) {
-    memcpy(destination, source, bytes);
   } else {
-    fy_copy_bytes(destination, source, bytes);
+    fy_batch_copy(list->batch, destination, source, bytes);
   }
 }
 
@@ -100,8 +98,12 @@ static inline ferry_error *add_value(copy_list *list, const fy_value_copy *copy)
 // Flattening lets the compiler drop all that concerns a stream.
 __attribute__((flatten)) void fy_copy_value_now(const fy_value_copy *copy) {
   copy_list list;
+  fy_batch batch;
   list.lease = NULL;
+  list.batch = &batch;
+  fy_value_begin_batch(&batch, copy->to.shape);
   add_value(&list, copy);
+  fy_batch_finish(&batch);
 }
 
 // Flattening lets the compiler drop all that concerns copying at once.

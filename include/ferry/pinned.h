@@ -21,8 +21,14 @@ typedef struct ferry_block ferry_block;
 FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_acquire(ferry_manager *manager, size_t bytes,
                                                           ferry_block **out_block);
 
+// The same, from the device's NUMA node. The call above uses that of the first device to be opened.
+// At the limit either may give memory of another node.
+FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_acquire_near(ferry_device *device, size_t bytes,
+                                                               ferry_block **out_block);
+
 // Grows the pool until one block of `bytes` would need no driver call, which can wait for the whole
-// device. Fails if that passes the limit or pinning fails.
+// device. Fails if that passes the limit or pinning fails. Where open devices are on several NUMA
+// nodes it does the same on each further node, as far as the limit allows.
 FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_reserve(ferry_manager *manager, size_t bytes);
 
 typedef struct ferry_pinned_stats {

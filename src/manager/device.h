@@ -13,12 +13,13 @@
 
 struct ferry_manager {
   const fy_driver *driver;
-  fy_pool *pinned;
+  fy_pool *pinned; // The first node's pool, whose siblings are the other nodes'.
+  struct fy_node *nodes;
+  fy_blocking_lock nodes_lock; // Held while a device finds its node.
   size_t pinned_limit_bytes;
   atomic_size_t registered_bytes;
   bool msb_first;
   bool is_shared;
-  _Atomic(ferry_device *) first_opened; // Pinning needs a context; any one will do.
   int32_t device_count;
   _Atomic(ferry_device *) devices[];
 };

@@ -1,58 +1,17 @@
 // Creating, sharing, trimming and destroying managers.
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "base/numa.h"
 #include "base/numbers.h"
 #include "base/sized.h"
 #include "base/worker.h"
 #include "manager/lease.h"
+#include "manager/nodes.h"
 #include "manager/open.h"
 
 enum {
-  PINNED_SLAB_BYTES = 4 << 20,
   MAX_HOST_DEVICES = 1 << 16,
 };
-
-static ferry_error *pin_slab(void *context, size_t bytes, void **out_data, void **out_token) {
-  ferry_manager *manager = context;
-  ferry_device *device = atomic_load(&manager->first_opened);
-  if (device == NULL) {
-    FY_TRY(ferry_manager_device(manager, 0, &device));
-  }
-  *out_token = device->context;
-  fy_numa_scope scope = fy_numa_prefer(device->context->numa_node);
-  ferry_error *error = manager->driver->pinned_allocate(device->context, bytes, out_data);
-  fy_numa_restore(scope);
-  return error;
-}
-
-static void unpin_slab(void *context, void *data, size_t bytes, void *token) {
-  ferry_manager *manager = context;
-  manager->driver->pinned_free(token, data, bytes);
-}
-
-static ferry_error *create_pinned_pool(ferry_manager *manager,
-                                       const ferry_manager_options *options) {
-  size_t physical_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-  manager->pinned_limit_bytes =
-      options->pinned_limit_bytes ? options->pinned_limit_bytes : physical_bytes / 4;
-
-  // With no DMA engine, unpinned memory is no slower, so there is nothing to warn of.
-  fy_fallback fallback =
-      manager->driver->capabilities.copies_unpinned_memory ? FY_FALLBACK_SILENT : FY_FALLBACK_WARN;
-  fy_pool_options pool = {
-      .name = "pinned memory",
-      .source = {.context = manager, .allocate = pin_slab, .free = unpin_slab},
-      .limit_bytes = manager->pinned_limit_bytes,
-      .slab_bytes = PINNED_SLAB_BYTES,
-      .alignment = FY_CACHE_LINE,
-      .fallback = options->strict_pinning ? FY_FALLBACK_NONE : fallback,
-      .poisons_idle = true,
-  };
-  return fy_pool_create(&pool, &manager->pinned);
-}
 
 static ferry_error *check_platform(ferry_platform platform) {
   if (ferry_platform_name(platform) == NULL) {
@@ -95,7 +54,7 @@ ferry_error *ferry_manager_create(ferry_platform platform, const ferry_manager_o
   manager->driver = driver;
   manager->device_count = (int32_t)device_count;
   manager->msb_first = known.subbyte_order == FERRY_SUBBYTE_MSB;
-  ferry_error *error = create_pinned_pool(manager, &known);
+  ferry_error *error = fy_nodes_create(manager, &known);
   if (error != NULL) {
     free(manager);
     return error;
@@ -126,7 +85,7 @@ static ferry_error *try_each_open_device(ferry_manager *manager,
 
 static void destroy(ferry_manager *manager) {
   for_each_open_device(manager, fy_device_free_resources);
-  fy_pool_destroy(manager->pinned);
+  fy_nodes_destroy(manager);
   for_each_open_device(manager, fy_device_close);
   free(manager);
 }
@@ -172,8 +131,6 @@ ferry_error *ferry_manager_device(ferry_manager *manager, int32_t ordinal,
       fy_device_free_resources(opened);
       fy_device_close(opened);
     }
-    ferry_device *none = NULL;
-    atomic_compare_exchange_strong(&manager->first_opened, &none, device);
   }
   *out_device = device;
   return NULL;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "manager/fence.h"
+#include "manager/nodes.h"
 
 enum {
   DEVICE_SLAB_BYTES = 2 << 20,
@@ -22,7 +23,8 @@ static void free_slab(void *context, void *data, size_t bytes, void *token) {
   device->driver->device_free(device->context, data, bytes);
 }
 
-static ferry_error *create_cache(ferry_device *device) {
+static ferry_error *set_up_pools(ferry_device *device) {
+  FY_TRY(fy_nodes_pool(device->manager, device->context->numa_node, &device->pinned));
   fy_pool_options options = {
       .name = "device memory",
       .source = {.context = device, .allocate = allocate_slab, .free = free_slab},
@@ -41,12 +43,11 @@ ferry_error *fy_device_open(ferry_manager *manager, int32_t ordinal, ferry_devic
   }
   device->manager = manager;
   device->driver = manager->driver;
-  device->pinned = manager->pinned;
   (void)snprintf(device->label, sizeof device->label, "%s:%d",
                  ferry_platform_name(manager->driver->platform), ordinal);
 
   ferry_error *error = device->driver->open(device->driver, ordinal, &device->context);
-  if (error == NULL && (error = create_cache(device)) != NULL) {
+  if (error == NULL && (error = set_up_pools(device)) != NULL) {
     device->driver->close(device->context);
   }
   if (error != NULL) {

@@ -1,6 +1,6 @@
 // The public calls on a manager's pinned pool.
 #include "base/sized.h"
-#include "manager/device.h"
+#include "manager/nodes.h"
 
 ferry_error *ferry_pinned_acquire(ferry_manager *manager, size_t bytes, ferry_block **out_block) {
   FY_REQUIRE(manager);
@@ -10,10 +10,18 @@ ferry_error *ferry_pinned_acquire(ferry_manager *manager, size_t bytes, ferry_bl
                          out_block);
 }
 
+ferry_error *ferry_pinned_acquire_near(ferry_device *device, size_t bytes,
+                                       ferry_block **out_block) {
+  FY_REQUIRE(device);
+  FY_REQUIRE(out_block);
+  FY_TRY(fy_fork_check());
+  return fy_pinned_acquire(device, bytes, out_block);
+}
+
 ferry_error *ferry_pinned_reserve(ferry_manager *manager, size_t bytes) {
   FY_REQUIRE(manager);
   FY_TRY(fy_fork_check());
-  return fy_pool_reserve(manager->pinned, bytes);
+  return fy_nodes_reserve(manager, bytes);
 }
 
 ferry_error *ferry_pinned_get_stats(ferry_manager *manager, ferry_pinned_stats *out_stats) {

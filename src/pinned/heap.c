@@ -133,7 +133,7 @@ ferry_block *fy_heap_carve(fy_heap *heap, ferry_block *free_block, size_t bytes)
   return front;
 }
 
-static void flush_quick_lists(fy_heap *heap) {
+void fy_heap_flush_quick_lists(fy_heap *heap) {
   for (size_t bytes = FY_GRAIN_BYTES; bytes <= FY_QUICK_MAX_BYTES; bytes += FY_GRAIN_BYTES) {
     for (ferry_block *block; (block = fy_heap_take_quick(heap, bytes)) != NULL;) {
       fy_heap_coalesce(heap, block);
@@ -164,7 +164,7 @@ static ferry_block *fit_in_own_class(const fy_heap *heap, size_t bytes) {
 ferry_block *fy_heap_find(fy_heap *heap, size_t bytes) {
   ferry_block *block = good_fit(heap, bytes);
   if (block == NULL) {
-    flush_quick_lists(heap);
+    fy_heap_flush_quick_lists(heap);
     block = good_fit(heap, bytes);
   }
   return block ? block : fit_in_own_class(heap, bytes);
@@ -213,7 +213,7 @@ void fy_heap_add_slab(fy_heap *heap, fy_slab *slab) {
 }
 
 fy_slab *fy_heap_remove_idle_slabs(fy_heap *heap, size_t bytes) {
-  flush_quick_lists(heap);
+  fy_heap_flush_quick_lists(heap);
   fy_slab *removed = NULL;
   for (fy_slab **link = &heap->slabs; *link != NULL && bytes > 0;) {
     fy_slab *slab = *link;

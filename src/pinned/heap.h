@@ -63,6 +63,9 @@ void fy_heap_deinit(fy_heap *heap);
 
 void fy_heap_add_slab(fy_heap *heap, fy_slab *slab);
 
+// Frees the blocks in the quick lists, which `idle_slab_bytes` takes to be in use.
+void fy_heap_flush_quick_lists(fy_heap *heap);
+
 // Removes idle slabs until they add up to `bytes` or none is left, and returns them as a list.
 fy_slab *fy_heap_remove_idle_slabs(fy_heap *heap, size_t bytes);
 

@@ -11,7 +11,14 @@ typedef struct fy_pool fy_pool;
 
 FERRY_CHECKED ferry_error *fy_pool_create(const fy_pool_options *options, fy_pool **out_pool);
 
-// Every block must have returned. Accepts null.
+// A pool with slabs of its own, from the same source with another context, such as another NUMA
+// node. Siblings share one mutex and one limit, and free or borrow each other's idle memory at the
+// limit. Counts, trimming and fy_pool_retain_at cover them all, whichever is named.
+FERRY_CHECKED ferry_error *fy_pool_create_sibling(fy_pool *first, void *source_context,
+                                                  fy_pool **out_pool);
+
+// Takes the first pool, and destroys its siblings too. Every block must have returned. Accepts
+// null.
 void fy_pool_destroy(fy_pool *pool);
 
 // How far an acquisition may go when no idle block fits. The two flags combine.

@@ -1,19 +1,14 @@
 // How a pool calls its source: how large a slab to ask for, and when to back off after a refusal.
-//
-// The supply's lock is held across calls to the source, so that threads that miss together share
-// one new slab, and none is refused for space that another is about to fill or free. Only a thread
-// that would call the source takes the lock; the pool's mutex is not held meanwhile.
+// The pool's lock for growth guards a supply, and its mutex is not held during these calls.
 #ifndef FY_PINNED_SUPPLY_H
 #define FY_PINNED_SUPPLY_H
 
-#include "base/wait.h"
 #include "pinned/heap.h"
 #include "pinned/options.h"
 
-// To initialise it, zero it and set `options`. The lock guards the fields after it.
+// To initialise it, zero it and set `options`.
 typedef struct fy_supply {
   const fy_pool_options *options;
-  fy_blocking_lock lock;
   size_t last_large_bytes; // The size of the latest slab above the usual size.
   ferry_error *refusal;    // The source's last error, until it recovers.
   size_t refused_bytes;    // The smallest size refused since the source last recovered.

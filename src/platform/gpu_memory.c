@@ -1,6 +1,7 @@
 // Device and pinned memory on either vendor's GPU.
 #include "base/numbers.h"
 #include "platform/gpu_scope.h"
+#include "platform/numa.h"
 
 static ferry_error *leave_allocation(fy_gpu_scope *scope, size_t bytes, const char *kind) {
   ferry_error *error = fy_gpu_leave(scope);
@@ -26,7 +27,11 @@ static void device_free(fy_context *context, void *data, size_t bytes) {
 static ferry_error *pinned_allocate(fy_context *context, size_t bytes, void **out_data) {
   fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_BLOCKING);
   void *data = NULL;
-  if (FY_GPU_CALL(&scope, pinned_allocate, &data, bytes, FY_GPU_HOST_PORTABLE)) {
+  // With no policy to follow, HIP's own choice of the current device's node is the better one.
+  unsigned policy_flag = scope.gpu->vendor->numa_policy_flag;
+  unsigned flags =
+      FY_GPU_HOST_PORTABLE | (policy_flag != 0 && fy_thread_has_memory_policy() ? policy_flag : 0);
+  if (FY_GPU_CALL(&scope, pinned_allocate, &data, bytes, flags)) {
     *out_data = data;
   }
   return leave_allocation(&scope, bytes, "pinned");

@@ -2,7 +2,10 @@
 
 #include <inttypes.h>
 #include <limits.h>
+#include <linux/mempolicy.h>
 #include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 void fy_pci_address(const char *bus_id, char *out_address, size_t capacity) {
   // Drivers and sysfs differ in case and in the width of the domain.
@@ -34,4 +37,9 @@ int32_t fy_pci_numa_node(const char *devices_folder, const char *bus_id) {
   }
   (void)fclose(file);
   return node;
+}
+
+bool fy_thread_has_memory_policy(void) {
+  int mode = MPOL_DEFAULT;
+  return syscall(SYS_get_mempolicy, &mode, NULL, 0L, NULL, 0L) == 0 && mode != MPOL_DEFAULT;
 }

@@ -35,7 +35,7 @@ static void release_block(void *block) {
 static PyObject *acquire(fy_device_object *device, size_t bytes, void **out_data) {
   ferry_block *block;
   PyThreadState *thread = PyEval_SaveThread();
-  ferry_error *error = ferry_pinned_acquire(device->manager, bytes, &block);
+  ferry_error *error = ferry_pinned_acquire_near(device->device, bytes, &block);
   PyEval_RestoreThread(thread);
   fy_pending_run();
   if (!fy_check(error)) {

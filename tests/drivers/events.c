@@ -1,8 +1,9 @@
 // How ferry's threads wait for events.
 #include "drivers/program.h"
 
-#define ITEM "f32[16384]"
-#define ITEM_BYTES (64 * KIB)
+// Large enough to be uploaded on a stream of ferry's.
+#define ITEM "f32[131072]"
+#define ITEM_BYTES (512 * KIB)
 
 // Pinned memory is lent to the upload itself, so a thread has to wait for that to call `done`.
 TEST(a_read_does_not_wait_behind_the_thread_that_waits_for_its_upload) {

@@ -63,10 +63,10 @@ typedef struct standin_settings {
   uint64_t hardware_queues;
   // Unless 0, an upload or download of this many bytes or more does not start, as if it were slow.
   uint64_t hold_copies_from;
-  bool copy_engines; // A device's uploads run in the order in which they came, unless the older is
-                     // waiting for its stream. So do its downloads.
-  bool peer_access;  // Allocation and free wait for every device, not only for the peers that XLA
-                     // has enabled.
+  // A device's uploads run in the order in which they came, and so do its downloads. Only one that
+  // is waiting for its own stream is passed.
+  bool copy_engines;
+  bool peer_access;       // Allocation and free wait for all devices, not only XLA's peers.
   bool foreign_context;   // CUDA threads start with somebody else's context current.
   bool fail_pinning;      // Pinned allocation and registration run out of memory.
   bool forbid_allocation; // Allocating, freeing or (un)registering memory is a violation.

@@ -71,8 +71,9 @@ static engine_turn yield_to_older_copies(stream *target, bool piecemeal) {
 // was any.
 static bool step(stream *target, bool piecemeal) {
   size_t links = 0;
-  for (stream *first = target; first != NULL; first = schedule_prerequisite(target)) {
-    if (links++ == engine.slots) {
+  for (stream *first = schedule_prerequisite(target); first != NULL;
+       first = schedule_prerequisite(target)) {
+    if (++links == engine.slots) {
       return false;
     }
     target = first;

@@ -51,7 +51,8 @@ static const fy_device_hooks hooks = {.drain = drain, .trim = trim, .destroy = d
 // Calls may take half of each kind of memory.
 static ferry_error *init_memory(fy_calls *calls, ferry_scratch_kind kind, const char *name,
                                 fy_pool *parent, size_t total_bytes) {
-  return fy_reservation_init(&calls->memory[kind], name, parent, total_bytes / 2);
+  return fy_reservation_init(&calls->memory[kind], name, parent, &calls->device->backlog.reclaimer,
+                             total_bytes / 2);
 }
 
 static ferry_error *init(fy_calls *calls, ferry_device *device) {

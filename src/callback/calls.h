@@ -32,7 +32,7 @@ typedef struct fy_calls {
   fy_reservation memory[FY_SCRATCH_KINDS];
   fy_blocking_lock resizing; // Held to reserve or trim, and never by a call.
 
-  _Atomic(fy_worker *) worker; // Started by the first deferred call.
+  _Atomic(fy_worker *) worker; // Started when a deferred call is first reserved for or made.
   atomic_uint_fast64_t posted;
   atomic_uint_fast64_t finished;
   atomic_size_t pending_bytes;

@@ -3,7 +3,10 @@
 #include "base/numbers.h"
 #include "ferry/callback.h"
 
-static ferry_error *start_worker(fy_calls *calls) {
+ferry_error *fy_deferred_prepare(fy_calls *calls) {
+  if (atomic_load(&calls->worker) != NULL) {
+    return NULL;
+  }
   fy_worker *none = NULL;
   fy_worker *worker;
   FY_TRY(fy_worker_create("ferry-callbacks", &worker));
@@ -34,7 +37,7 @@ ferry_error *fy_deferred_admit(ferry_device *device, size_t bytes, fy_wait *wait
                                fy_deferred *deferred) {
   fy_calls *calls;
   FY_TRY(fy_calls_of(device, &calls));
-  FY_TRY(atomic_load(&calls->worker) == NULL ? start_worker(calls) : NULL);
+  FY_TRY(fy_deferred_prepare(calls));
   *deferred = (fy_deferred){.calls = calls, .bytes = bytes};
   return explain_wait(device, fy_wait_for(wait, &calls->call_finished, has_space, deferred));
 }

@@ -12,6 +12,9 @@ typedef struct fy_deferred {
   ferry_error *(*run)(struct fy_deferred *deferred); // May free it.
 } fy_deferred;
 
+// Starts the thread that runs them, unless it has been started.
+FERRY_CHECKED ferry_error *fy_deferred_prepare(fy_calls *calls);
+
 // Waits while too many deferred calls are pending. Afterwards `deferred` can be posted or dropped.
 FERRY_CHECKED ferry_error *fy_deferred_admit(ferry_device *device, size_t bytes, fy_wait *wait,
                                              fy_deferred *deferred);

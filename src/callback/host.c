@@ -5,6 +5,8 @@
 
 #include "base/numbers.h"
 #include "base/trace.h"
+#include "manager/backlog.h"
+#include "platform/hold.h"
 
 void fy_host_zero_tails(const fy_invocation *invocation) {
   const fy_slot *results = fy_invocation_results(invocation);
@@ -19,12 +21,14 @@ void fy_host_zero_tails(const fy_invocation *invocation) {
 // This waits even with no operands, so that the function runs after the program's earlier work.
 static ferry_error *download_and_run(fy_staging *staging, const ferry_function *function,
                                      ferry_stream *stream) {
-  fy_fence *fence;
   FY_TRY(fy_staging_open(staging, stream));
-  FY_TRY(fy_staging_download(staging, false, &fence));
-  FY_TRY(fy_fence_wait(fence));
+  FY_TRY(fy_staging_download(staging));
+  FY_TRY(fy_backlog_await(&staging->lease));
   FY_TRY(fy_deferred_await(staging->invocation->call.device, &staging->wait));
-  return fy_invocation_run(staging->invocation, function);
+  fy_hold hold = fy_hold_suspend();
+  ferry_error *error = fy_invocation_run(staging->invocation, function);
+  fy_hold_resume(hold);
+  return error;
 }
 
 ferry_error *fy_host_call_staged(fy_staging *staging, const ferry_function *function,
@@ -82,7 +86,8 @@ static ferry_error *start_download(deferred_call *self, const fy_invocation *mod
   FY_TRY(fy_deferred_admit(model->call.device, model->signature->staging_bytes, &staging->wait,
                            &self->base));
   FY_TRY(fy_staging_open(staging, stream));
-  return fy_staging_download(staging, true, &self->fence);
+  FY_TRY(fy_staging_download(staging));
+  return fy_fence_record(&staging->lease, true, &self->fence);
 }
 
 ferry_error *fy_host_call_deferred(const fy_staging *request, ferry_function *function,

@@ -4,6 +4,8 @@
 
 #include "base/numbers.h"
 #include "ferry/device_call.h"
+#include "manager/backlog.h"
+#include "platform/hold.h"
 
 // Memory from the site's allocator.
 typedef struct allocator_block {
@@ -82,9 +84,11 @@ static ferry_error *launch(fy_staging *staging, const ferry_function *function,
   invocation->call.operand_regions = staging->operands;
   invocation->call.result_regions = staging->results;
   invocation->kernel_run = &run;
+  fy_hold hold = fy_hold_suspend();
   ferry_error *error = fy_invocation_run(invocation, function);
   invocation->kernel_run = NULL;
   deallocate_all(invocation, run.allocations);
+  fy_hold_resume(hold);
   return error;
 }
 
@@ -93,9 +97,8 @@ static ferry_error *fetch_sizes(fy_staging *staging, ferry_stream *stream) {
   if (staging->invocation->call.operand_shape->dynamic_leaf_count == 0) {
     return NULL;
   }
-  fy_fence *fence;
-  FY_TRY(fy_staging_download(staging, false, &fence));
-  return fy_fence_wait(fence);
+  FY_TRY(fy_staging_download(staging));
+  return fy_backlog_await(&staging->lease);
 }
 
 ferry_error *fy_kernel_call(fy_staging *staging, const ferry_function *function,

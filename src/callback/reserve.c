@@ -4,8 +4,9 @@
 
 #include "base/numbers.h"
 #include "base/sized.h"
-#include "callback/calls.h"
+#include "callback/deferred.h"
 #include "callback/signature.h"
+#include "manager/lane.h"
 
 // The bytes to reserve for as many calls of `call_bytes` as may be pending at once.
 static size_t bytes_for_calls(const fy_calls *calls, ferry_scratch_kind memory,
@@ -23,8 +24,15 @@ static size_t bytes_for_calls(const fy_calls *calls, ferry_scratch_kind memory,
   return fy_min(fy_max(bytes, FY_RESERVATION_SLAB_BYTES), limit_bytes);
 }
 
-// Checks the options, and works out what they need. Nothing is reserved yet.
-static ferry_error *measure(ferry_device *device, const ferry_call_site_options *options,
+static ferry_error *start_threads(fy_calls *calls, ferry_call_kind kind) {
+  FY_TRY(fy_lanes_prepare(calls->device, FY_LANE_WATCHER));
+  bool is_deferred = kind == FERRY_CALL_DEFERRED && !fy_works_in_place(calls->device, NULL);
+  return is_deferred ? fy_deferred_prepare(calls) : NULL;
+}
+
+// Checks the options, starts the threads that such calls need, and works out their memory, which is
+// not reserved yet.
+static ferry_error *prepare(ferry_device *device, const ferry_call_site_options *options,
                             ferry_call_reservation *out_need) {
   FY_TRY(fy_fork_check());
   ferry_call_site_options known;
@@ -41,6 +49,7 @@ static ferry_error *measure(ferry_device *device, const ferry_call_site_options 
 
   fy_calls *calls;
   FY_TRY(fy_calls_of(device, &calls));
+  FY_TRY(start_threads(calls, kind));
   *out_need = (ferry_call_reservation){.calls = calls};
   out_need->bytes[FERRY_SCRATCH_PINNED] =
       bytes_for_calls(calls, FERRY_SCRATCH_PINNED, kind, pinned_bytes);
@@ -71,7 +80,7 @@ ferry_error *ferry_calls_reserve(ferry_device *device, const ferry_call_site_opt
   FY_REQUIRE(device);
   FY_REQUIRE(options);
   ferry_call_reservation need;
-  FY_TRY(measure(device, options, &need));
+  FY_TRY(prepare(device, options, &need));
   return provide(&need, false);
 }
 
@@ -82,7 +91,7 @@ ferry_error *ferry_call_reservation_create(ferry_device *device,
   FY_REQUIRE(options);
   FY_REQUIRE(out_reservation);
   ferry_call_reservation need;
-  FY_TRY(measure(device, options, &need));
+  FY_TRY(prepare(device, options, &need));
   ferry_call_reservation *owner = malloc(sizeof *owner);
   if (owner == NULL) {
     return fy_out_of_memory();

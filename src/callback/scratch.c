@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "callback/calls.h"
+#include "manager/backlog.h"
 
 struct fy_scratch {
   fy_scratch *next;
@@ -56,6 +57,13 @@ void fy_scratch_set_in_flight(fy_scratch *list) {
   }
 }
 
+static bool has_spilled(const fy_scratch *list) {
+  while (list != NULL && list->reservation != NULL) {
+    list = list->next;
+  }
+  return list != NULL;
+}
+
 static void release_after_fence(void *list, ferry_error *error) {
   // Only a device fault fails a fence, and every later call reports that.
   ferry_error_destroy(error);
@@ -67,7 +75,8 @@ ferry_error *fy_scratch_release_behind(fy_scratch *list, fy_stream_lease *lease)
   ferry_error *error = list ? fy_fence_record(lease, lease->is_borrowed, &fence) : NULL;
   if (fence != NULL && lease->is_borrowed) {
     fy_scratch_set_in_flight(list);
-    fy_fence_then(lease, fence, release_after_fence, list);
+    // Nobody would come for a spilled block, and the whole manager may need it.
+    (has_spilled(list) ? fy_fence_then : fy_backlog_add)(lease, fence, release_after_fence, list);
     return NULL;
   }
   error = fy_error_first(error, fy_fence_wait(fence));

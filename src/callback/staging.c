@@ -44,15 +44,14 @@ ferry_error *fy_staging_open(fy_staging *staging, ferry_stream *stream) {
 }
 
 // Elements are copied up to the bounds, because learning the sizes first would take a second wait.
-ferry_error *fy_staging_download(fy_staging *staging, bool sleeps, fy_fence **out_fence) {
+ferry_error *fy_staging_download(fy_staging *staging) {
   const fy_invocation *invocation = staging->invocation;
   const ferry_shape *shape = invocation->call.operand_shape;
   fy_value_copy copy = {.to = {shape, .regions = invocation->staged},
                         .from = {shape, .regions = staging->operands},
                         .parts = staged_parts(invocation)};
   bool is_staged = invocation->signature->staging_bytes > 0;
-  FY_TRY(is_staged ? fy_copy_value(&staging->lease, FY_DEVICE_TO_HOST, &copy) : NULL);
-  return fy_fence_record(&staging->lease, sleeps, out_fence);
+  return is_staged ? fy_copy_value(&staging->lease, FY_DEVICE_TO_HOST, &copy) : NULL;
 }
 
 ferry_error *fy_staging_upload(fy_staging *staging) {

@@ -19,9 +19,8 @@ typedef struct fy_staging {
 // Opens the lease, takes the staging block and points the slots at it. `stream` may be null.
 FERRY_CHECKED ferry_error *fy_staging_open(fy_staging *staging, ferry_stream *stream);
 
-// Queues the operands' copies as one batch, and gives the fence behind them.
-FERRY_CHECKED ferry_error *fy_staging_download(fy_staging *staging, bool sleeps,
-                                               fy_fence **out_fence);
+// Queues the operands' copies as one batch.
+FERRY_CHECKED ferry_error *fy_staging_download(fy_staging *staging);
 
 // Queues the results' copies as one batch.
 FERRY_CHECKED ferry_error *fy_staging_upload(fy_staging *staging);

@@ -1,10 +1,6 @@
 // The two transports that bring a program's value to pinned memory with copies queued on a stream.
 #include "feed/transports.h"
 
-enum {
-  LIVE_FETCH_ATTEMPTS = 2
-};
-
 static ferry_error *load_directly(fy_item *item, fy_feed_call *call) {
   FY_TRY(fy_copy_value(
       &call->lease, FY_DEVICE_TO_HOST,
@@ -26,11 +22,17 @@ const fy_transport fy_download_transport = {
     .unload = fy_unload_pinned,
 };
 
-// A static value is fetched from its snapshot in one piece. For a dynamic one the sizes come first,
+// A static value is fetched from its snapshot as a whole. For a dynamic one the sizes come first,
 // and then only the live elements.
 typedef struct snapshot_item {
   fy_item base;
   ferry_block *snapshot; // Null if there was no memory for one, and the value came directly.
+  fy_stream_lease lease; // On the outfeed lane, if there is a snapshot.
+
+  // What is handed off to that lane's thread.
+  fy_task task;
+  fy_then_fn *then;
+  ferry_error *error;
 } snapshot_item;
 
 static void measure_snapshot(const ferry_shape *shape, fy_footprint *footprint) {
@@ -45,66 +47,74 @@ static fy_value snapshot_value(const snapshot_item *self) {
 }
 
 static ferry_error *queue_snapshot(snapshot_item *self, fy_feed_call *call) {
-  fy_value snapshot = snapshot_value(self);
-  unsigned parts = FY_COPY_ALL;
-  if (snapshot.shape->dynamic_leaf_count > 0) {
-    parts = FY_COPY_SIZES;
-    // The elements will need the download lane. It is made now, while the write can still fail.
-    fy_stream_lease lease;
-    FY_TRY(fy_stream_lease_open(call->lease.device, NULL, FY_DEVICE_TO_HOST, &lease));
-    fy_stream_lease_close(&lease);
-  }
-  FY_TRY(
-      fy_copy_value(&call->lease, FY_DEVICE_TO_DEVICE,
-                    &(fy_value_copy){snapshot, fy_feed_program_value(call), .parts = FY_COPY_ALL}));
-  return fy_fetch_payload(&call->lease,
-                          &(fy_value_copy){fy_item_value(&self->base), snapshot, .parts = parts},
-                          &call->fence);
+  FY_TRY(fy_stream_lease_open_own(call->lease.device, FY_LANE_OUTFEED, &self->lease));
+  fy_value_copy copy = {snapshot_value(self), fy_feed_program_value(call), .parts = FY_COPY_ALL};
+  FY_TRY(fy_copy_value(&call->lease, FY_DEVICE_TO_DEVICE, &copy));
+  return fy_fence_record(&call->lease, true, &call->fence);
 }
 
 static ferry_error *load_by_snapshot(fy_item *item, fy_feed_call *call) {
   snapshot_item *self = (snapshot_item *)item;
+  self->lease = (fy_stream_lease){0};
   self->snapshot = fy_reservation_acquire_optional(&call->args.feed->on_device, &call->allocation,
                                                    fy_offsets_of(item->shape)->payload_bytes);
   ferry_error *error = self->snapshot ? queue_snapshot(self, call) : load_directly(item, call);
   if (error != NULL) {
+    fy_stream_lease_close(&self->lease);
     ferry_block_release(self->snapshot);
   }
   return error;
 }
 
-// This uses the download lane, as the relay lane may by now be waiting for the program's next step.
-static ferry_error *fetch_live_elements(const snapshot_item *self) {
-  const fy_item *item = &self->base;
-  fy_stream_lease lease;
-  FY_TRY(fy_stream_lease_open(fy_item_feed(item)->device, NULL, FY_DEVICE_TO_HOST, &lease));
-  fy_value_copy copy = {fy_item_value(item), snapshot_value(self), FY_COPY_ELEMENTS,
-                        fy_item_live(item)};
-  fy_fence *fence;
-  ferry_error *error = fy_fetch_payload(&lease, &copy, &fence);
-  error = error ? error : fy_fence_wait(fence);
-  fy_stream_lease_close(&lease);
+static void run_handed_off(fy_task *task) {
+  snapshot_item *self = FY_CONTAINER_OF(task, snapshot_item, task);
+  self->then(self, self->error);
+}
+
+// On the watcher's own thread, the download would hold up the stream's later messages.
+static void hand_off(fy_item *item, ferry_error *error, fy_then_fn *then) {
+  snapshot_item *self = (snapshot_item *)item;
+  if (self->snapshot == NULL) {
+    then(item, error);
+    return;
+  }
+  self->task.run = run_handed_off;
+  self->then = then;
+  self->error = error;
+  fy_worker_post(self->lease.lane->worker, &self->task);
+}
+
+// The write has been accepted, so a transient failure is worth a retry.
+static ferry_error *fetch(snapshot_item *self, unsigned parts, const int64_t *live) {
+  fy_value_copy copy = {fy_item_value(&self->base), snapshot_value(self), parts, live};
+  ferry_error *error = fy_fetch_payload(&self->lease, &copy);
+  if (error != NULL) {
+    ferry_error_destroy(error);
+    error = fy_fetch_payload(&self->lease, &copy);
+  }
   return error;
 }
 
 static void finish_snapshot(fy_item *item, ferry_error *error) {
   snapshot_item *self = (snapshot_item *)item;
-  read_sizes(item, error);
-  if (item->error == NULL && self->snapshot != NULL && item->shape->dynamic_leaf_count > 0) {
-    // The write has been accepted, so a transient failure is worth a retry.
-    int attempts = 0;
-    do {
-      ferry_error_destroy(item->error);
-      item->error = fetch_live_elements(self);
-    } while (item->error != NULL && ++attempts < LIVE_FETCH_ATTEMPTS);
+  if (self->snapshot == NULL) {
+    read_sizes(item, error);
+    return;
+  }
+  bool is_dynamic = item->shape->dynamic_leaf_count > 0;
+  read_sizes(item, error ? error : fetch(self, is_dynamic ? FY_COPY_SIZES : FY_COPY_ALL, NULL));
+  if (item->error == NULL && is_dynamic) {
+    item->error = fetch(self, FY_COPY_ELEMENTS, fy_item_live(item));
   }
   ferry_block_release(self->snapshot);
+  fy_stream_lease_close(&self->lease);
 }
 
 const fy_transport fy_snapshot_transport = {
     .item_bytes = sizeof(snapshot_item),
     .measure = measure_snapshot,
     .load = load_by_snapshot,
+    .hand_off = hand_off,
     .finish_copy = finish_snapshot,
     .unload = fy_unload_pinned,
 };

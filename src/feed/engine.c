@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "feed/footprint.h"
+#include "manager/backlog.h"
 
 ferry_error *fy_feed_explain(const fy_feed *feed, const char *doing, const fy_wait *wait,
                              ferry_error *error) {
@@ -103,7 +104,8 @@ static ferry_error *make_item(fy_feed_call *call, const fy_transport *transport,
 static void finish_push(void *context, ferry_error *error) {
   fy_item *item = context;
   fy_feed *feed = fy_item_feed(item);
-  const fy_trace_hooks *trace = fy_trace_begin("ferry outfeed download");
+  const fy_trace_hooks *trace =
+      fy_trace_begin(feed->kind->has_messages ? "ferry outfeed download" : "ferry infeed copy");
   item->transport->finish_copy(item, error);
   fy_trace_end(trace);
   if (feed->when_full == FERRY_WHEN_FULL_DROP_OLDEST) {
@@ -112,6 +114,15 @@ static void finish_push(void *context, ferry_error *error) {
   }
   fy_queue_mark_ready(&feed->queue, &item->node);
   fy_item_release(item);
+}
+
+static void pass_fence(void *context, ferry_error *error) {
+  fy_item *item = context;
+  if (item->transport->hand_off != NULL) {
+    item->transport->hand_off(item, error, finish_push);
+  } else {
+    finish_push(item, error);
+  }
 }
 
 static ferry_error *push(fy_feed_call *call, const fy_transport *transport) {
@@ -126,6 +137,7 @@ static ferry_error *push(fy_feed_call *call, const fy_transport *transport) {
     return error;
   }
   if (call->allocation.has_spilled) {
+    item->has_spilled = true;
     atomic_fetch_add(&feed->slow_items, 1);
   }
   bool is_pending = call->lease.is_borrowed;
@@ -134,7 +146,7 @@ static ferry_error *push(fy_feed_call *call, const fy_transport *transport) {
   }
   fy_queue_commit(&feed->queue, &item->node, footprint.queue_bytes, is_pending);
   if (is_pending) {
-    fy_fence_then(&call->lease, call->fence, finish_push, item);
+    fy_fence_then(&call->lease, call->fence, pass_fence, item);
   }
   return NULL;
 }
@@ -191,7 +203,8 @@ static ferry_error *use_item(fy_feed_call *call, fy_item *item) {
   // A program's thread can run far ahead of its device, so the queue's capacity alone would not
   // bound memory. This makes a put wait for the copy before it spills.
   fy_reservation_begin_flight(memory_of(item));
-  fy_fence_then(&call->lease, call->fence, finish_pop, item);
+  // Nobody would come for a spilled block, and the whole manager may need it.
+  (item->has_spilled ? fy_fence_then : fy_backlog_add)(&call->lease, call->fence, finish_pop, item);
   return NULL;
 }
 
@@ -219,7 +232,7 @@ static ferry_error *run(const fy_feed_operation *operation, fy_feed_call *call) 
   ferry_device *device = args->feed->device;
   FY_TRY(operation->check ? operation->check(args) : NULL);
   if (call->end == FY_DEVICE_END && !fy_works_in_place(device, args->stream)) {
-    fy_direction direction = operation->choose ? FY_DEVICE_TO_HOST : FY_HOST_TO_DEVICE;
+    fy_direction direction = args->feed->kind->has_messages ? FY_DEVICE_TO_HOST : FY_HOST_TO_DEVICE;
     FY_TRY(fy_stream_lease_open(device, args->stream, direction, &call->lease));
   }
   return operation->choose ? push(call, operation->choose(args)) : pop(call, operation);

@@ -26,6 +26,7 @@ typedef struct fy_feed_operation {
   const fy_transport *(*choose)(const fy_feed_args *args);
   // For a consumer: an error refuses the oldest item. It runs under the queue's lock.
   ferry_error *(*accept)(const fy_feed_args *args, const fy_item *item);
+  bool is_from_device; // It is at the host end, but has regions and a stream as a program does.
 } fy_feed_operation;
 
 // What every call that may wait checks first.
@@ -135,7 +136,7 @@ FY_FAST_PATH FERRY_CHECKED ferry_error *fy_feed_run(const fy_feed_operation *ope
                                                     fy_feed_args args) {
   FY_TRY(fy_feed_check_call(args.timeout_ns));
   const fy_trace_hooks *trace = fy_trace_begin(operation->trace_name);
-  bool is_done = fy_works_in_place(args.feed->device, args.stream) &&
+  bool is_done = !operation->is_from_device && fy_works_in_place(args.feed->device, args.stream) &&
                  (operation->choose ? fy_fast_path_push(operation->end, &args)
                                     : fy_fast_path_pop(operation->end, &args));
   ferry_error *error = NULL;
@@ -143,12 +144,12 @@ FY_FAST_PATH FERRY_CHECKED ferry_error *fy_feed_run(const fy_feed_operation *ope
     // Every field is set, or the compiler would clear the struct with a slow string instruction.
     fy_feed_call call = {
         .args = args,
-        .end = operation->end,
+        .end = operation->is_from_device ? FY_DEVICE_END : operation->end,
         .wait = fy_feed_wait(args.feed, operation->end, args.timeout_ns, args.cancel),
         .allocation = {operation->end == FY_HOST_END ? FY_POOL_MAY_GROW
                                                      : fy_program_pool_flags(args.feed->device),
                        &call.wait, false},
-        .lease = {NULL, NULL, NULL, false},
+        .lease = {NULL, NULL, NULL, {0, false}, false, false},
         .fence = NULL};
     error = fy_feed_run_in_steps(operation, &call);
   }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/sized.h"
+#include "manager/backlog.h"
 
 #define DEFAULT_CAPACITY_BYTES (128 * FY_MIB)
 
@@ -32,6 +33,10 @@ static void retire(fy_entry *entry) {
   fy_unlock(&device->mutex);
   fy_queue_clear(&feed->queue);
   fy_arena_close(&feed->arena);
+  // Its memory stays until the copies of its last items are known to have run.
+  if (fy_reservation_has_flights(&feed->pinned) || fy_reservation_has_flights(&feed->on_device)) {
+    fy_backlog_flush(device);
+  }
 }
 
 static void destroy(fy_entry *entry) {
@@ -95,7 +100,8 @@ static fy_feed *allocate(ferry_device *device, const fy_feed_kind *kind, fy_feed
 
 // One feed must not take all of either kind of memory, or ask for a slab that could never be had.
 static ferry_error *prepare(fy_feed *feed) {
-  const ferry_device *device = feed->device;
+  ferry_device *device = feed->device;
+  fy_reclaimer *backlog = &device->backlog.reclaimer;
   size_t capacity = feed->queue.capacity_bytes;
   // The quarter is for the items that the two ends are working on.
   size_t limit = fy_saturating_add(capacity, capacity / 4 + SLACK_BYTES);
@@ -104,10 +110,11 @@ static ferry_error *prepare(fy_feed *feed) {
   size_t pinned_limit = feed->kind->has_messages
                             ? fy_saturating_add(fy_saturating_multiply(capacity, 2), SLACK_BYTES)
                             : limit;
-  FY_TRY(fy_reservation_init(&feed->pinned, "a feed's pinned memory", device->pinned,
+  FY_TRY(fy_reservation_init(&feed->pinned, "a feed's pinned memory", device->pinned, backlog,
                              fy_min(pinned_limit, device->manager->pinned_limit_bytes / 2)));
-  FY_TRY(fy_reservation_init(&feed->on_device, "a feed's device memory", device->memory,
+  FY_TRY(fy_reservation_init(&feed->on_device, "a feed's device memory", device->memory, backlog,
                              fy_min(limit, device->context->memory_bytes / 4)));
+  FY_TRY(fy_lanes_prepare(device, FY_LANE_WATCHER));
   return feed->kind->prepare(feed);
 }
 

@@ -3,6 +3,7 @@
 #define FY_FEED_ITEM_H
 
 #include "feed/queue.h"
+#include "manager/fence.h"
 #include "value/value.h"
 
 // An item's header has three parts, one after another:
@@ -21,6 +22,7 @@ typedef struct fy_item {
   uint32_t page_offset;    // How far before the item its page starts.
   atomic_uchar references; // One for the queue or the reader, and one for a copy in flight.
   bool is_kept;            // Set by ferry_message_keep.
+  bool has_spilled;        // Some of its memory is not its feed's own.
 } fy_item;
 
 // The memory that one item takes.
@@ -48,7 +50,11 @@ typedef struct fy_transport {
   ferry_error *(*load)(fy_item *item, struct fy_feed_call *call);
   // Moves the value from the item into the consumer's memory.
   ferry_error *(*unload)(fy_item *item, struct fy_feed_call *call);
-  // Runs once the fence of either of those has passed, and takes the fence's `error`. May be null.
+  // If set, a watcher that has seen the fence of `load` pass calls this, to have `then` called with
+  // the item and `error` on another thread, where `finish_copy` may take long.
+  void (*hand_off)(fy_item *item, ferry_error *error, fy_then_fn *then);
+  // Runs once the fence of `load` or `unload` has passed, and takes the fence's `error`. May be
+  // null.
   void (*finish_copy)(fy_item *item, ferry_error *error);
   // Frees what `load` took, when the last reference goes. May be null.
   void (*destroy)(fy_item *item);

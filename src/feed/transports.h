@@ -24,7 +24,7 @@ typedef struct fy_feed_args {
 // A call in progress.
 typedef struct fy_feed_call {
   fy_feed_args args;
-  fy_feed_end end;
+  fy_feed_end end; // Which kind of memory the caller has.
   fy_wait wait;
   fy_allocation allocation;
   fy_stream_lease lease; // Open at the device end, unless that works in place.
@@ -35,21 +35,26 @@ static inline fy_value fy_feed_program_value(const fy_feed_call *call) {
   return (fy_value){.shape = call->args.shape, .regions = call->args.regions};
 }
 
-// The producer's thread copies the value into pinned memory. For both feeds on the host platform.
+// The producer's thread copies the value into pinned memory. For both feeds on the host platform,
+// and for an infeed's small items on a GPU, which the program's stream then uploads.
 extern const fy_transport fy_copy_transport;
 
 // The value stays in the producer's memory until it is read. For an infeed on the host platform.
 extern const fy_transport fy_lend_transport;
 
 // ferry's own stream uploads the value, and the program's stream copies it on the device. For an
-// infeed on a GPU.
+// infeed's large or lent items on a GPU.
 extern const fy_transport fy_upload_transport;
+
+// The producer's stream copies the value on the device, and then the program's does. For an infeed
+// whose producer has the value on the device already.
+extern const fy_transport fy_device_transport;
 
 // The program's stream copies the value to pinned memory. For an outfeed.
 extern const fy_transport fy_download_transport;
 
-// The program's stream copies the value on the device, and ferry's own stream downloads that copy,
-// so that the program need not wait for the link. For an outfeed's large items on a GPU.
+// The program's stream copies the value on the device, and the outfeed lane downloads that copy in
+// pieces, so that nobody waits long for the link. For an outfeed's large items on a GPU.
 extern const fy_transport fy_snapshot_transport;
 
 // The `measure` and `unload` of every transport whose payload is in pinned memory.

@@ -5,7 +5,7 @@
 #include "feed/footprint.h"
 
 static ferry_error *reserve(fy_feed *feed, const ferry_shape *shape) {
-  return fy_feed_reserve_shape(feed, fy_infeed_transport(feed->device, false), shape);
+  return fy_feed_reserve_shape(feed, fy_infeed_transport(feed->device, shape, false), shape);
 }
 
 static ferry_error *reserve_own_shape(fy_feed *feed) {

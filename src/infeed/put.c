@@ -1,7 +1,7 @@
 // An infeed's host end.
 #include "infeed/infeed.h"
 
-static ferry_error *check(fy_feed_args *args) {
+static ferry_error *check_shape(fy_feed_args *args) {
   const ferry_shape *own = args->feed->shape;
   if (args->shape == NULL) {
     return fy_error(FERRY_INVALID_ARGUMENT, "the item has no shape, and neither has the feed");
@@ -12,11 +12,16 @@ static ferry_error *check(fy_feed_args *args) {
                     fy_shape_brief(args->shape).text, fy_shape_brief(own).text);
   }
   args->shape = own ? own : args->shape;
+  return NULL;
+}
+
+static ferry_error *check(fy_feed_args *args) {
+  FY_TRY(check_shape(args));
   return fy_check_source(args->shape, args->views, args->count);
 }
 
 static const fy_transport *choose(const fy_feed_args *args) {
-  return fy_infeed_transport(args->feed->device, args->lender != NULL);
+  return fy_infeed_transport(args->feed->device, args->shape, args->lender != NULL);
 }
 
 static const fy_feed_operation put = {"ferry infeed put", "putting to", FY_HOST_END, check,
@@ -47,4 +52,32 @@ ferry_error *ferry_infeed_lend(ferry_infeed *feed, const ferry_shape *shape,
   FY_REQUIRE(feed);
   fy_completion lender = {.done = done, .context = context};
   return offer((fy_feed *)feed, shape, leaves, count, &lender, timeout_ns, cancel);
+}
+
+static ferry_error *check_on_device(fy_feed_args *args) {
+  FY_TRY(check_shape(args));
+  return fy_infeed_check_regions(args, "the item has");
+}
+
+static const fy_transport *choose_on_device(const fy_feed_args *args) {
+  (void)args;
+  return &fy_device_transport;
+}
+
+static const fy_feed_operation put_from_device = {
+    "ferry infeed put",         "putting to",          FY_HOST_END, check_on_device,
+    .choose = choose_on_device, .is_from_device = true};
+
+ferry_error *ferry_infeed_put_from_device(ferry_infeed *feed, ferry_stream *stream,
+                                          const ferry_shape *shape, const ferry_region *leaves,
+                                          size_t count, int64_t timeout_ns, ferry_cancel *cancel) {
+  FY_REQUIRE(feed);
+  fy_feed *base = (fy_feed *)feed;
+  return fy_feed_run(&put_from_device, (fy_feed_args){.feed = base,
+                                                      .shape = shape ? shape : base->shape,
+                                                      .regions = leaves,
+                                                      .count = count,
+                                                      .stream = stream,
+                                                      .timeout_ns = timeout_ns,
+                                                      .cancel = cancel});
 }

@@ -1,21 +1,25 @@
 // An infeed's device end.
 #include "infeed/infeed.h"
 
-static ferry_error *check(fy_feed_args *args) {
+ferry_error *fy_infeed_check_regions(const fy_feed_args *args, const char *doing) {
   const ferry_shape *shape = args->shape;
-  FY_TRY(fy_check_shape(shape));
   FY_TRY(fy_check_regions(shape, args->regions, args->count));
   const ferry_shape *const *leaves = fy_leaves_of(shape);
   for (size_t i = 0; shape->dynamic_leaf_count > 0 && i < shape->leaf_count; i++) {
     bool padded = args->regions[i].padded_sizes != NULL;
     if (fy_leaf_is_dynamic(leaves[i]) && padded != args->feed->is_padded) {
       return fy_error(FERRY_INVALID_ARGUMENT,
-                      "the program reads leaf %zu, %s, %s, but the feed was made to hold it %s", i,
+                      "%s leaf %zu, %s, %s, but the feed was made to hold it %s", doing, i,
                       fy_shape_brief(leaves[i]).text, padded ? "padded" : "compacted",
                       padded ? "compacted" : "padded");
     }
   }
   return NULL;
+}
+
+static ferry_error *check(fy_feed_args *args) {
+  FY_TRY(fy_check_shape(args->shape));
+  return fy_infeed_check_regions(args, "the program reads");
 }
 
 static ferry_error *match_shape(const fy_feed_args *args, const fy_item *item) {

@@ -5,7 +5,7 @@
 #include "base/fork.h"
 #include "base/registry.h"
 #include "ferry/manager.h"
-#include "pinned/pool.h"
+#include "pinned/reservation.h"
 #include "platform/driver.h"
 
 // The alignment that the drivers give, and that XLA's kernels assume of every buffer.
@@ -40,6 +40,24 @@ enum {
   FY_HOOK_COUNT,
 };
 
+#define FY_TRAILS 8
+
+// The fences of one stream that are in the backlog, oldest first.
+typedef struct fy_trail {
+  uint64_t stream_id;
+  struct fy_fence *first; // Null if the trail is free.
+  struct fy_fence *last;
+  size_t unpolled; // How many have been added since the last poll.
+} fy_trail;
+
+// backlog.h says what this is for. The device's mutex guards it.
+typedef struct fy_backlog {
+  fy_reclaimer reclaimer;
+  atomic_uint_fast64_t added; // May be read with no lock.
+  int hurriers;               // How many requests are waiting for memory.
+  fy_trail trails[FY_TRAILS];
+} fy_backlog;
+
 struct ferry_device {
   ferry_manager *manager;
   const fy_driver *driver;
@@ -51,9 +69,13 @@ struct ferry_device {
   _Atomic(const fy_device_hooks *) hooks[FY_HOOK_COUNT]; // Null until the state exists.
   _Atomic(struct fy_calls *) calls;
   fy_registry feed_names;
+  atomic_bool is_adding_watcher;
+  fy_signal watcher_added;
 
-  fy_mutex mutex; // Guards the lists below. No other lock is taken under it.
+  fy_mutex mutex; // Guards the fields below. No other lock is taken under it.
   struct fy_lane *lanes;
+  bool keeps_spare_watcher;
+  fy_backlog backlog;
   struct fy_fence *idle_fences[2]; // Indexed by the fence's `sleeps`.
   struct fy_feed *feeds;
 };

@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "base/sized.h"
 #include "base/worker.h"
-#include "manager/lease.h"
+#include "manager/backlog.h"
 #include "manager/nodes.h"
 #include "manager/open.h"
 
@@ -175,7 +175,7 @@ static void drain_device(ferry_device *device) {
       hooks.drain(device);
     }
   }
-  fy_lanes_drain(device);
+  fy_backlog_drain(device);
 }
 
 ferry_error *ferry_manager_destroy(ferry_manager *manager) {
@@ -197,6 +197,7 @@ ferry_error *ferry_manager_destroy(ferry_manager *manager) {
 }
 
 static ferry_error *trim_device(ferry_device *device) {
+  fy_backlog_poll(device);
   ferry_error *error = NULL;
   for (size_t kind = 0; kind < FY_HOOK_COUNT; kind++) {
     fy_device_hooks hooks = hooks_of(device, kind);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "manager/fence.h"
+#include "manager/backlog.h"
 #include "manager/nodes.h"
 
 enum {
@@ -43,6 +43,7 @@ ferry_error *fy_device_open(ferry_manager *manager, int32_t ordinal, ferry_devic
   }
   device->manager = manager;
   device->driver = manager->driver;
+  fy_backlog_init(device);
   (void)snprintf(device->label, sizeof device->label, "%s:%d",
                  ferry_platform_name(manager->driver->platform), ordinal);
 

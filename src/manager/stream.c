@@ -3,12 +3,18 @@
 #include <string.h>
 
 #include "manager/lease.h"
+#include "platform/hold.h"
+
+static ferry_error *check(ferry_device *device, ferry_stream *stream) {
+  fy_stream_facts facts;
+  return device->driver->stream_check(device->context, stream, &facts);
+}
 
 ferry_error *ferry_stream_create(ferry_device *device, ferry_stream **out_stream) {
   FY_REQUIRE(device);
   FY_REQUIRE(out_stream);
   FY_TRY(fy_fork_check());
-  FY_TRY(device->driver->stream_create(device->context, out_stream));
+  FY_TRY(device->driver->stream_create(device->context, false, out_stream));
   atomic_fetch_add(&device->references, 1);
   return NULL;
 }
@@ -26,14 +32,39 @@ ferry_error *ferry_stream_synchronize(ferry_device *device, ferry_stream *stream
   FY_REQUIRE(device);
   FY_REQUIRE(stream);
   FY_TRY(fy_fork_check());
-  FY_TRY(device->driver->stream_check(device->context, stream));
+  FY_TRY(check(device, stream));
   return device->driver->stream_synchronize(device->context, stream);
+}
+
+// A thread has one hold. A stream that is entered within another is checked at every use.
+ferry_error *ferry_stream_enter(ferry_device *device, ferry_stream *stream) {
+  FY_REQUIRE(device);
+  FY_REQUIRE(stream);
+  FY_TRY(fy_fork_check());
+  if (fy_thread_hold.context == NULL && device->driver->hold != NULL) {
+    return device->driver->hold(device->context, stream);
+  }
+  FY_TRY(check(device, stream));
+  fy_thread_hold.depth += fy_thread_hold.context != NULL;
+  return NULL;
+}
+
+void ferry_stream_leave(ferry_device *device, ferry_stream *stream) {
+  fy_hold *hold = &fy_thread_hold;
+  if (device == NULL || stream == NULL) {
+    return;
+  }
+  if (hold->depth > 0) {
+    hold->depth--;
+  } else if (hold->context == device->context && hold->stream == stream) {
+    device->driver->let_go(device->context);
+  }
 }
 
 static ferry_error *fill(ferry_device *device, ferry_stream *stream, void *data, uint8_t value,
                          size_t bytes) {
   if (stream != NULL) {
-    FY_TRY(device->driver->stream_check(device->context, stream));
+    FY_TRY(check(device, stream));
     return device->driver->fill(device->context, stream, data, value, bytes);
   }
   if (fy_works_in_place(device, NULL)) {
@@ -71,7 +102,7 @@ ferry_error *ferry_stream_launch(ferry_device *device, ferry_stream *stream,
                     "%s cannot run a host function as a kernel; launch through its driver",
                     device->label);
   }
-  FY_TRY(device->driver->stream_check(device->context, stream));
+  FY_TRY(check(device, stream));
   return device->driver->launch(device->context, stream, kernel, context);
 }
 

@@ -61,13 +61,19 @@ void ferry_outfeed_release(ferry_outfeed *feed) {
   fy_feed_release((fy_feed *)feed);
 }
 
+static ferry_error *reserve(fy_feed *feed, const ferry_shape *shape) {
+  const fy_transport *transport = fy_outfeed_stream_transport(feed->device, shape);
+  FY_TRY(fy_feed_reserve_shape(feed, transport, shape));
+  return transport == &fy_snapshot_transport ? fy_lanes_prepare(feed->device, FY_LANE_OUTFEED)
+                                             : NULL;
+}
+
 ferry_error *ferry_outfeed_reserve(ferry_outfeed *feed, const ferry_shape *shape) {
   FY_REQUIRE(feed);
   FY_REQUIRE(shape);
   FY_TRY(fy_fork_check());
   fy_feed *base = (fy_feed *)feed;
-  ferry_error *error =
-      fy_feed_reserve_shape(base, fy_outfeed_stream_transport(base->device, shape), shape);
+  ferry_error *error = reserve(base, shape);
   return error ? fy_error_wrap(error, "reserving room for %s", base->label) : NULL;
 }
 

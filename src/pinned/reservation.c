@@ -25,7 +25,7 @@ static void return_slab(void *parent, void *data, size_t bytes, void *token) {
 }
 
 ferry_error *fy_reservation_init(fy_reservation *reservation, const char *name, fy_pool *parent,
-                                 size_t limit_bytes) {
+                                 fy_reclaimer *reclaimer, size_t limit_bytes) {
   fy_pool_options options = {
       .name = name,
       .source = {.context = parent, .allocate = take_slab, .free = return_slab},
@@ -35,7 +35,7 @@ ferry_error *fy_reservation_init(fy_reservation *reservation, const char *name, 
       .block_returned = &reservation->changed,
       .poisons_idle = fy_pool_get_options(parent)->poisons_idle,
   };
-  *reservation = (fy_reservation){.parent = parent};
+  *reservation = (fy_reservation){.parent = parent, .reclaimer = reclaimer};
   return fy_pool_create(&options, &reservation->pool);
 }
 
@@ -57,10 +57,21 @@ static bool has_block_or_flight_ended(void *context) {
          atomic_load(&self->reservation->flights_ended) != self->flights_ended;
 }
 
+static ferry_error *await_flight(block_wait *self, fy_wait *wait) {
+  fy_reservation *reservation = self->reservation;
+  reservation->reclaimer->hurry(reservation->reclaimer, true);
+  ferry_error *error = fy_wait_for(wait, &reservation->changed, has_block_or_flight_ended, self);
+  reservation->reclaimer->hurry(reservation->reclaimer, false);
+  return error;
+}
+
 ferry_error *fy_reservation_acquire(fy_reservation *reservation, fy_allocation *allocation,
                                     size_t bytes, ferry_block **out_block) {
   // Most requests find an idle block, and need not read the counts, which other threads write.
   block_wait self = {reservation, bytes, .block = fy_pool_try_acquire(reservation->pool, bytes)};
+  if (self.block == NULL) {
+    reservation->reclaimer->reclaim(reservation->reclaimer);
+  }
   bool may_wait = true;
   // Growth is tried again after each flight, since slabs that are now idle can make way for a
   // larger one. The counts are read before the pool, so that memory that returns in between is not
@@ -71,8 +82,7 @@ ferry_error *fy_reservation_acquire(fy_reservation *reservation, fy_allocation *
                fy_worker_current() == NULL;
     self.block = fy_pool_acquire_or_null(reservation->pool, bytes, allocation->flags);
     if (self.block == NULL && may_wait) {
-      FY_TRY(
-          fy_wait_for(allocation->wait, &reservation->changed, has_block_or_flight_ended, &self));
+      FY_TRY(await_flight(&self, allocation->wait));
     }
   }
   if (self.block != NULL) {

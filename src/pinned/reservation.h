@@ -15,10 +15,18 @@
 #include "base/wait.h"
 #include "pinned/pool.h"
 
+// Brings back memory in flight that nobody is watching.
+typedef struct fy_reclaimer {
+  void (*reclaim)(struct fy_reclaimer *self); // Releases what is already free.
+  // From a call that `begins` to one that does not, the rest is released as soon as it is free.
+  void (*hurry)(struct fy_reclaimer *self, bool begins);
+} fy_reclaimer;
+
 // A zeroed reservation is safe to destroy.
 typedef struct fy_reservation {
   fy_pool *pool;
   fy_pool *parent;
+  fy_reclaimer *reclaimer;
   atomic_size_t contiguous_bytes; // What fy_reservation_reserve_contiguous has provided.
   atomic_uint_fast64_t flights_begun;
   atomic_uint_fast64_t flights_ended;
@@ -36,7 +44,8 @@ typedef struct fy_allocation {
 
 // The reservation starts empty. `name` is for messages, and is not copied.
 FERRY_CHECKED ferry_error *fy_reservation_init(fy_reservation *reservation, const char *name,
-                                               fy_pool *parent, size_t limit_bytes);
+                                               fy_pool *parent, fy_reclaimer *reclaimer,
+                                               size_t limit_bytes);
 
 // Every block must have returned.
 void fy_reservation_destroy(fy_reservation *reservation);
@@ -61,6 +70,11 @@ static inline void fy_reservation_begin_flight(fy_reservation *reservation) {
 static inline void fy_reservation_end_flight(fy_reservation *reservation) {
   atomic_fetch_add(&reservation->flights_ended, 1);
   fy_signal_notify(&reservation->changed);
+}
+
+static inline bool fy_reservation_has_flights(fy_reservation *reservation) {
+  uint64_t ended = atomic_load(&reservation->flights_ended);
+  return atomic_load(&reservation->flights_begun) != ended;
 }
 
 // The calls below can wait for the whole device.

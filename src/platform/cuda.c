@@ -1,12 +1,14 @@
 // What is particular to the CUDA driver API: versioned symbols, contexts and the batch copy.
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "platform/gpu_scope.h"
 
 enum {
-  BATCH_ON_STACK = 64,
+  // A batch of tens of thousands has been seen to crash a driver, and gains nothing over several.
+  MAX_BATCH_COPIES = 1024,
 };
 
 static fy_function *look_up_at(fy_gpu_scope *scope, const char *name, int version) {
@@ -27,13 +29,24 @@ static fy_function *look_up(fy_gpu_scope *scope, fy_gpu *gpu, const char *name) 
                                                 : look_up_at(scope, name, FY_CUDA_VERSION);
 }
 
+static void bind_since(fy_gpu_scope *scope, fy_gpu *gpu, int version, int first_version,
+                       fy_gpu_symbol symbol) {
+  if (version >= first_version) {
+    fy_gpu_bind(gpu, symbol, look_up_at(scope, symbol.name, first_version));
+  }
+}
+
+#define BIND_SINCE(name, first_version, parameters)                                                \
+  bind_since(scope, gpu, version, first_version, (fy_gpu_symbol)FY_GPU_SYMBOL(name, name));
+
 static void adapt(fy_gpu_scope *scope, fy_gpu *gpu, int version) {
   (void)snprintf(gpu->driver.version, sizeof gpu->driver.version, "%d.%d", version / 1000,
                  version % 1000 / 10);
   gpu->host_memory_type = FY_GPU_MEMORY_TYPE_HOST;
-  if (version >= FY_CUDA_BATCH_VERSION) {
-    fy_gpu_symbol batch = FY_GPU_SYMBOL(cuMemcpyBatchAsync, cuMemcpyBatchAsync);
-    fy_gpu_bind(gpu, batch, look_up_at(scope, batch.name, FY_CUDA_BATCH_VERSION));
+  FY_CUDA_GREEN_FUNCTION(BIND_SINCE)
+  const char *batches = getenv("FERRY_BATCH_COPIES");
+  if (batches == NULL || strcmp(batches, "0") != 0) {
+    FY_CUDA_BATCH_FUNCTION(BIND_SINCE)
   }
 }
 
@@ -107,57 +120,81 @@ static int32_t stream_ordinal(fy_gpu_scope *scope, ferry_stream *stream) {
   return -1;
 }
 
-static bool owns_stream(fy_gpu_scope *scope, ferry_stream *stream) {
-  return context_of(scope, stream) == scope->context->primary;
+static void switch_to_stream(fy_gpu_scope *scope, ferry_stream *stream) {
+  make_current(scope, context_of(scope, stream));
+}
+
+// A green context is a share of the primary one's multiprocessors, and has the same memory.
+static bool is_green_on_device(fy_gpu_scope *scope, ferry_stream *stream) {
+  fy_cuda_green_context green = NULL;
+  if (scope->gpu->api.cuStreamGetGreenCtx.call == NULL ||
+      !FY_GPU_CALL(scope, cuStreamGetGreenCtx, stream, &green) || green == NULL) {
+    return false;
+  }
+  int32_t ordinal = -1;
+  scope->error = scope->gpu->driver.stream_ordinal(&scope->gpu->driver, stream, &ordinal);
+  return ordinal == scope->context->base.ordinal;
+}
+
+// A handle can come back as another stream, but an ID cannot, so the answer can be remembered.
+static bool owns_stream(fy_gpu_scope *scope, ferry_stream *stream, fy_stream_facts *out_facts) {
+  fy_gpu_context *context = scope->context;
+  unsigned long long id = 0;
+  if (!FY_GPU_CALL(scope, cuStreamGetId, stream, &id)) {
+    return false;
+  }
+  *out_facts = (fy_stream_facts){.id = id};
+  atomic_uint_fast64_t *known = &context->known_streams[id % FY_COUNT_OF(context->known_streams)];
+  if (atomic_load_explicit(known, memory_order_relaxed) == id + 1) {
+    return true;
+  }
+  if (context_of(scope, stream) == context->primary) {
+    atomic_store_explicit(known, id + 1, memory_order_relaxed);
+    return true;
+  }
+  out_facts->needs_own_events = true;
+  return is_green_on_device(scope, stream);
 }
 
 // The driver takes a batch as one array for each field.
-typedef struct batch {
-  fy_gpu_address *destinations;
-  fy_gpu_address *sources;
-  size_t *sizes;
-} batch;
-
-static bool submit(fy_gpu_scope *scope, ferry_stream *stream, const fy_copy *copies, size_t count,
-                   batch lists) {
+static bool submit_batch(fy_gpu_scope *scope, ferry_stream *stream, const fy_copy *copies,
+                         size_t count) {
+  fy_gpu_address destinations[MAX_BATCH_COPIES];
+  fy_gpu_address sources[MAX_BATCH_COPIES];
+  size_t sizes[MAX_BATCH_COPIES];
   for (size_t i = 0; i < count; i++) {
-    lists.destinations[i] = copies[i].destination;
-    lists.sources[i] = (void *)copies[i].source;
-    lists.sizes[i] = copies[i].bytes;
+    destinations[i] = copies[i].destination;
+    sources[i] = (void *)copies[i].source;
+    sizes[i] = copies[i].bytes;
   }
   fy_cuda_copy_attributes attributes = {.source_access_order = FY_CUDA_ACCESS_IN_STREAM_ORDER};
   size_t first_with_attributes = 0;
   size_t failed_index = 0;
-  fy_gpu_status status = scope->gpu->api.cuMemcpyBatchAsync.call(
-      lists.destinations, lists.sources, lists.sizes, count, &attributes, &first_with_attributes, 1,
-      &failed_index, stream);
+  fy_gpu_status status =
+      scope->gpu->api.cuMemcpyBatchAsync.call(destinations, sources, sizes, count, &attributes,
+                                              &first_with_attributes, 1, &failed_index, stream);
   if (status == FY_GPU_NOT_SUPPORTED || status == FY_CUDA_NEEDS_NEWER_DRIVER) {
     atomic_store(&scope->context->refuses_batches, true);
     return false;
   }
-  fy_gpu_check(scope, scope->gpu->api.cuMemcpyBatchAsync.name, status);
-  return true;
+  return fy_gpu_check(scope, scope->gpu->api.cuMemcpyBatchAsync.name, status);
 }
 
-static bool copy_batch(fy_gpu_scope *scope, ferry_stream *stream, const fy_copy *copies,
-                       size_t count) {
+static size_t copy_in_batches(fy_gpu_scope *scope, ferry_stream *stream, const fy_copy *copies,
+                              size_t count) {
   if (scope->gpu->api.cuMemcpyBatchAsync.call == NULL ||
-      atomic_load(&scope->context->refuses_batches) || !fy_gpu_may_call(scope)) {
-    return false;
+      atomic_load(&scope->context->refuses_batches)) {
+    return 0;
   }
-  if (count <= BATCH_ON_STACK) {
-    fy_gpu_address addresses[2 * BATCH_ON_STACK];
-    size_t sizes[BATCH_ON_STACK];
-    return submit(scope, stream, copies, count, (batch){addresses, addresses + count, sizes});
+  size_t queued = 0;
+  while (count - queued > 1) {
+    size_t members = fy_min(count - queued, MAX_BATCH_COPIES);
+    if (!fy_gpu_may_call(scope) || !submit_batch(scope, stream, copies + queued, members)) {
+      break;
+    }
+    queued += members;
   }
-  fy_gpu_address *addresses = malloc(2 * count * sizeof *addresses);
-  size_t *sizes = malloc(count * sizeof *sizes);
-  bool is_submitted =
-      addresses != NULL && sizes != NULL &&
-      submit(scope, stream, copies, count, (batch){addresses, addresses + count, sizes});
-  free(addresses);
-  free(sizes);
-  return is_submitted;
+  return queued;
 }
 
 #define SHARED_SYMBOL(member, name, version, hip_name, parameters) FY_GPU_SYMBOL(member, name),
@@ -177,6 +214,9 @@ const fy_gpu_vendor fy_cuda_vendor = {
     .symbols = symbols,
     .symbol_count = FY_COUNT_OF(symbols),
     .read_only_flag = FY_CUDA_REGISTER_READ_ONLY,
+    .capabilities = {.events_outlive_streams = true},
+    .event_flags = {FY_GPU_EVENT_DISABLE_TIMING,
+                    FY_GPU_EVENT_DISABLE_TIMING | FY_GPU_EVENT_BLOCKING_SYNC},
     .look_up = look_up,
     .adapt = adapt,
     .explain = explain,
@@ -186,5 +226,6 @@ const fy_gpu_vendor fy_cuda_vendor = {
     .switch_back = switch_back,
     .stream_ordinal = stream_ordinal,
     .owns_stream = owns_stream,
-    .copy_batch = copy_batch,
+    .switch_to_stream = switch_to_stream,
+    .copy_in_batches = copy_in_batches,
 };

@@ -39,7 +39,17 @@ typedef struct fy_capabilities {
   bool cpu_addresses_memory;   // The CPU can read and write device memory itself.
   bool allocates_without_wait; // Allocating and freeing never wait for work on the device.
   bool copies_unpinned_memory; // Copies are just as quick and asynchronous without pinning.
+  // An event can be waited for or recorded again whatever has become of its stream, and no two
+  // streams ever have the same `id`.
+  bool events_outlive_streams;
+  bool host_waits_lock_events; // A stream cannot wait for an event while a thread does.
 } fy_capabilities;
+
+// What the check of a borrowed stream learns.
+typedef struct fy_stream_facts {
+  uint64_t id;
+  bool needs_own_events; // It is in a context that only events made for it can be recorded in.
+} fy_stream_facts;
 
 struct fy_driver {
   ferry_platform platform;
@@ -74,28 +84,39 @@ struct fy_driver {
   ferry_error *(*fill)(fy_context *context, ferry_stream *stream, void *data, uint8_t value,
                        size_t bytes);
 
-  ferry_error *(*stream_create)(fy_context *context, ferry_stream **out_stream);
+  // A stream that is `for_copies` is kept out of the hardware queues that programs use.
+  ferry_error *(*stream_create)(fy_context *context, bool for_copies, ferry_stream **out_stream);
   void (*stream_destroy)(fy_context *context, ferry_stream *stream); // The stream must be idle.
   ferry_error *(*stream_synchronize)(fy_context *context, ferry_stream *stream);
   ferry_error *(*stream_wait)(fy_context *context, ferry_stream *stream, fy_native_event *event);
 
   // Refuses a borrowed stream that is one of the default streams, belongs to another device, or is
   // being captured.
-  ferry_error *(*stream_check)(fy_context *context, ferry_stream *stream);
+  ferry_error *(*stream_check)(fy_context *context, ferry_stream *stream,
+                               fy_stream_facts *out_facts);
   ferry_error *(*stream_ordinal)(const fy_driver *driver, ferry_stream *stream,
                                  int32_t *out_ordinal);
+
+  // These begin and end the calling thread's hold, which hold.h describes. With a stream, `hold`
+  // checks it. Both are null on the host platform.
+  ferry_error *(*hold)(fy_context *context, ferry_stream *stream);
+  void (*let_go)(fy_context *context);
 
   // Null on a GPU.
   ferry_error *(*launch)(fy_context *context, ferry_stream *stream, void (*kernel)(void *),
                          void *argument);
 
   // With `sleeps`, a thread that waits for the event yields its CPU; without, it may spin and wakes
-  // sooner. Record an event again only once it is known to be complete, and synchronize only on one
-  // that was recorded on a stream of ferry's.
-  ferry_error *(*event_create)(fy_context *context, bool sleeps, fy_native_event **out_event);
+  // sooner. `stream` is null unless it needs its own events. Record an event again only once it is
+  // known to be complete. Unless events outlive streams, synchronize on one that was recorded on a
+  // borrowed stream only while that is still borrowed.
+  ferry_error *(*event_create)(fy_context *context, ferry_stream *stream, bool sleeps,
+                               fy_native_event **out_event);
   void (*event_destroy)(fy_context *context, fy_native_event *event);
   ferry_error *(*event_record)(fy_context *context, fy_native_event *event, ferry_stream *stream);
   ferry_error *(*event_synchronize)(fy_context *context, fy_native_event *event);
+  // Only where events outlive streams.
+  ferry_error *(*event_query)(fy_context *context, fy_native_event *event, bool *out_is_complete);
 };
 
 // The platform's driver, loaded on first success and kept for the life of the process.

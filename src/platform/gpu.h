@@ -23,6 +23,8 @@ typedef struct fy_gpu_context {
   fy_context base;
   fy_cuda_context primary;
   atomic_bool refuses_batches;
+  // Each is one more than the ID of a stream in the primary context, at the index of its low bits.
+  atomic_uint_fast64_t known_streams[8];
 } fy_gpu_context;
 
 typedef struct fy_gpu_symbol {
@@ -42,7 +44,8 @@ struct fy_gpu_vendor {
   size_t symbol_count;
   unsigned read_only_flag;   // Registers memory that cannot be written. May be 0.
   unsigned numa_policy_flag; // Makes pinned memory follow the thread's policy, if it would not.
-  unsigned event_flags;      // Beyond those that both vendors take.
+  fy_capabilities capabilities;
+  unsigned event_flags[2]; // Indexed by whether the event's waiter sleeps.
 
   // Gives null for a function that the library lacks.
   fy_function *(*look_up)(fy_gpu_scope *scope, fy_gpu *gpu, const char *name);
@@ -60,11 +63,16 @@ struct fy_gpu_vendor {
   void (*switch_back)(fy_gpu_scope *scope);
 
   int32_t (*stream_ordinal)(fy_gpu_scope *scope, ferry_stream *stream);
-  bool (*owns_stream)(fy_gpu_scope *scope, ferry_stream *stream);
+  // Whether ferry can use the stream on the scope's device. The stream is not being captured.
+  bool (*owns_stream)(fy_gpu_scope *scope, ferry_stream *stream, fy_stream_facts *out_facts);
+  // Like `switch_to`, for the context of a stream that needs its own events. Optional.
+  void (*switch_to_stream)(fy_gpu_scope *scope, ferry_stream *stream);
+  // Optional. Without it, a stream for copies is like any other.
+  void (*create_copy_stream)(fy_gpu_scope *scope, ferry_stream **out_stream);
 
-  // Optional. False means that the copies must be made one by one.
-  bool (*copy_batch)(fy_gpu_scope *scope, ferry_stream *stream, const fy_copy *copies,
-                     size_t count);
+  // Optional. Returns how many of the copies it queued; the rest must be made one by one.
+  size_t (*copy_in_batches)(fy_gpu_scope *scope, ferry_stream *stream, const fy_copy *copies,
+                            size_t count);
 };
 
 extern const fy_gpu_vendor fy_cuda_vendor;

@@ -20,6 +20,7 @@ typedef const void *fy_gpu_source;
 typedef ferry_stream *fy_gpu_stream;
 typedef fy_native_event *fy_gpu_event;
 typedef struct fy_cuda_opaque *fy_cuda_context;
+typedef struct fy_cuda_opaque_green *fy_cuda_green_context;
 
 enum {
   FY_GPU_SUCCESS = 0,
@@ -33,6 +34,7 @@ enum {
   FY_GPU_INVALID_CONTEXT = 201,
   FY_CUDA_CONTAINED = 226,
   FY_GPU_INVALID_HANDLE = 400,
+  FY_GPU_NOT_READY = 600,
   FY_GPU_ILLEGAL_ADDRESS = 700,
   FY_GPU_LAUNCH_TIMEOUT = 702,
   FY_GPU_CONTEXT_DESTROYED = 709,
@@ -74,7 +76,6 @@ enum {
 // The version passed to cuGetProcAddress picks the signature, whatever the driver's own version.
 enum {
   FY_CUDA_VERSION = 12000,
-  FY_CUDA_BATCH_VERSION = 12080,
 };
 
 typedef struct fy_cuda_copy_attributes {
@@ -137,10 +138,15 @@ typedef struct fy_cuda_copy_attributes {
   X(cuCtxPushCurrent, 4000, (fy_cuda_context))                                                     \
   X(cuCtxPopCurrent, 4000, (fy_cuda_context *))                                                    \
   X(cuCtxGetDevice, 2000, (fy_gpu_device *))                                                       \
+  X(cuEventQuery, 2000, (fy_gpu_event))                                                            \
+  X(cuStreamGetId, 12000, (fy_gpu_stream, unsigned long long *))                                   \
   X(cuStreamGetCtx, 9020, (fy_gpu_stream, fy_cuda_context *))
 
 #define FY_CUDA_LOOKUP_FUNCTION(X)                                                                 \
   X(cuGetProcAddress, 12000, (const char *, void **, int, uint64_t, fy_cuda_lookup_result *))
+
+#define FY_CUDA_GREEN_FUNCTION(X)                                                                  \
+  X(cuStreamGetGreenCtx, 12040, (fy_gpu_stream, fy_cuda_green_context *))
 
 #define FY_CUDA_BATCH_FUNCTION(X)                                                                  \
   X(cuMemcpyBatchAsync, 12080,                                                                     \
@@ -154,6 +160,8 @@ typedef struct fy_cuda_copy_attributes {
   X(hipGetLastError, fy_gpu_status, (void))                                                        \
   X(hipGetDevice, fy_gpu_status, (int *))                                                          \
   X(hipSetDevice, fy_gpu_status, (int))                                                            \
+  X(hipDeviceGetStreamPriorityRange, fy_gpu_status, (int *, int *))                                \
+  X(hipStreamCreateWithPriority, fy_gpu_status, (fy_gpu_stream *, unsigned, int))                  \
   X(hipGetStreamDeviceId, int, (fy_gpu_stream))
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these build declarations.
@@ -169,6 +177,7 @@ typedef struct fy_gpu_api {
   FY_GPU_FUNCTIONS(FY_GPU_SHARED_ENTRY)
   FY_CUDA_FUNCTIONS(FY_CUDA_ENTRY)
   FY_CUDA_LOOKUP_FUNCTION(FY_CUDA_ENTRY)
+  FY_CUDA_GREEN_FUNCTION(FY_CUDA_ENTRY)
   FY_CUDA_BATCH_FUNCTION(FY_CUDA_ENTRY)
   FY_HIP_FUNCTIONS(FY_GPU_ENTRY)
 } fy_gpu_api;

@@ -165,6 +165,7 @@ ferry_error *fy_gpu_load(const fy_gpu_vendor *vendor, _Atomic(fy_gpu *) *slot,
     }
     *gpu = (fy_gpu){.driver = fy_gpu_primitives, .vendor = vendor};
     gpu->driver.platform = vendor->platform;
+    gpu->driver.capabilities = vendor->capabilities;
     gpu->driver.open = open_device;
     gpu->driver.close = close_device;
     fy_gpu_add_memory(&gpu->driver);

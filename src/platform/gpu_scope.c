@@ -3,6 +3,9 @@
 #include "base/fork.h"
 #include "base/numbers.h"
 #include "platform/exit_gate.h"
+#include "platform/hold.h"
+
+_Thread_local fy_hold fy_thread_hold;
 
 // The vendors number their statuses alike, and neither uses a number here for anything else.
 typedef struct status_range {
@@ -104,10 +107,16 @@ fy_gpu_scope fy_gpu_enter_driver(const fy_gpu *gpu) {
 }
 
 static void prepare_thread(fy_gpu_scope *scope, unsigned flags) {
-  if ((flags & FY_GPU_CURRENT) && !scope->has_switched) {
+  fy_hold *hold = &fy_thread_hold;
+  bool is_held = hold->context == &scope->context->base;
+  if ((flags & FY_GPU_CURRENT) && !scope->has_switched && !(is_held && hold->is_current)) {
     scope->gpu->vendor->switch_to(scope);
+    // A lane's thread runs completions, which are foreign code, so it asks every time.
+    if (is_held && hold->stream != NULL) {
+      hold->is_current = scope->error == NULL && !scope->has_switched;
+    }
   }
-  if (flags & FY_GPU_RELAXED) {
+  if ((flags & FY_GPU_RELAXED) && !hold->has_relaxed) {
     scope->previous_mode = FY_GPU_CAPTURE_MODE_RELAXED;
     scope->has_relaxed = FY_GPU_CALL(scope, exchange_capture_mode, &scope->previous_mode);
   }
@@ -165,6 +174,32 @@ ferry_error *fy_gpu_leave(fy_gpu_scope *scope) {
     fy_exit_gate_leave();
   }
   return error;
+}
+
+void fy_gpu_keep_as_hold(fy_gpu_scope *scope, ferry_stream *stream, fy_stream_facts facts) {
+  fy_thread_hold = (fy_hold){.context = &scope->context->base,
+                             .stream = stream,
+                             .facts = facts,
+                             .is_current = stream != NULL,
+                             .has_switched = scope->has_switched,
+                             .has_relaxed = scope->has_relaxed,
+                             .previous_device = scope->previous_device,
+                             .previous_mode = scope->previous_mode};
+  scope->has_switched = false;
+  scope->has_relaxed = false;
+}
+
+void fy_gpu_let_go(fy_context *context) {
+  fy_hold hold = fy_hold_suspend();
+  if (!hold.has_switched && !hold.has_relaxed) {
+    return;
+  }
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_TEARDOWN);
+  scope.has_switched = hold.has_switched && scope.is_admitted;
+  scope.has_relaxed = hold.has_relaxed && scope.is_admitted;
+  scope.previous_device = hold.previous_device;
+  scope.previous_mode = hold.previous_mode;
+  fy_gpu_leave_teardown(&scope);
 }
 
 void fy_gpu_leave_teardown(fy_gpu_scope *scope) {

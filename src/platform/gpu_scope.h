@@ -37,6 +37,10 @@ FERRY_CHECKED ferry_error *fy_gpu_leave(fy_gpu_scope *scope);
 // the device has faulted or the process is exiting or forked.
 void fy_gpu_leave_teardown(fy_gpu_scope *scope);
 
+// Turns what the scope has done to the thread into the thread's hold, so that leaving keeps it.
+void fy_gpu_keep_as_hold(fy_gpu_scope *scope, ferry_stream *stream, fy_stream_facts facts);
+void fy_gpu_let_go(fy_context *context);
+
 // Clears the scope's failure, for optional work.
 void fy_gpu_ignore_failure(fy_gpu_scope *scope);
 

@@ -23,15 +23,17 @@ ferry_error *fy_host_fill(fy_context *context, ferry_stream *stream, void *data,
 ferry_error *fy_host_launch(fy_context *context, ferry_stream *stream, void (*kernel)(void *),
                             void *argument);
 
-ferry_error *fy_host_stream_create(fy_context *context, ferry_stream **out_stream);
+ferry_error *fy_host_stream_create(fy_context *context, bool for_copies, ferry_stream **out_stream);
 void fy_host_stream_destroy(fy_context *context, ferry_stream *stream);
 ferry_error *fy_host_stream_synchronize(fy_context *context, ferry_stream *stream);
 ferry_error *fy_host_stream_wait(fy_context *context, ferry_stream *stream, fy_native_event *event);
-ferry_error *fy_host_stream_check(fy_context *context, ferry_stream *stream);
+ferry_error *fy_host_stream_check(fy_context *context, ferry_stream *stream,
+                                  fy_stream_facts *out_facts);
 ferry_error *fy_host_stream_ordinal(const fy_driver *driver, ferry_stream *stream,
                                     int32_t *out_ordinal);
 
-ferry_error *fy_host_event_create(fy_context *context, bool sleeps, fy_native_event **out_event);
+ferry_error *fy_host_event_create(fy_context *context, ferry_stream *stream, bool sleeps,
+                                  fy_native_event **out_event);
 void fy_host_event_destroy(fy_context *context, fy_native_event *event);
 ferry_error *fy_host_event_record(fy_context *context, fy_native_event *event,
                                   ferry_stream *stream);

@@ -207,7 +207,9 @@ ferry_error *fy_host_stream_wait(fy_context *context, ferry_stream *stream,
   return NULL;
 }
 
-ferry_error *fy_host_stream_create(fy_context *context, ferry_stream **out_stream) {
+ferry_error *fy_host_stream_create(fy_context *context, bool for_copies,
+                                   ferry_stream **out_stream) {
+  (void)for_copies;
   ferry_stream *stream = malloc(sizeof *stream);
   if (stream == NULL) {
     return fy_out_of_memory();
@@ -233,7 +235,9 @@ ferry_error *fy_host_stream_synchronize(fy_context *context, ferry_stream *strea
   return block_until(end_of(stream));
 }
 
-ferry_error *fy_host_stream_check(fy_context *context, ferry_stream *stream) {
+ferry_error *fy_host_stream_check(fy_context *context, ferry_stream *stream,
+                                  fy_stream_facts *out_facts) {
+  *out_facts = (fy_stream_facts){.id = (uintptr_t)stream};
   FY_TRY(fy_refuse_default_stream(stream));
   return fy_refuse_other_device(context, stream->ordinal);
 }
@@ -246,8 +250,10 @@ ferry_error *fy_host_stream_ordinal(const fy_driver *driver, ferry_stream *strea
   return NULL;
 }
 
-ferry_error *fy_host_event_create(fy_context *context, bool sleeps, fy_native_event **out_event) {
+ferry_error *fy_host_event_create(fy_context *context, ferry_stream *stream, bool sleeps,
+                                  fy_native_event **out_event) {
   (void)context;
+  (void)stream;
   (void)sleeps;
   fy_native_event *event = calloc(1, sizeof *event);
   if (event == NULL) {

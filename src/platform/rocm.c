@@ -54,8 +54,18 @@ static int32_t stream_ordinal(fy_gpu_scope *scope, ferry_stream *stream) {
   return ordinal;
 }
 
-static bool owns_stream(fy_gpu_scope *scope, ferry_stream *stream) {
+static bool owns_stream(fy_gpu_scope *scope, ferry_stream *stream, fy_stream_facts *out_facts) {
+  *out_facts = (fy_stream_facts){.id = (uintptr_t)stream};
   return stream_ordinal(scope, stream) == scope->context->base.ordinal;
+}
+
+// Streams of one priority share four hardware queues, and one that waits holds up the others on its
+// queue. XLA makes many streams, but none of the lowest priority.
+static void create_copy_stream(fy_gpu_scope *scope, ferry_stream **out_stream) {
+  int lowest = 0;
+  int highest = 0;
+  FY_GPU_CALL(scope, hipDeviceGetStreamPriorityRange, &lowest, &highest);
+  FY_GPU_CALL(scope, hipStreamCreateWithPriority, out_stream, FY_GPU_STREAM_NON_BLOCKING, lowest);
 }
 
 #define SHARED_SYMBOL(member, cuda_name, version, name, parameters) FY_GPU_SYMBOL(member, name),
@@ -73,9 +83,12 @@ const fy_gpu_vendor fy_rocm_vendor = {
     .library = {.names = library_names, .is_part_of_rocm = true},
     .symbols = symbols,
     .symbol_count = FY_COUNT_OF(symbols),
-    // Pinned memory need not be coherent, so only this makes a finished copy visible to the CPU.
-    .event_flags = FY_HIP_EVENT_RELEASE_TO_SYSTEM,
     .numa_policy_flag = FY_HIP_HOST_NUMA_USER,
+    .capabilities = {.host_waits_lock_events = true},
+    // Pinned memory need not be coherent, so an event must make a finished copy visible to the CPU.
+    // One does that unless told not to. It sleeps only if that is its sole flag.
+    .event_flags = {FY_GPU_EVENT_DISABLE_TIMING | FY_HIP_EVENT_RELEASE_TO_SYSTEM,
+                    FY_GPU_EVENT_BLOCKING_SYNC},
     .look_up = look_up,
     .adapt = adapt,
     .explain = explain,
@@ -83,4 +96,5 @@ const fy_gpu_vendor fy_rocm_vendor = {
     .switch_back = switch_back,
     .stream_ordinal = stream_ordinal,
     .owns_stream = owns_stream,
+    .create_copy_stream = create_copy_stream,
 };

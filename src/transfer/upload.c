@@ -100,6 +100,7 @@ static ferry_error *submit(fy_upload *upload, bool in_background, const fy_compl
   self->completion = *completion;
 
   ferry_error *error = prepare(self, upload);
+  self->lease.is_followed = out_fence != NULL;
   if (error == NULL && !in_background) {
     error = fy_pipeline_send(&self->pipeline, self->plan, &self->lease);
   }

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "manager/paced.h"
+
 enum {
   INLINE_COPIES = 64,
 };
@@ -121,18 +123,17 @@ __attribute__((flatten)) ferry_error *fy_copy_value(fy_stream_lease *lease, fy_d
   return error ? fy_stream_lease_abandon(lease, error) : NULL;
 }
 
-ferry_error *fy_fetch_payload(fy_stream_lease *lease, const fy_value_copy *copy,
-                              fy_fence **out_fence) {
+ferry_error *fy_fetch_payload(fy_stream_lease *lease, const fy_value_copy *copy) {
   // A whole payload takes one copy. So does a part of one, if there is no memory for a list.
   copy_list list;
   if ((copy->parts == FY_COPY_ALL && copy->live == NULL) ||
       !init_list(&list, lease, copy->to.shape)) {
     fy_copy whole = {copy->to.payload, copy->from.payload,
                      fy_offsets_of(copy->to.shape)->payload_bytes};
-    return fy_fence_record_downloads(lease, &whole, whole.bytes > 0, out_fence);
+    return fy_copy_paced(lease, FY_DEVICE_TO_HOST, &whole, whole.bytes > 0);
   }
   add_value(&list, copy); // A payload has no padding to zero.
-  ferry_error *error = fy_fence_record_downloads(lease, list.copies, list.count, out_fence);
+  ferry_error *error = fy_copy_paced(lease, FY_DEVICE_TO_HOST, list.copies, list.count);
   destroy_list(&list);
   return error;
 }

@@ -28,8 +28,7 @@ void fy_copy_value_now(const fy_value_copy *copy);
 FERRY_CHECKED ferry_error *fy_copy_value(fy_stream_lease *lease, fy_direction direction,
                                          const fy_value_copy *copy);
 
-// Copies a payload from the device to the host with fy_fence_record_downloads.
-FERRY_CHECKED ferry_error *fy_fetch_payload(fy_stream_lease *lease, const fy_value_copy *copy,
-                                            fy_fence **out_fence);
+// Copies a payload from the device to the host with fy_copy_paced.
+FERRY_CHECKED ferry_error *fy_fetch_payload(fy_stream_lease *lease, const fy_value_copy *copy);
 
 #endif

@@ -59,7 +59,8 @@ static void any_number_of_leaves_take_one_wait(void **state) {
     assert_ok(ferry_buffer_read_sizes(buffer, rig.stream, actual, 2 * count));
     assert_counted(host_waits, 1);
     assert_counted(pageable_copies, 0);
-    assert_counted(copy_submissions, rig.standin->personality().has_batch_copy ? 1 : count);
+    size_t batches = (count - 1) / STANDIN_LARGEST_BATCH + 1;
+    assert_counted(copy_submissions, rig.standin->personality().has_batch_copy ? batches : count);
     assert_memory_equal(actual, live, 2 * count * sizeof *live);
   }
 }

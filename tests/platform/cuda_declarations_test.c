@@ -17,6 +17,7 @@ static void statuses_have_cudas_numbers(void **state) {
   assert_int_equal(FY_GPU_NO_DEVICE, CUDA_ERROR_NO_DEVICE);
   assert_int_equal(FY_GPU_INVALID_CONTEXT, CUDA_ERROR_INVALID_CONTEXT);
   assert_int_equal(FY_GPU_INVALID_HANDLE, CUDA_ERROR_INVALID_HANDLE);
+  assert_int_equal(FY_GPU_NOT_READY, CUDA_ERROR_NOT_READY);
   assert_int_equal(FY_GPU_ILLEGAL_ADDRESS, CUDA_ERROR_ILLEGAL_ADDRESS);
   assert_int_equal(FY_GPU_LAUNCH_TIMEOUT, CUDA_ERROR_LAUNCH_TIMEOUT);
   assert_int_equal(FY_GPU_CONTEXT_DESTROYED, CUDA_ERROR_CONTEXT_IS_DESTROYED);
@@ -89,6 +90,7 @@ static void types_are_passed_as_cudas_are(void **state) {
 #define fy_gpu_stream CUstream
 #define fy_gpu_event CUevent
 #define fy_cuda_context CUcontext
+#define fy_cuda_green_context CUgreenCtx
 #define fy_cuda_copy_attributes CUmemcpyAttributes
 
 // The look-up gives the newest signature that is no newer than the version asked for.
@@ -132,7 +134,9 @@ static void signatures_are_those_that_the_look_up_gives(void **state) {
   FY_CUDA_FUNCTIONS(CHECK_OWN)
   FY_CUDA_LOOKUP_FUNCTION(CHECK_OWN)
 #if CUDA_VERSION >= 12080
-  asked = FY_CUDA_BATCH_VERSION;
+  asked = 12040;
+  FY_CUDA_GREEN_FUNCTION(CHECK_OWN)
+  asked = 12080;
   FY_CUDA_BATCH_FUNCTION(CHECK_OWN)
 #endif
 }

@@ -85,7 +85,7 @@ int main(void) {
   ferry_log_set_hook(capture_warning, &seen);
   rig_open(NULL);
   start_counting_exchanges();
-  assert_ok(driver->stream_create(context, &stalled));
+  assert_ok(driver->stream_create(context, true, &stalled));
   rig_stall(stalled);
   blocked_thread = start_thread(wait_for_stalled_stream, NULL);
   standin->await_blocked(1);

@@ -23,13 +23,13 @@ enum {
 
 static ferry_error *acquire_and_use(belongings *own) {
   FY_TRY(driver->open(driver, RIG_ORDINAL, &own->context));
-  FY_TRY(driver->stream_create(own->context, &own->stream));
-  FY_TRY(driver->event_create(own->context, false, &own->event));
+  FY_TRY(driver->stream_create(own->context, true, &own->stream));
+  FY_TRY(driver->event_create(own->context, NULL, false, &own->event));
   FY_TRY(driver->device_allocate(own->context, BYTES, (void **)&own->device));
   FY_TRY(driver->pinned_allocate(own->context, BYTES, (void **)&own->pinned));
   int32_t ordinal = -1;
   FY_TRY(driver->stream_ordinal(driver, own->stream, &ordinal));
-  FY_TRY(driver->stream_check(own->context, own->stream));
+  FY_TRY(driver->stream_check(own->context, own->stream, &(fy_stream_facts){0}));
   FY_TRY(driver->fill(own->context, own->stream, own->device, 0, BYTES));
   fy_copy halves[] = {{own->pinned, own->device, BYTES / 2},
                       {own->pinned + BYTES / 2, own->device + BYTES / 2, BYTES / 2}};
@@ -106,7 +106,7 @@ static void a_copy_makes_no_needless_call(void **state) {
 static void only_an_event_that_sleeps_blocks(void **state) {
   (void)state;
   fy_native_event *events[] = {event, NULL};
-  assert_ok(driver->event_create(context, false, &events[1]));
+  assert_ok(driver->event_create(context, NULL, false, &events[1]));
   standin->clear_counters();
   for (size_t spinning = 0; spinning < 2; spinning++) {
     assert_ok(driver->event_record(context, events[spinning], stream));
@@ -155,10 +155,10 @@ static void a_capturing_stream_is_refused_and_unharmed(void **state) {
   (void)state;
   ferry_stream *borrowed = standin->stream_create(RIG_ORDINAL);
   standin->begin_capture(borrowed, STANDIN_CAPTURE_THREAD_LOCAL);
-  assert_fails(driver->stream_check(context, borrowed), FERRY_FAILED_PRECONDITION,
-               "being captured");
+  assert_fails(driver->stream_check(context, borrowed, &(fy_stream_facts){0}),
+               FERRY_FAILED_PRECONDITION, "being captured");
   assert_true(standin->end_capture(borrowed));
-  assert_ok(driver->stream_check(context, borrowed));
+  assert_ok(driver->stream_check(context, borrowed, &(fy_stream_facts){0}));
   standin->stream_destroy(borrowed);
 }
 
@@ -217,7 +217,7 @@ static void assert_finished_by(int status, ferry_code code, const char *number) 
   assert_fails(rig_download(0, 1), code, number);
   assert_fails(driver->device_allocate(context, 1, &data), code, number);
   assert_fails(driver->event_record(context, event, stream), code, number);
-  assert_fails(driver->stream_check(context, stream), code, number);
+  assert_fails(driver->stream_check(context, stream, &(fy_stream_facts){0}), code, number);
   assert_false(driver->is_pinned(context, pinned_memory, 1));
   assert_int_equal(standin->counters().calls, 0);
 
@@ -272,10 +272,9 @@ static void upload_bytes_singly(size_t count) {
 
 static void a_batch_that_cannot_be_made_goes_singly(void **state) {
   (void)state;
-  malloc_fail_after(0);
-  upload_bytes_singly(100);
-  assert_int_equal(malloc_has_failed(), standin->personality().has_batch_copy);
-  if (standin->personality().has_batch_copy) {
+  if (!standin->personality().has_batch_copy) {
+    upload_bytes_singly(100);
+  } else {
     standin->fail_call(3, 801);
     upload_bytes_singly(2);
     upload_bytes_singly(2);

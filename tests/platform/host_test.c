@@ -94,8 +94,8 @@ static void a_queued_wait_outlives_its_event_and_that_events_stream(void **state
   (void)state;
   ferry_stream *producer = NULL;
   fy_native_event *produced = NULL;
-  assert_ok(driver->stream_create(context, &producer));
-  assert_ok(driver->event_create(context, false, &produced));
+  assert_ok(driver->stream_create(context, true, &producer));
+  assert_ok(driver->event_create(context, NULL, false, &produced));
   rig_stall(producer);
   assert_ok(driver->fill(context, producer, device_memory, 0, RIG_BYTES));
   assert_ok(driver->event_record(context, produced, producer));
@@ -134,7 +134,7 @@ static void *copy_in_rounds(void *shared) {
   tally *total = shared;
   size_t offset = total->threads++ * RIG_BYTES / THREADS;
   fy_native_event *own_event = NULL;
-  ferry_error_destroy(driver->event_create(context, false, &own_event));
+  ferry_error_destroy(driver->event_create(context, NULL, false, &own_event));
   size_t covered = 0;
   for (int round = 0; round < ROUNDS; round++) {
     device_memory[offset] = (uint8_t)round;
@@ -165,12 +165,12 @@ static void a_failed_malloc_queues_and_makes_nothing(void **state) {
   fy_native_event *no_event = NULL;
   fy_context *no_context = NULL;
   assert_needs_memory(driver->open(driver, 0, &no_context), 0);
-  assert_needs_memory(driver->event_create(context, false, &no_event), 0);
-  assert_needs_memory(driver->stream_create(context, &other), 0);
-  assert_needs_memory(driver->stream_create(context, &other), 1);
+  assert_needs_memory(driver->event_create(context, NULL, false, &no_event), 0);
+  assert_needs_memory(driver->stream_create(context, true, &other), 0);
+  assert_needs_memory(driver->stream_create(context, true, &other), 1);
   assert_true(no_context == NULL && no_event == NULL && other == NULL);
 
-  assert_ok(driver->stream_create(context, &other));
+  assert_ok(driver->stream_create(context, true, &other));
   rig_stall(other);
   assert_ok(driver->event_record(context, event, other));
   assert_needs_memory(driver->stream_wait(context, stream, event), 0);

@@ -88,16 +88,18 @@ static void download_in_pieces(size_t count) {
   assert_int_equal(pinned_memory[count * PIECE], 0);
 }
 
-static void many_copies_are_one_batch_where_the_driver_has_that(void **state) {
+static void many_copies_go_in_batches_where_the_driver_has_that(void **state) {
   (void)state;
-  const size_t counts[] = {0, 1, 2, 64, 65, 4096};
+  const size_t counts[] = {0, 1, 2, 1024, 1025, 4096};
   for (size_t i = 0; i < sizeof counts / sizeof counts[0]; i++) {
     upload_pattern();
     uint64_t before = standin ? standin->counters().copy_submissions : 0;
     download_in_pieces(counts[i]);
     if (standin != NULL) {
       bool is_batch = counts[i] > 1 && standin->personality().has_batch_copy;
-      assert_int_equal(standin->counters().copy_submissions - before, is_batch ? 1 : counts[i]);
+      size_t batches = (counts[i] + STANDIN_LARGEST_BATCH - 1) / STANDIN_LARGEST_BATCH;
+      assert_int_equal(standin->counters().copy_submissions - before,
+                       is_batch ? batches : counts[i]);
     }
   }
 }
@@ -129,7 +131,7 @@ static void an_event_does_not_wait_for_later_work(void **state) {
 static void a_stream_waits_for_another_streams_event(void **state) {
   (void)state;
   ferry_stream *producer = NULL;
-  assert_ok(driver->stream_create(context, &producer));
+  assert_ok(driver->stream_create(context, true, &producer));
   upload_pattern();
   rig_stall(producer);
   assert_ok(driver->fill(context, producer, device_memory, 0, 8));
@@ -190,15 +192,15 @@ static void a_stream_is_refused_by_other_devices(void **state) {
   fy_context *other = NULL;
   int32_t ordinal = -1;
   assert_ok(driver->open(driver, 0, &other));
-  assert_ok(driver->stream_check(context, stream));
-  assert_fails(driver->stream_check(other, stream), FERRY_INVALID_ARGUMENT,
+  assert_ok(driver->stream_check(context, stream, &(fy_stream_facts){0}));
+  assert_fails(driver->stream_check(other, stream, &(fy_stream_facts){0}), FERRY_INVALID_ARGUMENT,
                "belongs to device 1, not to device 0");
   assert_ok(driver->stream_ordinal(driver, stream, &ordinal));
   assert_int_equal(ordinal, RIG_ORDINAL);
   driver->close(other);
 
   assert_ok(driver->open(driver, RIG_ORDINAL, &other));
-  assert_ok(driver->stream_check(other, stream));
+  assert_ok(driver->stream_check(other, stream, &(fy_stream_facts){0}));
   driver->close(other);
 }
 
@@ -206,8 +208,8 @@ static void default_streams_are_refused(void **state) {
   (void)state;
   int32_t ordinal = -1;
   for (uintptr_t handle = 0; handle <= 2; handle++) {
-    assert_fails(driver->stream_check(context, (ferry_stream *)handle), FERRY_INVALID_ARGUMENT,
-                 "default stream");
+    assert_fails(driver->stream_check(context, (ferry_stream *)handle, &(fy_stream_facts){0}),
+                 FERRY_INVALID_ARGUMENT, "default stream");
     assert_fails(driver->stream_ordinal(driver, (ferry_stream *)handle, &ordinal),
                  FERRY_INVALID_ARGUMENT, "default stream");
   }
@@ -219,7 +221,7 @@ int main(void) {
       rig_test(the_device_is_described),
       rig_test(bytes_pass_in_all_three_directions),
       rig_test(pageable_memory_is_copied_too),
-      rig_test(many_copies_are_one_batch_where_the_driver_has_that),
+      rig_test(many_copies_go_in_batches_where_the_driver_has_that),
       rig_test(a_fill_sets_only_its_range),
       rig_test(an_event_does_not_wait_for_later_work),
       rig_test(a_stream_waits_for_another_streams_event),

@@ -23,8 +23,8 @@ int rig_open(void **state) {
   (void)state;
   assert_ok(fy_driver_load(rig_platform(), &driver));
   assert_ok(driver->open(driver, RIG_ORDINAL, &context));
-  assert_ok(driver->stream_create(context, &stream));
-  assert_ok(driver->event_create(context, true, &event));
+  assert_ok(driver->stream_create(context, true, &stream));
+  assert_ok(driver->event_create(context, NULL, true, &event));
   assert_ok(driver->device_allocate(context, RIG_BYTES, (void **)&device_memory));
   assert_ok(driver->pinned_allocate(context, RIG_BYTES, (void **)&pinned_memory));
   return sem_init(&resumed, 0, 0);

@@ -103,7 +103,7 @@ static void infeed_by_ferry(void *context) {
                           NULL));
   }
   as_program(read_infeed, self);
-  raw_wait(load->rig);
+  rig_synchronize(load->rig);
 }
 
 static void write_outfeed(void *context) {
@@ -150,6 +150,7 @@ static void compare_feeds(rig *on, size_t leaves, size_t leaf_bytes) {
 void bench_algorithms(void) {
   size_t large = bench_settings.quick ? FY_MIB : 64 * FY_MIB;
   note_missing_bus();
+  note_copy_threads();
   report_note("A feed's row is one item at both ends, averaged over %d.", STEPS);
   rig *on = rig_open(bench_settings.platform, NULL);
   compare_literals(on, 100, 4 * FY_KIB);

@@ -12,5 +12,10 @@ void bench_pool(void);
 void bench_queue(void);
 void bench_scaling(void);
 void bench_trees(void);
+void bench_queued(void);
+void bench_duplex(void);
+void bench_devices(void);
+void bench_pinning(void);
+void bench_cold(void);
 
 #endif

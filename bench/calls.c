@@ -24,7 +24,8 @@ static struct place span_of(const call *self, const ferry_view *views) {
 
 static ferry_error *echo(void *context, ferry_call *arguments) {
   call *self = context;
-  self->lent = (places){2, {span_of(self, arguments->operands), span_of(self, arguments->results)}};
+  self->lent =
+      (places){2, .each = {span_of(self, arguments->operands), span_of(self, arguments->results)}};
   for (size_t i = 0; i < arguments->operand_count; i++) {
     memcpy(arguments->results[i].data, arguments->operands[i].data, self->operands->leaf_bytes);
   }
@@ -42,7 +43,7 @@ static void run_site(void *context) {
 static void call_back_by_ferry(void *context) {
   call *self = context;
   as_program(run_site, self);
-  raw_wait(self->operands->rig);
+  rig_synchronize(self->operands->rig);
 }
 
 static void run_jax_callback(void *context) {

@@ -88,6 +88,10 @@ cargo *cargo_create(rig *on, size_t leaves, label leaf_shape) {
   return create(on, list, leaves);
 }
 
+cargo *cargo_create_array(rig *on, size_t bytes) {
+  return cargo_create_tuple(on, &bytes, 1);
+}
+
 cargo *cargo_create_tuple(rig *on, const size_t *leaf_bytes, size_t leaves) {
   const ferry_shape **list = allocate(leaves * sizeof *list);
   for (size_t i = 0; i < leaves; i++) {
@@ -130,8 +134,8 @@ void cargo_download(void *context) {
                              NULL));
 }
 
-void cargo_copy_leaves(const cargo *self, fy_direction direction, const ferry_view *views) {
-  bool uploads = direction == FY_HOST_TO_DEVICE;
+void cargo_copy_leaves(const cargo *self, raw_direction direction, const ferry_view *views) {
+  bool uploads = direction == RAW_UPLOAD;
   for (size_t i = 0; i < self->leaves; i++) {
     void *device = self->regions[i].data;
     raw_copy(self->rig, direction, uploads ? device : views[i].data,
@@ -143,12 +147,12 @@ void cargo_copy_leaves(const cargo *self, fy_direction direction, const ferry_vi
 
 static void push_destination(void *context) {
   const cargo *self = context;
-  cargo_copy_leaves(self, FY_HOST_TO_DEVICE, self->destination_views);
+  cargo_copy_leaves(self, RAW_UPLOAD, self->destination_views);
 }
 
 static void pull_destination(void *context) {
   const cargo *self = context;
-  cargo_copy_leaves(self, FY_DEVICE_TO_HOST, self->destination_views);
+  cargo_copy_leaves(self, RAW_DOWNLOAD, self->destination_views);
 }
 
 outcome cargo_on_device(cargo *self) {

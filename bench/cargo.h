@@ -23,7 +23,8 @@ typedef struct cargo {
 // One leaf is an array, and more are a tuple. The buffer starts out holding the source.
 cargo *cargo_create(rig *on, size_t leaves, label leaf_shape);
 
-// A tuple of arrays of bytes.
+// An array of bytes, and a tuple of such.
+cargo *cargo_create_array(rig *on, size_t bytes);
 cargo *cargo_create_tuple(rig *on, const size_t *leaf_bytes, size_t leaves);
 
 void cargo_destroy(cargo *self);
@@ -36,7 +37,7 @@ void cargo_upload(void *context);
 void cargo_download(void *context);
 
 // The raw driver's copy of each leaf, and one wait.
-void cargo_copy_leaves(const cargo *self, fy_direction direction, const ferry_view *views);
+void cargo_copy_leaves(const cargo *self, raw_direction direction, const ferry_view *views);
 
 // That the source's bytes have arrived, unchanged, on the device or in the destination.
 outcome cargo_on_device(cargo *self);

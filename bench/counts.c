@@ -17,6 +17,16 @@ static uint64_t overlap(const void *data, size_t bytes, const struct place *with
   return start < end ? end - start : 0;
 }
 
+static uint64_t bytes_in(const places *all, const void *data, size_t bytes) {
+  uint64_t sum = 0;
+  for (; all != NULL; all = all->next) {
+    for (size_t i = 0; i < all->count; i++) {
+      sum += overlap(data, bytes, &all->each[i]);
+    }
+  }
+  return sum;
+}
+
 // The bytes that crossed the bus straight from or to the caller's memory.
 static uint64_t direct_bytes(const standin_controls *standin, const places *in_place) {
   standin_entry *log = allocate(STANDIN_LOG_ENTRIES * sizeof *log);
@@ -25,9 +35,7 @@ static uint64_t direct_bytes(const standin_controls *standin, const places *in_p
   for (const standin_entry *entry = log; entry < log + entries; entry++) {
     const void *host =
         entry->direction == STANDIN_HOST_TO_DEVICE ? entry->source : entry->destination;
-    for (size_t i = 0; entry->what == STANDIN_COPY_QUEUED && i < in_place->count; i++) {
-      direct += overlap(host, entry->bytes, &in_place->each[i]);
-    }
+    direct += entry->what == STANDIN_COPY_QUEUED ? bytes_in(in_place, host, entry->bytes) : 0;
   }
   free(log);
   return direct;
@@ -43,11 +51,17 @@ void as_program(void (*step)(void *context), void *context) {
 
 counts count_run(const trial *job, const subject *who) {
   const standin_controls *standin = standin_open();
+  if (who->stopwatch != NULL) {
+    who->stopwatch->start(who->context);
+  }
   standin->clear_counters();
   counter = standin;
   program_waits = 0;
   who->run(who->context);
   counter = NULL;
+  if (who->stopwatch != NULL) {
+    who->stopwatch->stop(who->context);
+  }
   standin_counters all = standin->counters();
   uint64_t bus = all.bytes[STANDIN_HOST_TO_DEVICE] + all.bytes[STANDIN_DEVICE_TO_HOST];
   uint64_t direct = who->in_place != NULL ? direct_bytes(standin, who->in_place) : 0;
@@ -55,6 +69,7 @@ counts count_run(const trial *job, const subject *who) {
   return (counts){
       .calls = (double)all.calls / operations,
       .submissions = (double)all.copy_submissions / operations,
+      .copies = (double)all.copies / operations,
       .waits = (double)all.host_waits / operations,
       .program_waits = (double)program_waits / operations,
       .allocations = (double)(all.device_allocations + all.pinned_allocations) / operations,

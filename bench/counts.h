@@ -8,6 +8,7 @@
 typedef struct counts {
   double calls;
   double submissions; // Calls that queued copies.
+  double copies;      // Each member of a batch is one.
   double waits;
   double program_waits; // Those of the waits that hold up a running program.
   double allocations;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/numa.h"
+#include "base/parallel.h"
 #include "counts.h"
 #include "rig.h"
 
@@ -50,14 +51,18 @@ static label system_name(void) {
                   names.machine);
 }
 
+size_t last_level_cache_bytes(void) {
+  label cache = read_setting("/sys/devices/system/cpu/cpu0/cache/index3/size", "");
+  return strtoul(cache.text, NULL, 10) * FY_KIB;
+}
+
 hardware describe_hardware(void) {
   ferry_platform platform = bench_settings.platform;
   rig *probe = rig_open(platform, NULL);
-  label cache = read_setting("/sys/devices/system/cpu/cpu0/cache/index3/size", "");
   hardware machine = {
       .cpu = read_setting("/proc/cpuinfo", "model name"),
       .cpus = fy_usable_cpus(),
-      .cache_bytes = strtoul(cache.text, NULL, 10) * FY_KIB,
+      .cache_bytes = last_level_cache_bytes(),
       .memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE),
       .system = system_name(),
       .huge_pages = huge_page_policy(),
@@ -65,7 +70,10 @@ hardware describe_hardware(void) {
       .platform = ferry_platform_name(platform),
       .device = label_of("%s", ferry_device_name(probe->device)),
       .driver = ferry_manager_driver_version(probe->manager),
-      .numa_node = probe->context->numa_node,
+      .ordinal = bench_settings.device,
+      .pci_address = label_of("%s", ferry_device_pci_address(probe->device)),
+      .numa_node = ferry_device_numa_node(probe->device),
+      .copy_threads = fy_parallel_threads(),
       .is_standin = platform_is_standin(),
   };
   rig_close(probe);

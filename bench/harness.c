@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/parallel.h"
@@ -22,6 +24,8 @@ enum {
   MAX_ROUNDS = 100,
   QUICK_ROUNDS = 3,
 };
+
+#define HUGE_PAGE_BYTES (2 * FY_MIB)
 
 settings bench_settings;
 
@@ -47,6 +51,19 @@ void *allocate(size_t bytes) {
     fail("cannot allocate %zu bytes", bytes);
   }
   return memset(data, 0, bytes);
+}
+
+void *reserve_pages(size_t bytes) {
+  size_t page_bytes =
+      bytes >= 2 * HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : (size_t)sysconf(_SC_PAGESIZE);
+  void *data = aligned_alloc(page_bytes, fy_align_up(bytes, page_bytes));
+  if (data == NULL) {
+    fail("cannot allocate %zu bytes", bytes);
+  }
+  if (page_bytes == HUGE_PAGE_BYTES) {
+    madvise(data, bytes, MADV_HUGEPAGE);
+  }
+  return data;
 }
 
 label label_of(const char *format, ...) {
@@ -87,20 +104,38 @@ static void spoil(const outcome *result) {
   }
 }
 
-static void check(const trial *job, const subject *who) {
-  const outcome *result = &who->outcome;
+static bool is_right(const outcome *result) {
   if (result->on_check != NULL) {
     result->on_check(false);
   }
   if (result->pull != NULL) {
     result->pull(result->context);
   }
-  if (memcmp(result->actual, result->expected, result->bytes) != 0) {
-    fail("%s gave wrong bytes for %s", who->name, job->name.text);
+  return memcmp(result->actual, result->expected, result->bytes) == 0;
+}
+
+static void check(const trial *job, const subject *who) {
+  for (const outcome *result = &who->outcome; result != NULL; result = result->next) {
+    if (!is_right(result)) {
+      fail("%s gave wrong bytes for %s", who->name, job->name.text);
+    }
   }
 }
 
+static int64_t time_runs_by_stopwatch(const subject *who, size_t runs) {
+  int64_t ns = 0;
+  for (size_t i = 0; i < runs; i++) {
+    who->stopwatch->start(who->context);
+    who->run(who->context);
+    ns += who->stopwatch->stop(who->context);
+  }
+  return ns;
+}
+
 static int64_t time_runs(const subject *who, size_t runs) {
+  if (who->stopwatch != NULL) {
+    return time_runs_by_stopwatch(who, runs);
+  }
   int64_t start = fy_now_ns();
   for (size_t i = 0; i < runs; i++) {
     who->run(who->context);
@@ -111,8 +146,10 @@ static int64_t time_runs(const subject *who, size_t runs) {
 // The first run fills pools and starts threads, so it is the second that shows the steady state.
 static void warm_up(const subject *who) {
   fy_parallel_set_threads(who->threads);
-  who->run(who->context);
-  spoil(&who->outcome);
+  time_runs(who, 1);
+  for (const outcome *result = &who->outcome; result != NULL; result = result->next) {
+    spoil(result);
+  }
 }
 
 typedef struct samples {
@@ -147,14 +184,13 @@ static void calibrate(const trial *job, const subject *who, samples *taken) {
 static void take_turn(const subject *who, samples *taken) {
   fy_parallel_set_threads(who->threads);
   if (taken->warms) {
-    who->run(who->context);
+    time_runs(who, 1);
   }
-  int64_t spent = 0;
   cpu_meter meter = cpu_meter_start();
-  for (size_t i = 0; i < MAX_SAMPLES_IN_TURN && spent < TURN_NS; i++) {
+  int64_t end = fy_now_ns() + TURN_NS;
+  for (size_t i = 0; i == 0 || (i < MAX_SAMPLES_IN_TURN && fy_now_ns() < end); i++) {
     int64_t ns = time_runs(who, taken->batch);
     taken->ns[taken->count++] = (double)ns / (double)taken->batch;
-    spent += ns;
   }
   taken->cpu_ns += cpu_meter_stop(meter);
 }
@@ -177,7 +213,9 @@ static void summarize(const trial *job, subject *who, samples *taken) {
   qsort(taken->ns, taken->count, sizeof taken->ns[0], compare_doubles);
   who->median_ns = taken->ns[taken->count / 2] / operations;
   who->p99_ns = taken->ns[taken->count * 99 / 100] / operations;
-  who->cpu_ns = (double)taken->cpu_ns / (double)(taken->count * taken->batch) / operations;
+  if (who->stopwatch == NULL) {
+    who->cpu_ns = (double)taken->cpu_ns / (double)(taken->count * taken->batch) / operations;
+  }
   report_times(job, who);
 }
 

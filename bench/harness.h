@@ -24,6 +24,10 @@ void must(ferry_error *error);
 // Ordinary memory, aligned to a cache line and zeroed. Give it back with free.
 void *allocate(size_t bytes);
 
+// Whole pages that nothing has touched, and huge ones where they fit, as NumPy asks for. Give them
+// back with free.
+void *reserve_pages(size_t bytes);
+
 typedef struct label {
   char text[96];
 } label;
@@ -41,6 +45,7 @@ typedef struct outcome {
   void (*pull)(void *context);
   void *context;
   void (*on_check)(bool is_checked); // Told before and after the run that is checked.
+  const struct outcome *next;        // What else the run must leave behind.
 } outcome;
 
 // The pinned memory in which a caller has its data.
@@ -50,7 +55,14 @@ typedef struct places {
     const void *data;
     size_t bytes;
   } each[2];
+  const struct places *next;
 } places;
+
+// A clock other than the host's. Both get the subject's context, and `stop` waits for the job.
+typedef struct stopwatch {
+  void (*start)(void *context);
+  int64_t (*stop)(void *context);
+} stopwatch;
 
 // One way to do a trial's job.
 typedef struct subject {
@@ -58,8 +70,9 @@ typedef struct subject {
   void (*run)(void *context); // Returns when the job is complete. Null: the subject is left out.
   void *context;
   outcome outcome;
-  size_t threads;    // How many ferry may copy with. Zero: its default.
-  size_t peak_bytes; // The memory that it needs, if the benchmark has measured that.
+  const stopwatch *stopwatch; // With one, `run` need only queue the job.
+  size_t threads;             // How many ferry may copy with. Zero: its default.
+  size_t peak_bytes;          // The memory that it needs, if the benchmark has measured that.
 
   // For counting. A byte that crosses the bus is taken to be copied once on the host, unless the
   // bus reaches it where the caller has it. `temporary_bytes` are a run's copies besides those.
@@ -68,7 +81,7 @@ typedef struct subject {
 
   double median_ns; // Set by `measure`, unless it counts.
   double p99_ns;
-  double cpu_ns; // The mean, of all threads together.
+  double cpu_ns; // The mean, of all threads together. Zero with a stopwatch.
 } subject;
 
 typedef struct trial {

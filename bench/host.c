@@ -68,9 +68,9 @@ static subject ferry_subject(const char *name, cargo *load, bool uploads, size_t
                    uploads ? cargo_on_device(load) : cargo_on_host(load), .threads = threads};
 }
 
-// XLA's calls take a stream, so the target is for ferry's with one.
-static void compare_with_xla(cargo *ordered, cargo *at_once, xla_transfer *peer, bool uploads,
-                             double target) {
+// There is no target: XLA hands each copy to its stream's thread and waits for that to wake, while
+// ferry copies on the calling thread once the stream is idle.
+static void compare_with_xla(cargo *ordered, cargo *at_once, xla_transfer *peer, bool uploads) {
   outcome of_xla = cargo_on_host(ordered);
   of_xla.push = push_literal;
   of_xla.pull = uploads ? pull_device_buffer : pull_literal;
@@ -81,19 +81,17 @@ static void compare_with_xla(cargo *ordered, cargo *at_once, xla_transfer *peer,
       ferry_subject("ferry, no stream", at_once, uploads, 0),
       {"XLA", peer->xla != NULL ? by_xla : NULL, peer, .outcome = of_xla},
   };
-  label name = name_of(ordered, uploads);
-  measure((trial){name, .bytes = ordered->bytes}, subjects, FY_COUNT_OF(subjects));
-  target_at_least(name, "XLA", speedup(&subjects[0], &subjects[2]), target);
+  measure((trial){name_of(ordered, uploads), .bytes = ordered->bytes}, subjects,
+          FY_COUNT_OF(subjects));
 }
 
-static void compare_small(rig *host, const xla_peers *xla, size_t leaves, size_t leaf_bytes,
-                          double target) {
+static void compare_small(rig *host, const xla_peers *xla, size_t leaves, size_t leaf_bytes) {
   cargo *ordered = cargo_create(host, leaves, label_of("u8[%zu]", leaf_bytes));
   cargo *at_once = cargo_create(host, leaves, label_of("u8[%zu]", leaf_bytes));
   at_once->stream = NULL;
   xla_transfer peer = xla != NULL ? create_xla_transfer(xla, ordered) : (xla_transfer){0};
-  compare_with_xla(ordered, at_once, &peer, true, target);
-  compare_with_xla(ordered, at_once, &peer, false, target);
+  compare_with_xla(ordered, at_once, &peer, true);
+  compare_with_xla(ordered, at_once, &peer, false);
   if (xla != NULL) {
     xla->transfer_destroy(peer.transfer);
   }
@@ -117,16 +115,19 @@ static void compare_with_memcpy(cargo *load, bool uploads) {
   measure((trial){name, .bytes = load->bytes}, subjects, FY_COUNT_OF(subjects));
   target_at_least(label_of("%s, 1 thread", name.text), "memcpy",
                   speedup(&subjects[0], &subjects[2]), 1);
-  target_at_least(label_of("%s, 2 threads", name.text), "memcpy",
+  target_at_least(label_of("%s, 2 threads", name.text), "memcpy on 1 thread",
                   speedup(&subjects[1], &subjects[2]), 1);
 }
 
 void bench_host(void) {
   const xla_peers *xla = real_xla();
+  report_note(
+      "XLA's rows pay for a hop to its stream's thread and back, and ferry's do not, so they "
+      "do not compare the copies.");
   rig *host = rig_open(FERRY_PLATFORM_HOST, NULL);
-  compare_small(host, xla, 1, 4, 10);
-  compare_small(host, xla, 1, 4 * FY_KIB, 10);
-  compare_small(host, xla, 100, 4 * FY_KIB, 2);
+  compare_small(host, xla, 1, 4);
+  compare_small(host, xla, 1, 4 * FY_KIB);
+  compare_small(host, xla, 100, 4 * FY_KIB);
 
   cargo *large =
       cargo_create(host, 1, label_of("u8[%zu]", (bench_settings.quick ? 2 : 64) * FY_MIB));

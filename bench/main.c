@@ -22,7 +22,8 @@ typedef struct benchmark {
 } benchmark;
 
 static const benchmark benchmarks[] = {
-    {"transfer", "pinned against pageable memory, ferry and the raw driver", bench_transfer, true},
+    {"transfer", "pinned, registered and pageable memory, ferry and the raw driver", bench_transfer,
+     true},
     {"readback", "reading the sizes of dynamic leaves", bench_readback, true},
     {"algorithms", "ferry and the GPU algorithms of XLA and JAX", bench_algorithms, true},
     {"relayout", "transposing, beside XLA's TransposePlan and memcpy", bench_relayout, false},
@@ -32,6 +33,11 @@ static const benchmark benchmarks[] = {
     {"queue", "feeds between two threads, beside a plain queue", bench_queue, false},
     {"scaling", "time and memory for ten times the work", bench_scaling, false},
     {"trees", "a tree of leaves, beside one array of the same bytes", bench_trees, true},
+    {"queued", "copies back to back, timed on the device", bench_queued, true},
+    {"duplex", "both directions at once", bench_duplex, true},
+    {"devices", "all the devices at once", bench_devices, true},
+    {"pinning", "what it costs to pin memory, and when that pays", bench_pinning, true},
+    {"cold", "host memory that is in no cache, and new pages", bench_cold, true},
 };
 
 static void print_usage(FILE *stream) {

@@ -69,6 +69,8 @@ static void print_hardware(const hardware *machine) {
   print_field(stdout, ", ", "platform", machine->platform);
   print_field(stdout, ", ", "device", machine->device.text);
   print_field(stdout, ", ", "driver", machine->driver);
+  print_field(stdout, ", ", "pci_address", machine->pci_address.text);
+  printf(", \"ordinal\": %d, \"copy_threads\": %zu", machine->ordinal, machine->copy_threads);
   printf(", \"numa_node\": %d, \"standin\": %s}", machine->numa_node,
          machine->is_standin ? "true" : "false");
 }
@@ -85,8 +87,8 @@ void report_begin(const char *benchmark, const char *summary) {
     print_hardware(&machine);
     printf(", \"rows\": [");
   } else {
-    printf("%s: %s\n%s, %zu CPUs; platform %s, %s\n\n", benchmark, summary, machine.cpu.text,
-           machine.cpus, machine.platform, machine.device.text);
+    printf("%s: %s\n%s, %zu CPUs; platform %s, device %d: %s\n\n", benchmark, summary,
+           machine.cpu.text, machine.cpus, machine.platform, machine.ordinal, machine.device.text);
   }
   if (bench_settings.quick) {
     report_note("A quick run shrinks the work, so its figures settle no target.");
@@ -132,8 +134,10 @@ static label time_label(double ns) {
 void report_times(const trial *job, const subject *who) {
   begin_row(job, who, "    median        p99        CPU     GB/s");
   if (bench_settings.json) {
-    printf(", \"median_ns\": %.1f, \"p99_ns\": %.1f, \"cpu_ns\": %.1f", who->median_ns, who->p99_ns,
-           who->cpu_ns);
+    printf(", \"median_ns\": %.1f, \"p99_ns\": %.1f", who->median_ns, who->p99_ns);
+    if (who->cpu_ns > 0) {
+      printf(", \"cpu_ns\": %.1f", who->cpu_ns);
+    }
     if (who->peak_bytes > 0) {
       printf(", \"peak_bytes\": %zu", who->peak_bytes);
     }
@@ -141,7 +145,7 @@ void report_times(const trial *job, const subject *who) {
     return;
   }
   printf("%10s %10s %10s", time_label(who->median_ns).text, time_label(who->p99_ns).text,
-         time_label(who->cpu_ns).text);
+         who->cpu_ns > 0 ? time_label(who->cpu_ns).text : "");
   if (job->bytes >= FY_KIB) {
     printf(" %8.3f", (double)job->bytes / who->median_ns);
   }
@@ -152,14 +156,16 @@ void report_times(const trial *job, const subject *who) {
 }
 
 void report_counts(const trial *job, const subject *who, const counts *counted) {
-  begin_row(job, who, "  calls submissions   waits in program allocations   bus bytes host-copied");
-  printf(bench_settings.json
-             ? ", \"median_ns\": null, \"p99_ns\": null, \"counts\": {\"calls\": %g, "
-               "\"submissions\": %g, \"waits\": %g, \"program_waits\": %g, \"allocations\": %g, "
-               "\"bus_bytes\": %.0f, \"host_copied_bytes\": %.0f}}"
-             : "%7.5g %11.5g %7.5g %10.5g %11.5g %11.0f %11.0f\n",
-         counted->calls, counted->submissions, counted->waits, counted->program_waits,
-         counted->allocations, counted->bus_bytes, counted->host_copied_bytes);
+  begin_row(job, who,
+            "  calls submissions  copies   waits in program allocations   bus bytes host-copied");
+  printf(
+      bench_settings.json ? ", \"median_ns\": null, \"p99_ns\": null, \"counts\": {\"calls\": %g, "
+                            "\"submissions\": %g, \"copies\": %g, \"waits\": %g, "
+                            "\"program_waits\": %g, \"allocations\": %g, "
+                            "\"bus_bytes\": %.0f, \"host_copied_bytes\": %.0f}}"
+                          : "%7.5g %11.5g %7.5g %7.5g %10.5g %11.5g %11.0f %11.0f\n",
+      counted->calls, counted->submissions, counted->copies, counted->waits, counted->program_waits,
+      counted->allocations, counted->bus_bytes, counted->host_copied_bytes);
 }
 
 void report_note(const char *format, ...) {

@@ -13,13 +13,11 @@ enum {
 };
 
 static rig *open_on(ferry_manager *manager, int32_t ordinal) {
-  ferry_platform platform = ferry_manager_platform(manager);
   rig *self = allocate(sizeof *self);
   self->manager = manager;
   must(ferry_manager_device(manager, ordinal, &self->device));
   must(ferry_stream_create(self->device, &self->stream));
-  must(fy_driver_load(platform, &self->driver));
-  must(self->driver->open(self->driver, ordinal, &self->context));
+  self->raw = raw_open(ferry_manager_platform(manager), ordinal);
   return self;
 }
 
@@ -27,6 +25,12 @@ rig *rig_open(ferry_platform platform, const ferry_manager_options *options) {
   ferry_manager *manager;
   must(ferry_manager_create(platform, options, &manager));
   return open_on(manager, bench_settings.device);
+}
+
+rig *rig_open_beside(const rig *owner, int32_t ordinal) {
+  rig *self = open_on(owner->manager, ordinal);
+  self->shares_manager = true;
+  return self;
 }
 
 rig *rig_open_with_free_link(void) {
@@ -63,10 +67,20 @@ void rig_close(rig *self) {
     ferry_block_release(self->hoard[i]);
   }
   ferry_stream_destroy(self->device, self->stream);
-  self->driver->close(self->context);
-  must(ferry_manager_destroy(self->manager));
+  raw_close(self->raw);
+  if (!self->shares_manager) {
+    must(ferry_manager_destroy(self->manager));
+  }
   free(self->hoard);
   free(self);
+}
+
+void rig_for_each_size(size_list sizes, void (*compare)(rig *on, size_t bytes)) {
+  rig *on = rig_open(bench_settings.platform, NULL);
+  for (size_t i = 0; i < sizes.count; i++) {
+    compare(on, sizes.each[i]);
+  }
+  rig_close(on);
 }
 
 ferry_pinned_stats rig_pool_stats(const rig *self) {
@@ -75,18 +89,26 @@ ferry_pinned_stats rig_pool_stats(const rig *self) {
   return stats;
 }
 
-void raw_copy(const rig *self, fy_direction direction, void *to, const void *from, size_t bytes) {
-  must(self->driver->copy(self->context, self->stream, direction, &(fy_copy){to, from, bytes}, 1));
+void raw_copy(const rig *self, raw_direction direction, void *to, const void *from, size_t bytes) {
+  raw_queue_copy(self->raw, self->stream, direction, to, from, bytes);
 }
 
 void raw_wait(const rig *self) {
-  must(self->driver->stream_synchronize(self->context, self->stream));
+  raw_synchronize(self->raw, self->stream);
+}
+
+void rig_synchronize(const rig *self) {
+  if (ferry_manager_platform(self->manager) == FERRY_PLATFORM_HOST) {
+    must(ferry_stream_synchronize(self->device, self->stream));
+  } else {
+    raw_wait(self);
+  }
 }
 
 void note_missing_bus(void) {
   if (bench_settings.platform == FERRY_PLATFORM_HOST) {
     report_note("On the host platform no DMA is involved: a copy is the CPU's, and pinning cannot "
-                "speed it up.");
+                "speed it up. A raw copy is a memcpy on the calling thread.");
   }
 }
 

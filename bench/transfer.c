@@ -1,110 +1,74 @@
-// Latency and bandwidth each way, from pinned and from pageable memory. Every subject uses the same
-// device memory and the same stream.
-#include <string.h>
-
+// Latency and bandwidth each way, from each kind of host memory: one copy and one wait, by the
+// host's clock. Every subject uses the same device memory and the same stream.
 #include "benchmarks.h"
-#include "cargo.h"
 #include "report.h"
+#include "trip.h"
 
 enum {
   RAW_PINNED,
+  RAW_REGISTERED,
   RAW_PAGEABLE,
   FERRY_PINNED,
+  FERRY_REGISTERED,
   FERRY_PAGEABLE,
   FERRY_EXHAUSTED,
   SUBJECTS
 };
 
-typedef struct trip {
-  const cargo *load;
-  fy_direction direction;
-  ferry_buffer *buffer;
-  ferry_view host;
-} trip;
-
-static void go_raw(void *context) {
-  const trip *self = context;
-  void *device = self->load->regions[0].data;
-  bool uploads = self->direction == FY_HOST_TO_DEVICE;
-  raw_copy(self->load->rig, self->direction, uploads ? device : self->host.data,
-           uploads ? self->host.data : device, self->load->bytes);
-  raw_wait(self->load->rig);
-}
-
-static void go_by_ferry(void *context) {
-  const trip *self = context;
-  must(self->direction == FY_HOST_TO_DEVICE
-           ? ferry_buffer_upload(self->buffer, self->load->stream, &self->host, 1)
-           : ferry_buffer_download(self->buffer, self->load->stream, &self->host, 1, NULL));
-}
-
 static void set_targets(label name, size_t bytes, const subject *subjects) {
-  bool has_bus = bench_settings.platform != FERRY_PLATFORM_HOST;
   if (bytes >= FY_MIB) {
     target_at_least(name, subjects[RAW_PINNED].name,
-                    speedup(&subjects[FERRY_PINNED], &subjects[RAW_PINNED]), has_bus ? 0.97 : 0.95);
+                    speedup(&subjects[FERRY_PINNED], &subjects[RAW_PINNED]), 0.97);
   }
-  if (bytes >= 64 * FY_MIB && has_bus) {
+  if (bytes >= 64 * FY_MIB) {
     target_at_least(name, subjects[RAW_PAGEABLE].name,
                     speedup(&subjects[FERRY_PAGEABLE], &subjects[RAW_PAGEABLE]), 1.5);
   }
 }
 
-static void compare(cargo *load, fy_direction direction, void *pinned, ferry_buffer *starved) {
-  bool uploads = direction == FY_HOST_TO_DEVICE;
-  trip by_pageable = {load, direction, load->buffer,
-                      uploads ? load->source_views[0] : load->destination_views[0]};
-  trip by_pinned = by_pageable;
-  by_pinned.host.data = pinned;
-  trip by_fallback = by_pageable;
-  by_fallback.buffer = starved;
-
-  outcome of_pageable = uploads ? cargo_on_device(load) : cargo_on_host(load);
-  outcome of_pinned = of_pageable;
-  of_pinned.actual = uploads ? of_pinned.actual : pinned;
-  places in_pinned = {1, {{pinned, load->bytes}}};
+static void compare(cargo *load, bool uploads, const host_memory *memories, ferry_buffer *starved) {
+  trip pinned = trip_from(&memories[PINNED], load, uploads);
+  trip registered = trip_from(&memories[REGISTERED], load, uploads);
+  trip pageable = trip_from_cargo(load, uploads);
+  trip fallback = pageable;
+  fallback.buffer = starved;
   subject subjects[SUBJECTS] = {
-      {"raw pinned", go_raw, &by_pinned, of_pinned, .in_place = &in_pinned},
-      {"raw pageable", go_raw, &by_pageable, .outcome = of_pageable},
-      {"ferry pinned", go_by_ferry, &by_pinned, of_pinned, .in_place = &in_pinned},
-      {"ferry pageable", go_by_ferry, &by_pageable, .outcome = of_pageable},
-      {"ferry, pool exhausted", go_by_ferry, &by_fallback, .outcome = of_pageable},
+      trip_subject("raw pinned", trip_by_raw, &pinned),
+      trip_subject("raw registered", trip_by_raw, &registered),
+      trip_subject("raw pageable", trip_by_raw, &pageable),
+      trip_subject("ferry pinned", trip_by_ferry, &pinned),
+      trip_subject("ferry registered", trip_by_ferry, &registered),
+      trip_subject("ferry pageable", trip_by_ferry, &pageable),
+      trip_subject("ferry, pool exhausted", trip_by_ferry, &fallback),
   };
-  label name = label_of("%s %s", uploads ? "upload" : "download", cargo_label(load).text);
+  label name = label_of("%s %s", trip_verb(uploads), cargo_label(load).text);
   measure((trial){name, .bytes = load->bytes}, subjects, SUBJECTS);
-  set_targets(name, load->bytes, subjects);
+  if (bench_settings.platform != FERRY_PLATFORM_HOST) {
+    set_targets(name, load->bytes, subjects);
+  }
 }
 
 static void compare_both_ways(rig *usual, size_t bytes) {
-  cargo *load = cargo_create(usual, 1, label_of("u8[%zu]", bytes));
-  ferry_block *block;
-  must(ferry_pinned_acquire(usual->manager, bytes, &block));
-  if (!ferry_block_is_pinned(block)) {
-    report_note("Some sizes could not be pinned (see ulimit -l), so their pinned rows use ordinary "
-                "memory.");
-  }
-  void *pinned = memcpy(ferry_block_data(block), load->source, bytes);
-
+  cargo *load = cargo_create_array(usual, bytes);
+  host_memory memories[] = {[PINNED] = host_memory_create(usual, PINNED, bytes),
+                            [REGISTERED] = host_memory_create(usual, REGISTERED, bytes)};
   rig *exhausted = rig_open_exhausted(bench_settings.platform);
   ferry_buffer *starved;
   must(ferry_buffer_wrap(exhausted->device, load->shape, load->regions, 1, NULL, &starved));
-  compare(load, FY_HOST_TO_DEVICE, pinned, starved);
-  compare(load, FY_DEVICE_TO_HOST, pinned, starved);
+  compare(load, true, memories, starved);
+  compare(load, false, memories, starved);
 
   ferry_buffer_release(starved);
   rig_close(exhausted);
-  ferry_block_release(block);
+  host_memory_destroy(&memories[PINNED]);
+  host_memory_destroy(&memories[REGISTERED]);
   cargo_destroy(load);
 }
 
 void bench_transfer(void) {
-  static const size_t sizes[] = {4,          64,          4 * FY_KIB,  64 * FY_KIB,  FY_MIB,
+  static const size_t usual[] = {4,          64,          4 * FY_KIB,  64 * FY_KIB,  FY_MIB,
                                  4 * FY_MIB, 16 * FY_MIB, 64 * FY_MIB, 256 * FY_MIB, 1024 * FY_MIB};
-  size_list chosen = choose_sizes(sizes, FY_COUNT_OF(sizes));
   note_missing_bus();
-  rig *usual = rig_open(bench_settings.platform, NULL);
-  for (size_t i = 0; i < chosen.count; i++) {
-    compare_both_ways(usual, chosen.each[i]);
-  }
-  rig_close(usual);
+  note_copy_threads();
+  rig_for_each_size(choose_sizes(usual, FY_COUNT_OF(usual)), compare_both_ways);
 }

@@ -15,12 +15,12 @@ enum {
 
 static void upload_each_leaf(void *context) {
   const cargo *load = context;
-  cargo_copy_leaves(load, FY_HOST_TO_DEVICE, load->source_views);
+  cargo_copy_leaves(load, RAW_UPLOAD, load->source_views);
 }
 
 static void download_each_leaf(void *context) {
   const cargo *load = context;
-  cargo_copy_leaves(load, FY_DEVICE_TO_HOST, load->destination_views);
+  cargo_copy_leaves(load, RAW_DOWNLOAD, load->destination_views);
 }
 
 static subject moving(const char *name, cargo *load, bool uploads) {
@@ -69,7 +69,7 @@ static void compare_trees(rig *on, size_t bytes) {
   static const size_t equal[] = {4 * FY_KIB, 64 * FY_KIB, FY_MIB, 16 * FY_MIB};
   // Like a model's weights: biases and scales between matrices, and none a power of two.
   static const size_t mixed[] = {3072, 2359296, 12, 9437184, 12288, 589824, 100000};
-  cargo *array = cargo_create(on, 1, label_of("u8[%zu]", bytes));
+  cargo *array = cargo_create_array(on, bytes);
   for (size_t i = bench_settings.quick ? 1 : 0; i < FY_COUNT_OF(equal); i++) {
     compare_tree(array, &equal[i], 1);
   }
@@ -77,8 +77,11 @@ static void compare_trees(rig *on, size_t bytes) {
   cargo_destroy(array);
 }
 
-static void compare_sizes(rig *on) {
-  size_list sizes = choose_sizes(&(size_t){256 * FY_MIB}, 1);
+static void compare_staged_trees(size_list sizes) {
+  report_note(
+      "A staged row takes a GPU's path over a link that costs nothing, so it times only the "
+      "copy to or from pinned memory, which no DMA has pushed out of the caches.");
+  rig *on = rig_open_with_free_link();
   for (size_t i = 0; i < sizes.count; i++) {
     compare_trees(on, sizes.each[i]);
   }
@@ -86,12 +89,10 @@ static void compare_sizes(rig *on) {
 }
 
 void bench_trees(void) {
-  note_missing_bus();
-  compare_sizes(rig_open(bench_settings.platform, NULL));
+  size_list sizes = choose_sizes(&(size_t){256 * FY_MIB}, 1);
+  rig_for_each_size(sizes, compare_trees);
   if (bench_settings.platform == FERRY_PLATFORM_HOST) {
-    report_note("A staged row takes a GPU's path over a link that costs nothing, so it times only "
-                "the copy to or from pinned memory, which no DMA has pushed out of the caches.");
-    compare_sizes(rig_open_with_free_link());
+    compare_staged_trees(sizes);
   } else {
     note_copy_threads();
   }

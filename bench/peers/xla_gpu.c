@@ -72,7 +72,7 @@ void xla_gpu_read_sizes(xla_gpu *self, int64_t *out_dims) {
   int32_t **slots = fresh_memory(load->leaves * sizeof *slots);
   for (size_t i = 0; i < load->leaves; i++) {
     slots[i] = take_slot(self);
-    raw_copy(self->rig, FY_DEVICE_TO_HOST, slots[i], (char *)load->regions[i].data + offset, 4);
+    raw_copy(self->rig, RAW_DOWNLOAD, slots[i], (char *)load->regions[i].data + offset, 4);
   }
   raw_wait(self->rig);
   for (size_t i = load->leaves; i-- > 0;) {
@@ -82,13 +82,13 @@ void xla_gpu_read_sizes(xla_gpu *self, int64_t *out_dims) {
   free(slots);
 }
 
-static void pass_through_staging(xla_gpu *self, fy_direction direction, uint8_t *to,
+static void pass_through_staging(xla_gpu *self, raw_direction direction, uint8_t *to,
                                  const uint8_t *from, size_t bytes) {
   void *staging = ferry_block_data(self->staging);
   pthread_mutex_lock(&self->mutex);
   for (size_t done = 0; done < bytes; done += STAGING_BYTES) {
     size_t piece = fy_min(bytes - done, STAGING_BYTES);
-    if (direction == FY_HOST_TO_DEVICE) {
+    if (direction == RAW_UPLOAD) {
       memcpy(staging, from + done, piece);
       raw_copy(self->rig, direction, to + done, staging, piece);
       raw_wait(self->rig);
@@ -124,7 +124,7 @@ static void write_tuple_table(xla_gpu *self) {
   for (size_t i = 0; i < load->leaves; i++) {
     addresses[i] = load->regions[i].data;
   }
-  pass_through_staging(self, FY_HOST_TO_DEVICE, ferry_buffer_tables(load->buffer)->data,
+  pass_through_staging(self, RAW_UPLOAD, ferry_buffer_tables(load->buffer)->data,
                        (uint8_t *)addresses, load->leaves * sizeof *addresses);
   free(addresses);
 }
@@ -138,7 +138,7 @@ void xla_gpu_upload(void *context) {
   for (size_t i = 0; i < load->leaves; i++) {
     const ferry_view *view = &load->source_views[i];
     uint8_t *temporary = relaid_copy(ferry_shape_leaf(load->shape, i), view);
-    pass_through_staging(self, FY_HOST_TO_DEVICE, load->regions[i].data,
+    pass_through_staging(self, RAW_UPLOAD, load->regions[i].data,
                          temporary != NULL ? temporary : view->data, load->leaf_bytes);
     free(temporary);
   }
@@ -153,8 +153,8 @@ void xla_gpu_download(void *context) {
     free(dims);
   }
   for (size_t i = 0; i < load->leaves; i++) {
-    pass_through_staging(self, FY_DEVICE_TO_HOST, load->destination_views[i].data,
-                         load->regions[i].data, load->leaf_bytes);
+    pass_through_staging(self, RAW_DOWNLOAD, load->destination_views[i].data, load->regions[i].data,
+                         load->leaf_bytes);
   }
 }
 
@@ -164,11 +164,11 @@ static void read_infeed(void *context) {
   const cargo *load = self->load;
   const rig *on = self->rig;
   for (size_t i = 0; i < load->leaves; i++) {
-    raw_copy(on, FY_DEVICE_TO_DEVICE, load->regions[i].data, self->item[i], load->leaf_bytes);
+    raw_copy(on, RAW_ON_DEVICE, load->regions[i].data, self->item[i], load->leaf_bytes);
   }
   raw_wait(on);
   for (size_t i = 0; i < load->leaves; i++) {
-    on->driver->device_free(on->context, self->item[i], load->leaf_bytes);
+    raw_free(on->raw, self->item[i]);
   }
 }
 
@@ -177,8 +177,8 @@ void xla_gpu_infeed(void *context) {
   const cargo *load = self->load;
   const rig *on = self->rig;
   for (size_t i = 0; i < load->leaves; i++) {
-    must(on->driver->device_allocate(on->context, load->leaf_bytes, &self->item[i]));
-    raw_copy(on, FY_HOST_TO_DEVICE, self->item[i], load->source_views[i].data, load->leaf_bytes);
+    self->item[i] = raw_allocate(on->raw, load->leaf_bytes);
+    raw_copy(on, RAW_UPLOAD, self->item[i], load->source_views[i].data, load->leaf_bytes);
   }
   raw_wait(on);
   as_program(read_infeed, self);
@@ -189,7 +189,7 @@ static void write_outfeed(void *context) {
   const xla_gpu *self = context;
   const cargo *load = self->load;
   for (size_t i = 0; i < load->leaves; i++) {
-    raw_copy(self->rig, FY_DEVICE_TO_HOST, load->destination_views[i].data, load->regions[i].data,
+    raw_copy(self->rig, RAW_DOWNLOAD, load->destination_views[i].data, load->regions[i].data,
              load->leaf_bytes);
   }
   raw_wait(self->rig);
@@ -215,13 +215,12 @@ void xla_gpu_call_back(xla_gpu *self, const cargo *results) {
   const cargo *load = self->load;
   for (size_t i = 0; i < load->leaves; i++) {
     self->item[i] = fresh_memory(load->leaf_bytes);
-    raw_copy(self->rig, FY_DEVICE_TO_HOST, self->item[i], load->regions[i].data, load->leaf_bytes);
+    raw_copy(self->rig, RAW_DOWNLOAD, self->item[i], load->regions[i].data, load->leaf_bytes);
   }
   raw_wait(self->rig);
   call_function(self);
   for (size_t i = 0; i < load->leaves; i++) {
-    raw_copy(self->rig, FY_HOST_TO_DEVICE, results->regions[i].data, self->item[i],
-             load->leaf_bytes);
+    raw_copy(self->rig, RAW_UPLOAD, results->regions[i].data, self->item[i], load->leaf_bytes);
   }
   raw_wait(self->rig);
   for (size_t i = 0; i < load->leaves; i++) {
@@ -231,14 +230,14 @@ void xla_gpu_call_back(xla_gpu *self, const cargo *results) {
 
 const void *xla_gpu_fetch_operand(xla_gpu *self, size_t leaf) {
   void *staging = ferry_block_data(self->staging);
-  raw_copy(self->rig, FY_DEVICE_TO_HOST, staging, self->load->regions[leaf].data,
+  raw_copy(self->rig, RAW_DOWNLOAD, staging, self->load->regions[leaf].data,
            self->load->leaf_bytes);
   raw_wait(self->rig);
   return staging;
 }
 
 void xla_gpu_store_result(const cargo *results, size_t leaf, const void *data) {
-  raw_copy(results->rig, FY_HOST_TO_DEVICE, results->regions[leaf].data, data, results->leaf_bytes);
+  raw_copy(results->rig, RAW_UPLOAD, results->regions[leaf].data, data, results->leaf_bytes);
   raw_wait(results->rig);
 }
 

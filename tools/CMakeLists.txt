@@ -1,2 +1,6 @@
 add_executable(ferry-info info.c)
 target_link_libraries(ferry-info PRIVATE ferry)
+if(TARGET ferry_xla)
+  target_link_libraries(ferry-info PRIVATE ferry_xla)
+  target_compile_definitions(ferry-info PRIVATE HAS_FERRY_XLA)
+endif()

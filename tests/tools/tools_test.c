@@ -5,7 +5,7 @@
 #include "ferry/ferry.h"
 #include "standin/standin.h"
 
-static char output[4096];
+static char output[8192];
 
 // Runs a shell command in the folder of the programs, and returns its exit status.
 static int run(const char *command) {
@@ -32,6 +32,35 @@ static void info_shows_each_platforms_devices_or_why_it_has_none(void **state) {
     ferry_error_destroy(error);
     assert_contains(output, expected);
   }
+}
+
+static void info_shows_the_memory_lock_limit_and_whether_pjrt_is_there(void **state) {
+  (void)state;
+  assert_int_equal(run("ulimit -S -l 32 && ./ferry-info"), 0);
+  assert_contains(output, "  memory-lock limit: 0.03125 MiB\n");
+  assert_contains(output, HAS_PJRT ? "  PJRT: available\n" : "  PJRT: unavailable: ");
+  assert_int_equal(run("ulimit -S -l 32 && ./ferry-info --json"), 0);
+  assert_contains(output, "\"memory_lock_limit_bytes\": 32768,");
+  assert_contains(output, HAS_PJRT ? "\"pjrt\": true" : "\"pjrt\": false");
+}
+
+static void info_shows_where_each_device_is(void **state) {
+  (void)state;
+  assert_int_equal(run("./ferry-info --json"), 0);
+  assert_contains(output, "\"pci_address\": null, \"numa_node\": null}]}]}\n"); // The host's.
+  if (standin_open() != NULL) {
+    assert_contains(output, "\"pci_address\": \"0000:b1:00.0\", \"numa_node\": ");
+    assert_int_equal(run("./ferry-info"), 0);
+    assert_contains(output, "    PCI address: 0000:b1:00.0\n    NUMA node: ");
+  }
+}
+
+static void info_fails_on_a_wrong_option_and_on_a_full_disk(void **state) {
+  (void)state;
+  assert_int_equal(run("./ferry-info --jason 2>&1"), 2);
+  assert_contains(output, "usage: ./ferry-info [--json]");
+  assert_int_equal(run("./ferry-info --json 2>&1 >/dev/full"), 1);
+  assert_contains(output, "No space left");
 }
 
 static void the_demo_streams_any_file(void **state) {
@@ -61,6 +90,9 @@ static void the_demo_says_why_it_cannot_read(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(info_shows_each_platforms_devices_or_why_it_has_none),
+      cmocka_unit_test(info_shows_the_memory_lock_limit_and_whether_pjrt_is_there),
+      cmocka_unit_test(info_shows_where_each_device_is),
+      cmocka_unit_test(info_fails_on_a_wrong_option_and_on_a_full_disk),
       cmocka_unit_test(the_demo_streams_any_file),
       cmocka_unit_test(the_demo_says_why_it_cannot_read),
   };

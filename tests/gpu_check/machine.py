@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import importlib.metadata
+import json
 import os
 import platform
 import re
@@ -30,19 +31,30 @@ class Gpu:
         return self.platform != "host" and not self.is_standin
 
 
-def find_gpu(ferry_info: Path, wanted: str | None) -> Gpu:
-    info = subprocess.run([ferry_info], capture_output=True, text=True, check=False)
+def ask_ferry(ferry_info: Path) -> dict[str, Any]:
+    info = subprocess.run([ferry_info, "--json"], capture_output=True, text=True, check=False)
     if info.returncode != 0:
         raise NoDevice(f"{ferry_info} cannot run here: {info.stderr.strip()}")
-    sections = {text.split()[0]: text for text in info.stdout.split("\n\n")}
-    candidates = [wanted] if wanted else ["cuda", "rocm"]
-    for name in candidates:
-        driver = re.search(r"^  driver: (.*)", sections[name], re.MULTILINE)
-        devices = re.findall(r"^  device \d+: (?!unavailable)(.*)", sections[name], re.MULTILINE)
-        if driver and devices:
+    return dict(json.loads(info.stdout))
+
+
+def find_gpu(info: dict[str, Any], wanted: str | None) -> Gpu:
+    platforms = {each["name"]: each for each in info["platforms"]}
+    reasons = []
+    for name in [wanted] if wanted else ["cuda", "rocm"]:
+        found = platforms[name]
+        devices = [
+            f"{each['name']}, {each['memory_bytes'] / 2**30:.1f} GiB"
+            for each in found["devices"]
+            if not each["error"]
+        ]
+        if devices:
             is_standin = "FERRY_STANDIN" in os.environ or devices[0].startswith("Stand-in")
-            return Gpu(name, driver[1], devices, is_standin and name != "host")
-    raise NoDevice("\n".join(["there is no GPU", *(sections[name] for name in candidates)]))
+            return Gpu(name, found["driver"], devices, is_standin and name != "host")
+        reasons += [
+            f"{name}: {each['error']}" for each in (found, *found["devices"]) if each["error"]
+        ]
+    raise NoDevice("\n".join(["there is no GPU", *reasons]))
 
 
 def find_plugin(platform_name: str) -> str | None:

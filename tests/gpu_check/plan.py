@@ -12,6 +12,14 @@ from steps import FAILED, SKIPPED, Result, Step
 BUNDLE = Path(__file__).resolve().parents[1]
 GOLDEN_FILES = BUNDLE / "tests" / "data"
 MOST_JAX_DEVICES = 4
+C_BENCHMARKS = (
+    *("transfer", "queued", "duplex", "devices", "pinning", "cold", "trees"),
+    *("readback", "algorithms"),
+)
+# The conformance tests that never stall a stream, and so pass where streams take turns.
+UNSTALLED_GROUPS = ("golden", "dynamic", "feeds")
+# As in some containers. The first is CUDA's variable, and the second HIP's.
+ONE_QUEUE = {"CUDA_DEVICE_MAX_CONNECTIONS": "1", "GPU_MAX_HW_QUEUES": "1"}
 
 Steps = Iterator[Step | Result]
 
@@ -42,9 +50,9 @@ class Setup:
         }
         return Step(name, list(command), environment | settings)
 
-    def benchmark(self, name: str, *command: str | Path) -> Step:
+    def benchmark(self, name: str, *command: str | Path, **settings: str) -> Step:
         options = ["--json", *(["--quick"] if self.quick else [])]
-        step = self.step(f"benchmark {name}", *command, *options)
+        step = self.step(f"benchmark {name}", *command, *options, **settings)
         return dataclasses.replace(step, prints_json=True)
 
     def pytest(self, name: str, *arguments: str | Path, **settings: str) -> Step:
@@ -66,6 +74,9 @@ def c_tests(setup: Setup) -> Steps:
     yield setup.step("load", _program("load_crowd_test"), "8000" if setup.quick else "100000")
     yield setup.step("soak and idle", _program("load_soak_test"))
     yield setup.step("fork and exit", _program("load_process_test"))
+    for group in (*UNSTALLED_GROUPS, "pipeline"):
+        command = [_program("conformance_test"), GOLDEN_FILES]
+        yield setup.step(f"{group}, one queue", *command, FERRY_TEST_GROUP=group, **ONE_QUEUE)
 
 
 def sanitized_tests(setup: Setup) -> Steps:
@@ -75,8 +86,8 @@ def sanitized_tests(setup: Setup) -> Steps:
         return
     # Some tests make the driver refuse a call on purpose.
     memcheck = [tool, "--tool", "memcheck", "--error-exitcode", "1", "--report-api-errors", "no"]
-    # The tool may run streams one at a time, so these are the tests that never stall one.
-    for group in ("golden", "dynamic", "feeds"):
+    # The tool may run streams one at a time.
+    for group in UNSTALLED_GROUPS:
         command = [*memcheck, _program("conformance_test"), GOLDEN_FILES]
         yield setup.step(f"compute-sanitizer, {group}", *command, FERRY_TEST_GROUP=group)
     yield setup.step("compute-sanitizer, load", *memcheck, _program("load_crowd_test"), "2000")
@@ -112,8 +123,12 @@ def pjrt_examples(setup: Setup) -> Steps:
 
 
 def c_benchmarks(setup: Setup) -> Steps:
-    for name in ("transfer", "readback", "algorithms"):
-        yield setup.benchmark(name, _program("ferry-bench"), name, "--platform", setup.gpu.platform)
+    bench: list[str | Path] = [_program("ferry-bench"), "--platform", setup.gpu.platform]
+    for name in C_BENCHMARKS:
+        yield setup.benchmark(name, *bench, name)
+    sizes = ["--sizes", "4K,1M" if setup.quick else "4K,1M,64M"]
+    for name in ("transfer", "duplex"):
+        yield setup.benchmark(f"{name}, one queue", *bench, name, *sizes, **ONE_QUEUE)
 
 
 def jax_benchmarks(setup: Setup) -> Steps:

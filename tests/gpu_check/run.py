@@ -21,7 +21,8 @@ import plan
 import steps
 
 # The tests run side by side, for this share of the time if there are benchmarks. Those run alone.
-TESTS_SHARE = 0.55
+TESTS_SHARE = 0.43
+LEAST_STEP_SHARE = 1 / 3
 # Each job holds a context on the GPU.
 MOST_DEFAULT_JOBS = 8
 
@@ -37,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--report", type=Path, default=Path("gpu-report.json"), metavar="FILE")
     parser.add_argument("--only", action="append", choices=plan.PARTS, help="run just this part")
     parser.add_argument("--quick", action="store_true", help="take few and short samples")
-    parser.add_argument("--minutes", type=float, default=7, help="the time allowed (default: 7)")
+    parser.add_argument("--minutes", type=float, default=9, help="the time allowed (default: 9)")
     parser.add_argument(
         "--jobs",
         type=positive,
@@ -69,9 +70,9 @@ def run_parts(setup: plan.Setup, parts: list[str], seconds: float, jobs: int) ->
 
     benchmarks = [step for part in parts if part not in tests for step in plan.PARTS[part](setup)]
     for index, step in enumerate(benchmarks):
-        # Twice its fair share of what is left, so that one that hangs cannot stop the others.
+        # Only part of what is left, so that one that hangs cannot stop the others.
         left = started + seconds - time.monotonic()
-        share = min(left, 2 * left / (len(benchmarks) - index))
+        share = left * min(1, max(LEAST_STEP_SHARE, 2 / (len(benchmarks) - index)))
         results.append(steps.run(step, time.monotonic() + share))
     return results
 
@@ -80,7 +81,8 @@ def main() -> int:
     options = parse_arguments()
     started = time.monotonic()
     try:
-        gpu = machine.find_gpu(plan.BUNDLE / "bin" / "ferry-info", options.platform)
+        info = machine.ask_ferry(plan.BUNDLE / "bin" / "ferry-info")
+        gpu = machine.find_gpu(info, options.platform)
         options.report.touch()  # Now, so that a bad path does not waste the run.
     except (OSError, machine.NoDevice) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -101,6 +103,7 @@ def main() -> int:
         "seconds": round(time.monotonic() - started, 1),
         "build": json.loads((plan.BUNDLE / "build.json").read_text()),
         "gpu": dataclasses.asdict(gpu),
+        "ferry_info": info,
         "machine": machine.describe(),
         "steps": [dataclasses.asdict(result) for result in results],
     }

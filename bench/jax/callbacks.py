@@ -1,8 +1,9 @@
-"""ferry's `pure_callback` in a compiled JAX loop, beside JAX's own.
+"""ferry's `pure_callback` in a compiled JAX loop, beside JAX's own and its `buffer_callback`.
 
 Each step adds one to the value's first element, and passes the value through a Python function that
-returns its argument. Every element of every run's result is checked. The C function passes on only
-that first element, since its peer is a handler that does nothing.
+returns its argument, or for `buffer_callback` copies it to the result. Every element of every run's
+result is checked. The C function passes on only that first element, since its peer is a handler
+that does nothing.
 """
 
 import functools
@@ -29,10 +30,12 @@ from harness import (
     on_cpu,
 )
 from jax import lax
+from jax.experimental.buffer_callback import buffer_callback
 
 import ferry.jax as fj
 
 PYTHON, C_FUNCTION, JAX = "ferry, Python function", "ferry, C function", "jax.pure_callback"
+BUFFER_CALLBACK = "buffer_callback"
 
 SPEEDUPS = {TINY: 60, SMALL: 60, MANY: 100, LARGE: 2.5, HUGE: 1.2}
 SMALL_CASES = (TINY, SMALL, MANY)
@@ -115,10 +118,25 @@ def identity(value: Any) -> Any:
     return value
 
 
+def call_with_buffers(spec: Any, value: Any) -> Any:
+    """JAX's quickest way to Python, whose function works on the program's own buffers."""
+
+    def copy_one(_context: Any, output: Any, buffer: Any) -> None:
+        np.asarray(output)[...] = np.asarray(buffer)
+
+    def copy_all(_context: Any, outputs: Any, buffers: Any) -> None:
+        for output, buffer in zip(outputs, buffers, strict=True):
+            np.asarray(output)[...] = np.asarray(buffer)
+
+    return buffer_callback(copy_all if isinstance(value, tuple) else copy_one, spec)(value)
+
+
 def subjects(case: Case, way: Compile, pass_first: Any) -> Iterator[Subject]:
     """Those that apply to the case and the device."""
     for name, callback in ((PYTHON, fj.pure_callback), (JAX, jax.pure_callback)):
         yield subject(name, case, way, functools.partial(callback, identity), identity)
+    if on_cpu():
+        yield subject(BUFFER_CALLBACK, case, way, call_with_buffers, identity)
     if case in SMALL_CASES and way is inline and pass_first is not None:
         call = functools.partial(fj.pure_callback, pass_first)
         yield subject(C_FUNCTION, case, way, call, first_element)
@@ -140,6 +158,7 @@ def main() -> None:
         if on_cpu():
             bench.at_least(name, PYTHON, JAX, SPEEDUPS[case])
             bench.at_most(name, C_FUNCTION, EMPTY_HANDLER, C_COST)
+    bench.note("ferry shares a large copy among its copy threads, and JAX's callbacks use one.")
     bench.finish()
 
 

@@ -273,6 +273,10 @@ def main() -> None:
                     bench.at_least(name, subject, BUFFER_CALLBACK, speedups[case])
     bench.at_most(f"outfeed, {TINY.name}", GET_BATCH, EMPTY_HANDLER, 3)
     bench.at_least(f"outfeed, {SMALL.name}", GET, IO_CALLBACK, 10)
+    bench.note(
+        "ferry's host end works on a thread beside the program's, and a large copy on its copy "
+        "threads too. JAX's callbacks do all their work on the program's thread."
+    )
     bench.finish()
 
 

@@ -14,6 +14,8 @@ from harness import LARGE, SMALL, Benchmark, Case, Subject, assert_equal, on_cpu
 import ferry
 
 CASES = (SMALL, LARGE, Case("64 MiB", 1, 64 << 20))
+# On the CPU JAX shares an array that starts on a cache line, and copies any other.
+UNSHAREABLE_OFFSET = 16
 
 # A framework's upload and download.
 Transfers = tuple[Callable[[Any], Any], Callable[[Any], Any]]
@@ -45,10 +47,10 @@ def by_pytorch() -> Transfers:
     )
 
 
-def unshareable(value: Any) -> Any:
-    """The same elements, 16 bytes into a cache line: JAX's CPU would share an aligned array."""
+def placed(value: Any, offset: int) -> Any:
+    """The same elements, starting that many bytes into a cache line."""
     room = np.empty(value.nbytes + 64, np.uint8)
-    start = (16 - room.ctypes.data) % 64
+    start = (offset - room.ctypes.data) % 64
     moved = room[start : start + value.nbytes].view(value.dtype)
     moved[...] = value
     return moved
@@ -83,9 +85,16 @@ def main() -> None:
         for case in CASES:
             name = f"{direction} {case.name}"
             if bench.wants(name):
-                value = unshareable(case.value())
+                value = placed(case.value(), UNSHAREABLE_OFFSET)
                 subjects = [subject_for(*framework, value) for framework in frameworks.items()]
+                if on_cpu() and subject_for is uploading:
+                    subjects.append(uploading("JAX, aligned", frameworks["JAX"], placed(value, 0)))
                 bench.measure(name, case.bytes, subjects)
+    bench.note(
+        f"The input starts {UNSHAREABLE_OFFSET} bytes into a cache line, which makes JAX copy it "
+        "on the CPU. An aligned one it shares, and copies nothing."
+    )
+    bench.note("ferry shares a large copy among its copy threads, and JAX copies on one.")
     bench.finish()
 
 

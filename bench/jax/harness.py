@@ -88,6 +88,7 @@ class Benchmark:
         self._name = name
         self._rows: list[dict[str, Any]] = []
         self._targets: list[dict[str, Any]] = []
+        self._notes: list[str] = []
         self._medians: dict[tuple[str, str], float] = {}
         self._print(f"{name}: {summary}\nJAX {jax.__version__} on {jax.devices()[0].device_kind}\n")
         if on_standin():
@@ -164,8 +165,12 @@ class Benchmark:
                 }
             )
 
+    def note(self, text: str) -> None:
+        """Something that a reader of the figures must know."""
+        self._notes.append(text)
+
     def finish(self) -> None:
-        """Print the targets, or the whole report as JSON."""
+        """Print the targets and the notes, or the whole report as JSON."""
         self._print("")
         for target in self._targets:
             measure, bound = ("cost", "most") if target["at_most"] else ("speed", "least")
@@ -174,9 +179,11 @@ class Benchmark:
                 f"{target['ratio']:7.2f}x the {measure} of {target['peer']} "
                 f"(at {bound} {target['target']:g}x)"
             )
+        for note in self._notes:
+            self._print(note)
         if self._options.json:
             report = {"benchmark": self._name, "quick": self._options.quick, "jax": jax.__version__}
-            report["standin"] = on_standin()
+            report |= {"standin": on_standin(), "notes": self._notes}
             print(json.dumps(report | {"rows": self._rows, "targets": self._targets}))
 
     def _print(self, line: str) -> None:

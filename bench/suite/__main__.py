@@ -19,12 +19,14 @@ SCRIPTS = {
 }
 # One driver that batches copies and one that cannot, each with the folder of its library.
 STANDINS = {"cuda-13.0": "cuda", "hip-6.3": "hip-6.3"}
-COUNTED = ["transfer", "readback", "algorithms"]
+COUNTED = ["transfer", "readback", "algorithms", "trees"]
+# These go to ferry-bench as they are.
+CHOICES = ["platform", "device", "sizes"]
 
 Command = tuple[list[str], dict[str, str]]
 
 
-def commands_for(name: str, build: Path, platform: str | None) -> Iterator[Command]:
+def commands_for(name: str, build: Path, choices: list[str]) -> Iterator[Command]:
     """Each command with what it adds to the environment."""
     ferry_bench = str(build / "bin" / "ferry-bench")
     if name in SCRIPTS:
@@ -39,13 +41,16 @@ def commands_for(name: str, build: Path, platform: str | None) -> Iterator[Comma
             else:
                 print(f"==> Skipped {standin}: it needs the vendor's headers", file=sys.stderr)
     else:
-        yield [ferry_bench, name, *(["--platform", platform] if platform else [])], {}
+        yield [ferry_bench, name, *choices], {}
 
 
 def run(name: str, options: argparse.Namespace) -> Iterator[results.Document]:
     print(f"==> Running {name}", file=sys.stderr)
     flags = ["--json", *(["--quick"] if options.quick else [])]
-    for command, environment in commands_for(name, options.build, options.platform):
+    choices = [
+        word for key in CHOICES if (value := vars(options)[key]) for word in (f"--{key}", value)
+    ]
+    for command, environment in commands_for(name, options.build, choices):
         process = subprocess.run(
             command + flags, env=os.environ | environment, stdout=subprocess.PIPE, text=True
         )
@@ -68,7 +73,7 @@ def measure(options: argparse.Namespace) -> None:
         import plots  # Needs Matplotlib, which tables do not.
 
         for document in documents:
-            if not results.is_counted(document):
+            if document["rows"] and not results.is_counted(document):
                 plots.draw(document, options.plot)
 
 
@@ -92,7 +97,8 @@ def main() -> None:
     measuring.add_argument("names", nargs="+")
     measuring.add_argument("--json", action="store_true")
     measuring.add_argument("--quick", action="store_true")
-    measuring.add_argument("--platform")
+    for key in CHOICES:
+        measuring.add_argument(f"--{key}")
     measuring.add_argument("--plot", type=Path)
     publishing = actions.add_parser("publish")
     publishing.set_defaults(action=publish)

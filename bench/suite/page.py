@@ -2,7 +2,8 @@
 
 A block starts with a line such as `<!-- bench: medians relayout -->`, which gives a kind of table
 and a benchmark, and ends with `<!-- /bench -->`. After a `|` may come a pattern for the cases to
-show. An image at `plots/NAME.svg` is redrawn.
+show. No kind of table has targets, which are for those who work on ferry. An image at
+`plots/NAME.svg` is redrawn.
 """
 
 import re
@@ -32,19 +33,26 @@ def _find(documents: list[Document], name: str, standin: str | None = None) -> D
 def _render(documents: list[Document], request: str) -> str:
     words, _, pattern = request.partition(" | ")
     kind, *selection = words.split()
-    document = dict(_find(documents, *selection))
-    for part in ("rows", "targets"):
-        document[part] = [row for row in document[part] if re.search(pattern, row["case"])]
-    if not document["targets" if kind == "targets" else "rows"]:
-        raise MissingResult(f"the results have nothing for `{request}`")
+    whole = _find(documents, *selection)
+    document = whole | {
+        part: [row for row in whole[part] if re.search(pattern, row["case"])]
+        for part in ("rows", "targets")
+    }
     renderers = {
         "hardware": lambda: tables.hardware(document),
-        "medians": lambda: tables.medians(document),
-        "counts": lambda: tables.counts(document["rows"]),
-        "targets": lambda: tables.targets(document["targets"]),
         "notes": lambda: " ".join(document["notes"]),
+        "medians": lambda: document["rows"] and tables.medians(document),
+        "costs": lambda: document["rows"] and tables.costs(document),
+        "counts": lambda: document["rows"] and tables.counts(document["rows"]),
+        "ratios": lambda: document["targets"] and tables.ratios(document["targets"]),
+        "speedups": lambda: tables.speedups(whole["rows"], pattern),
     }
-    return renderers[kind]()
+    if kind not in renderers:
+        raise ValueError(f"`{kind}` is not a kind of block; the kinds are {', '.join(renderers)}")
+    text: str = renderers[kind]()
+    if not text:
+        raise MissingResult(f"the results have nothing for `{request}`")
+    return text
 
 
 def refresh(page: Path, documents: list[Document]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from results import Document, distinct, gigabytes_per_second, shows_rates
+from results import Document, distinct, gigabytes_per_second, is_ferrys, shows_rates
 
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -25,7 +25,7 @@ WIDTH_INCHES = 8
 def _colours(subjects: list[str]) -> dict[str, str]:
     ours = itertools.cycle(["#08519c", "#4fa8e0", "#2ca89a", "#8073c9"])
     theirs = itertools.cycle(["#d95f02", "#8c8c8c", "#f2b134", "#a63d40"])
-    return {name: next(ours if "ferry" in name else theirs) for name in subjects}
+    return {name: next(ours if is_ferrys(name) else theirs) for name in subjects}
 
 
 def _draw_sweeps(figure: Figure, document: Document) -> Any:

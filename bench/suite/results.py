@@ -27,9 +27,13 @@ def distinct(rows: Iterable[Row], field: str) -> list[str]:
     return list(dict.fromkeys(row[field] for row in rows))
 
 
+def is_ferrys(subject: str) -> bool:
+    return "ferry" in subject
+
+
 def shows_rates(document: Document) -> bool:
     """Bulk work is told in GB/s, and the rest by its time."""
-    return document["benchmark"] in ("relayout", "packing")
+    return document["benchmark"] in ("relayout", "packing", "trees", "duplex", "devices", "cold")
 
 
 def gigabytes_per_second(row: Row) -> float:

@@ -1,18 +1,29 @@
 """Results as Markdown tables, padded so that they read as well in a terminal."""
 
+import re
 from collections.abc import Callable, Sequence
 
-from results import Document, Row, distinct, gigabytes_per_second, is_counted, shows_rates
+from results import (
+    Document,
+    Row,
+    distinct,
+    gigabytes_per_second,
+    is_counted,
+    is_ferrys,
+    shows_rates,
+)
 
 COUNTS = {
     "calls": "Calls",
     "submissions": "Submissions",
+    "copies": "Copies",
     "waits": "Waits",
     "program_waits": "In the program",
     "allocations": "Allocations",
     "bus_bytes": "Bus bytes",
     "host_copied_bytes": "Host-copied bytes",
 }
+RATIO_HEADING = ["Case", "Against", "ferry has"]
 
 
 def table(heading: Sequence[str], body: Sequence[Sequence[str]], text_columns: int = 1) -> str:
@@ -66,6 +77,41 @@ def medians(document: Document) -> str:
     return by_subject(document["rows"], rate if shows_rates(document) else median)
 
 
+def costs(document: Document) -> str:
+    """Each median, with the CPU time of all threads in brackets."""
+    return by_subject(document["rows"], lambda row: f"{median(row)} ({duration(row['cpu_ns'])})")
+
+
+def speedups(rows: Sequence[Row], pattern: str = "") -> str:
+    """A line for each of ferry's rows whose "case, subject" matches, and a column for each peer.
+
+    A cell has ferry's speed over the peer's by the clock and, in brackets, by CPU time.
+    """
+    theirs = {(row["case"], row["subject"]): row for row in rows if not is_ferrys(row["subject"])}
+    ours = {
+        name: row
+        for row in rows
+        if is_ferrys(row["subject"])
+        and re.search(pattern, name := f"{row['case']}, {row['subject']}")
+    }
+    if not ours:
+        return ""
+    cases = distinct(ours.values(), "case")
+    peers = distinct((row for row in theirs.values() if row["case"] in cases), "subject")
+
+    def cell(row: Row, peer: Row | None) -> str:
+        if peer is None:
+            return ""
+        by_clock, by_cpu = (figure(peer[key] / row[key]) for key in ("median_ns", "cpu_ns"))
+        return f"{by_clock}x ({by_cpu}x)"
+
+    body = [
+        [name, median(row), *(cell(row, theirs.get((row["case"], peer))) for peer in peers)]
+        for name, row in ours.items()
+    ]
+    return table(["Case", "Time", *peers], body)
+
+
 def times(rows: Sequence[Row]) -> str:
     body = [
         [
@@ -73,11 +119,12 @@ def times(rows: Sequence[Row]) -> str:
             row["subject"],
             median(row),
             duration(row["p99_ns"]),
+            duration(row["cpu_ns"]) if "cpu_ns" in row else "",
             rate(row) if row["bytes"] >= 1024 else "",
         ]
         for row in rows
     ]
-    return table(["Case", "Subject", "Median", "p99", "Rate"], body, text_columns=2)
+    return table(["Case", "Subject", "Median", "p99", "CPU", "Rate"], body, text_columns=2)
 
 
 def counts(rows: Sequence[Row]) -> str:
@@ -88,18 +135,22 @@ def counts(rows: Sequence[Row]) -> str:
     return table(["Case", "Subject", *COUNTS.values()], body, text_columns=2)
 
 
+def _ratio_cells(goal: Row) -> list[str]:
+    measure = "cost" if goal.get("at_most") else "speed"
+    return [goal["case"], goal["peer"], f"{figure(goal['ratio'])}x the {measure}"]
+
+
+def ratios(goals: Sequence[Row]) -> str:
+    """What was measured for each target, without the verdict."""
+    return table(RATIO_HEADING, [_ratio_cells(goal) for goal in goals], text_columns=2)
+
+
 def targets(goals: Sequence[Row]) -> str:
     def line(goal: Row) -> list[str]:
-        measure, bound = ("cost", "≤") if goal.get("at_most") else ("speed", "≥")
-        return [
-            goal["case"],
-            goal["peer"],
-            f"{figure(goal['ratio'])}x the {measure}",
-            f"{bound} {goal['target']:.3g}x",
-            "yes" if goal["met"] else "**no**",
-        ]
+        bound = f"{'≤' if goal.get('at_most') else '≥'} {goal['target']:.3g}x"
+        return [*_ratio_cells(goal), bound, "yes" if goal["met"] else "**no**"]
 
-    heading = ["Case", "Against", "ferry has", "Target", "Met"]
+    heading = [*RATIO_HEADING, "Target", "Met"]
     return table(heading, [line(goal) for goal in goals], text_columns=2)
 
 
@@ -119,6 +170,9 @@ def everything(document: Document) -> str:
     if "cpus" in document.get("hardware", {}):
         parts.append(hardware(document))
     parts.append((counts if is_counted(document) else times)(document["rows"]))
+    if "jax" in document:
+        parts.append("ferry's speed over each peer's, by the clock and (by CPU time):")
+        parts.append(speedups(document["rows"]))
     if document["targets"]:
         parts.append(targets(document["targets"]))
     return "\n\n".join([*parts, *document.get("notes", [])]) + "\n"

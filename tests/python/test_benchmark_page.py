@@ -11,7 +11,8 @@ SUITE = Path(__file__).parents[2] / "bench" / "suite"
 
 
 def row(case, subject, median_ns):
-    return {"case": case, "subject": subject, "median_ns": median_ns, "p99_ns": 1e9, "bytes": 4}
+    times = {"median_ns": median_ns, "p99_ns": 1e9, "cpu_ns": median_ns + 12}
+    return {"case": case, "subject": subject, "bytes": 4} | times
 
 
 TIMED = {
@@ -41,13 +42,30 @@ def test_each_block_is_replaced_and_the_prose_stays(tmp_path):
         "| ------ | ------: | ------: |\n"
         "| 1 leaf | 12.0 ns | 3.40 µs |\n"
     )
-    targets = (
-        "| Case   | Against |       ferry has | Target |    Met |\n"
-        "| ------ | ------- | --------------: | -----: | -----: |\n"
-        "| 1 leaf | XLA     | 1.50x the speed |   ≥ 2x | **no** |\n"
+    ratios = (
+        "| Case   | Against |       ferry has |\n"
+        "| ------ | ------- | --------------: |\n"
+        "| 1 leaf | XLA     | 1.50x the speed |\n"
     )
-    before = block("medians readback | ^1") + block("targets readback")
-    after = block("medians readback | ^1", medians) + block("targets readback", targets)
+    before = block("medians readback | ^1") + block("ratios readback")
+    after = block("medians readback | ^1", medians) + block("ratios readback", ratios)
+    assert publish(tmp_path, [TIMED], before) == (after, "")
+
+
+def test_cpu_time_is_shown_beside_the_clock(tmp_path):
+    costs = (
+        "| Case   |             ferry |               XLA |\n"
+        "| ------ | ----------------: | ----------------: |\n"
+        "| 1 leaf | 12.0 ns (24.0 ns) | 3.40 µs (3.41 µs) |\n"
+    )
+    speedups = (
+        "| Case            |    Time |         XLA |\n"
+        "| --------------- | ------: | ----------: |\n"
+        "| 1 leaf, ferry   | 12.0 ns | 283x (142x) |\n"
+        "| 4 leaves, ferry | 20.0 ns |             |\n"
+    )
+    before = block("costs readback | ^1") + block("speedups readback | , ferry$")
+    after = block("costs readback | ^1", costs) + block("speedups readback | , ferry$", speedups)
     assert publish(tmp_path, [TIMED], before) == (after, "")
 
 
@@ -56,13 +74,15 @@ def test_each_block_is_replaced_and_the_prose_stays(tmp_path):
     [
         ([TIMED], "medians pool", "lack pool"),
         ([TIMED], "medians readback | ^9", "nothing for `medians readback | ^9`"),
+        ([TIMED], "speedups readback | XLA", "nothing for `speedups readback | XLA`"),
+        ([TIMED], "targets readback", "`targets` is not a kind of block"),
         ([COUNTED], "medians readback", "lack readback"),
         ([TIMED, COUNTED], "counts readback hip-6.3", "lack readback on hip-6.3"),
         ([TIMED | {"quick": True}], "medians readback", "--quick"),
     ],
 )
 def test_unfit_results_leave_the_page_alone(tmp_path, documents, request_, cause):
-    before = block("targets readback") + block(request_)
+    before = block("ratios readback") + block(request_)
     after, errors = publish(tmp_path, documents, before)
     assert after == before
     assert cause in errors

@@ -10,6 +10,7 @@
 
 #define MAX_NODES 1024
 #define LARGE_BYTES ((size_t)1 << 20)
+#define DEVICE_PAGE_BYTES ((size_t)2 << 20)
 #define MOST_DENSE_BYTES ((size_t)8 << 20)
 #define MOST_PINNED_BYTES ((size_t)64 << 30)
 
@@ -281,7 +282,10 @@ int memory_free(memory_kind kind, uintptr_t base) {
   COUNT(device_frees, kind == DEVICE_MEMORY);
   COUNT(pinned_frees, kind != DEVICE_MEMORY);
   withdraw(item);
-  status = wait_for_device(item->range.device, is_hip());
+  // CUDA's reference says only that a free may wait. Its guide says that it does, and it has to
+  // before it unmaps a whole page.
+  bool unmaps = kind != REGISTERED_MEMORY && item->range.bytes >= DEVICE_PAGE_BYTES;
+  status = wait_for_device(item->range.device, is_hip() || unmaps);
   status = status != OK || self.is_xla ? status : wait_for_long_work(item->range.device);
   discard(item);
   return status;

@@ -57,6 +57,13 @@ ferry_buffer_wrap(ferry_device *device, const ferry_shape *shape, const ferry_re
 FERRY_API ferry_buffer *ferry_buffer_retain(ferry_buffer *buffer);
 FERRY_API void ferry_buffer_release(ferry_buffer *buffer);
 
+// Says that another library has the memory, as through DLPack, and may have work queued on it on
+// any stream at the last release. Memory from ferry's cache is then held until that work has run: a
+// later allocation waits for the whole device once enough is held, and a trim always does. Memory
+// that is wrapped or an allocator's goes back to its owner as usual. Never calls the driver.
+// Accepts null.
+FERRY_API void ferry_buffer_mark_exported(ferry_buffer *buffer);
+
 // The results live as long as the buffer. There are ferry_shape_leaf_count leaves and, unless they
 // are null because it has none, ferry_shape_tuple_count tables, parents first.
 FERRY_API ferry_device *ferry_buffer_device(const ferry_buffer *buffer);

@@ -54,9 +54,13 @@ FERRY_API void *ferry_block_data(const ferry_block *block);
 FERRY_API size_t ferry_block_size(const ferry_block *block);
 FERRY_API bool ferry_block_is_pinned(const ferry_block *block);
 
+// As ferry_buffer_mark_exported, for a block that other libraries copy asynchronously on any of the
+// manager's open devices. Never calls the driver. Accepts null.
+FERRY_API void ferry_block_mark_exported(ferry_block *block);
+
 // Safe while the block is lent to an asynchronous transfer or an infeed of the same manager: it
-// returns to the pool once that use has ended. Any other use must have ended. Never calls the
-// driver. Accepts null.
+// returns to the pool once that use has ended. Any other use must have ended, or on an exported
+// block have been queued. Never calls the driver. Accepts null.
 FERRY_API void ferry_block_release(ferry_block *block);
 
 typedef struct ferry_registration ferry_registration;

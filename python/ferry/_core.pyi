@@ -154,9 +154,16 @@ class Device:
         """Copy an array, or nested tuples of arrays, into a new buffer."""
 
     def pinned_empty(
-        self, shape: SupportsIndex | Sequence[SupportsIndex], dtype: npt.DTypeLike
+        self,
+        shape: SupportsIndex | Sequence[SupportsIndex],
+        dtype: npt.DTypeLike,
+        *,
+        exported: bool = False,
     ) -> npt.NDArray[Any]:
-        """An uninitialised array in the pinned pool."""
+        """An uninitialised array in the pinned pool.
+
+        With `exported`, its memory outlasts the copies that other libraries have queued.
+        """
 
     def pin(self, memory: Any, /) -> Registration:
         """Pin an array, a CPU tensor or a buffer where it is, until the result is closed."""

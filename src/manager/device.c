@@ -23,3 +23,12 @@ const char *ferry_device_pci_address(const ferry_device *device) {
 int32_t ferry_device_numa_node(const ferry_device *device) {
   return device->context->numa_node;
 }
+
+ferry_error *fy_device_await_all_work(ferry_device *device) {
+  ferry_error *error = device->driver->await_all_work(device->context);
+  if (error == NULL || atomic_load(&device->context->fault.reason) != NULL) {
+    ferry_error_destroy(error);
+    return NULL;
+  }
+  return fy_error_wrap(error, "waiting for %s to finish with exported memory", device->label);
+}

@@ -101,6 +101,9 @@ static inline FERRY_CHECKED ferry_error *fy_pinned_acquire(const ferry_device *d
 // flight keeps memory that its owner has released.
 ferry_block *fy_pinned_retain_at(ferry_manager *manager, const void *address);
 
+// Blocks until all that anyone has queued on a GPU has run, or it has faulted and nothing will.
+FERRY_CHECKED ferry_error *fy_device_await_all_work(ferry_device *device);
+
 // A wait that also ends if the device faults.
 static inline fy_wait fy_device_wait(const ferry_device *device, int64_t timeout_ns,
                                      ferry_cancel *cancel) {

@@ -203,6 +203,7 @@ static ferry_error *trim_device(ferry_device *device) {
     fy_device_hooks hooks = hooks_of(device, kind);
     error = fy_error_first(error, hooks.trim ? hooks.trim(device) : NULL);
   }
+  error = fy_error_first(error, fy_pool_reclaim(device->memory));
   fy_pool_trim(device->memory);
   return error;
 }
@@ -211,6 +212,7 @@ ferry_error *ferry_manager_trim(ferry_manager *manager) {
   FY_REQUIRE(manager);
   FY_TRY(fy_fork_check());
   ferry_error *error = try_each_open_device(manager, trim_device);
+  error = fy_error_first(error, fy_pool_reclaim(manager->pinned));
   fy_pool_trim(manager->pinned);
   return error;
 }

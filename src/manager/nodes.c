@@ -8,6 +8,7 @@
 
 enum {
   PINNED_SLAB_BYTES = 4 << 20,
+  MAX_HELD_SHARE = 4,
   UNCLAIMED = -2,
 };
 
@@ -46,6 +47,16 @@ static void unpin_slab(void *context, void *data, size_t bytes, void *token) {
   node->manager->driver->pinned_free(token, data, bytes);
 }
 
+// Any device can reach pinned memory.
+static ferry_error *await_users(void *context) {
+  ferry_manager *manager = ((const fy_node *)context)->manager;
+  for (int32_t ordinal = 0; ordinal < manager->device_count; ordinal++) {
+    ferry_device *device = atomic_load(&manager->devices[ordinal]);
+    FY_TRY(device ? fy_device_await_all_work(device) : NULL);
+  }
+  return NULL;
+}
+
 // Null when memory runs out.
 static fy_node *create_node(ferry_manager *manager, int32_t number) {
   fy_node *node = calloc(1, sizeof *node);
@@ -67,11 +78,15 @@ ferry_error *fy_nodes_create(ferry_manager *manager, const ferry_manager_options
   fy_node *node = create_node(manager, UNCLAIMED);
   fy_pool_options pool = {
       .name = "pinned memory",
-      .source = {.context = node, .allocate = pin_slab, .free = unpin_slab},
+      .source = {.context = node,
+                 .allocate = pin_slab,
+                 .free = unpin_slab,
+                 .await_users = manager->driver->await_all_work ? await_users : NULL},
       .limit_bytes = manager->pinned_limit_bytes,
       .slab_bytes = PINNED_SLAB_BYTES,
       .alignment = FY_CACHE_LINE,
       .fallback = options->strict_pinning ? FY_FALLBACK_NONE : fallback,
+      .max_held_bytes = manager->pinned_limit_bytes / MAX_HELD_SHARE,
       .poisons_idle = true,
   };
   ferry_error *error = node ? fy_pool_create(&pool, &node->pool) : fy_out_of_memory();

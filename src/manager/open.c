@@ -9,6 +9,7 @@
 enum {
   DEVICE_SLAB_BYTES = 2 << 20,
   MAX_IDLE_SHARE = 8, // The cache is trimmed before it grows if 1/8 of the device is idle in it.
+  MAX_HELD_SHARE = 16,
 };
 
 static ferry_error *allocate_slab(void *context, size_t bytes, void **out_data, void **out_token) {
@@ -23,15 +24,23 @@ static void free_slab(void *context, void *data, size_t bytes, void *token) {
   device->driver->device_free(device->context, data, bytes);
 }
 
+static ferry_error *await_users(void *device) {
+  return fy_device_await_all_work(device);
+}
+
 static ferry_error *set_up_pools(ferry_device *device) {
   FY_TRY(fy_nodes_pool(device->manager, device->context->numa_node, &device->pinned));
   fy_pool_options options = {
       .name = "device memory",
-      .source = {.context = device, .allocate = allocate_slab, .free = free_slab},
+      .source = {.context = device,
+                 .allocate = allocate_slab,
+                 .free = free_slab,
+                 .await_users = device->driver->await_all_work ? await_users : NULL},
       .limit_bytes = INT64_MAX,
       .slab_bytes = DEVICE_SLAB_BYTES,
       .alignment = FY_DEVICE_ALIGNMENT,
       .max_idle_bytes = device->context->memory_bytes / MAX_IDLE_SHARE,
+      .max_held_bytes = device->context->memory_bytes / MAX_HELD_SHARE,
   };
   return fy_pool_create(&options, &device->memory);
 }

@@ -26,8 +26,9 @@ struct ferry_block {
   size_t references;    // Zero while idle.
   bool is_free;         // In a size class. False in a quick list, so that nothing joins it.
   bool is_internal;     // See fy_block_set_internal. False while the block is idle.
+  bool is_exported;     // See ferry_block_mark_exported. False while the block is idle.
   unsigned quick_bytes; // The bytes in its quick list, from this block on.
-  ferry_block *next;    // In its size class, its quick list or the spare records.
+  ferry_block *next;    // In its size class, its quick list, the held list or the spare records.
   ferry_block *previous;
   ferry_block *lower; // Its neighbours in the slab.
   ferry_block *higher;

@@ -13,6 +13,9 @@ typedef struct fy_slab_source {
   // `out_token` is passed to `free` with the slab.
   ferry_error *(*allocate)(void *context, size_t bytes, void **out_data, void **out_token);
   void (*free)(void *context, void *data, size_t bytes, void *token);
+  // Blocks until all the work queued so far that could use the memory has run, whoever queued it.
+  // Null if there can be none, and then exported blocks are not held.
+  ferry_error *(*await_users)(void *context);
 } fy_slab_source;
 
 // What a pool does when it has no block to give.
@@ -32,7 +35,8 @@ typedef struct fy_pool_options {
   // If set, the pool trims itself before it grows once this much is idle, and it trims and retries
   // if the source runs out.
   size_t max_idle_bytes;
-  bool poisons_idle; // For host memory: AddressSanitizer then reports any use of an idle block.
+  size_t max_held_bytes; // See held.h.
+  bool poisons_idle;     // For host memory: AddressSanitizer then reports any use of an idle block.
   fy_signal *block_returned; // Notified whenever a block does. May be null.
 } fy_pool_options;
 

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/fork.h"
+#include "pinned/held.h"
 #include "pinned/poison.h"
 #include "pinned/supply.h"
 
@@ -16,6 +17,7 @@ typedef struct pool_family {
   size_t blocks_in_use;
   ferry_pinned_stats stats;
   fy_ranges fallback_ranges;
+  fy_held held;
   size_t members;
   fy_pool *first; // Never changes.
 
@@ -81,8 +83,42 @@ ferry_error *fy_pool_create_sibling(fy_pool *first, void *source_context, fy_poo
   return NULL;
 }
 
+// Call it with the mutex held.
+static inline void make_idle(ferry_block *block) {
+  block->is_exported = false;
+  fy_poison(&block->pool->options, block->data, block->bytes);
+  fy_heap_put(&block->pool->heap, block);
+}
+
+// Waits for the users of the blocks that are held now, and makes those blocks idle. If the wait
+// fails they stay held, unless the pool `is_ending`. Needs the lock for growth, or the last user.
+static ferry_error *reclaim_held(fy_pool *pool, bool is_ending) {
+  pool_family *family = pool->family;
+  fy_lock(&family->mutex);
+  fy_held held = family->held;
+  family->held = (fy_held){0};
+  fy_unlock(&family->mutex);
+  if (held.first == NULL) {
+    return NULL;
+  }
+  ferry_error *error = pool->options.source.await_users(pool->options.source.context);
+  fy_lock(&family->mutex);
+  while (held.first != NULL) {
+    ferry_block *block = held.first;
+    held.first = block->next;
+    if (error == NULL || is_ending) {
+      make_idle(block);
+    } else {
+      fy_held_add(&family->held, block);
+    }
+  }
+  fy_unlock(&family->mutex);
+  return error;
+}
+
 void fy_pool_destroy(fy_pool *pool) {
   if (pool != NULL) {
+    ferry_error_destroy(reclaim_held(pool, true));
     fy_pool_trim(pool);
   }
   while (pool != NULL) {
@@ -256,21 +292,44 @@ static void grow_locked(fy_pool *pool, request *wanted) {
   }
 }
 
+// Held blocks are waited for first if there are enough of them, and otherwise as a last resort.
+static void reclaim_or_grow(fy_pool *pool, request *wanted) {
+  pool_family *family = pool->family;
+  fy_lock(&family->mutex);
+  bool has_held = family->held.blocks > 0;
+  bool waits_first = fy_held_is_worth_a_wait(&family->held, pool->options.max_held_bytes) &&
+                     fy_heap_find(&pool->heap, wanted->bytes) == NULL;
+  fy_unlock(&family->mutex);
+  if (!waits_first) {
+    grow_locked(pool, wanted);
+  }
+  if (wanted->is_met || !has_held) {
+    return;
+  }
+  ferry_error_destroy(wanted->cause);
+  wanted->cause = reclaim_held(pool, false);
+  if (wanted->cause == NULL) {
+    grow_locked(pool, wanted);
+  }
+}
+
 static void grow(fy_pool *pool, request *wanted) {
   if (wanted->bytes <= pool->options.limit_bytes) {
     fy_blocking_lock_acquire(&pool->family->growth);
-    grow_locked(pool, wanted);
+    reclaim_or_grow(pool, wanted);
     fy_blocking_lock_release(&pool->family->growth);
   }
 }
 
 static void trim_and_grow(fy_pool *pool, request *wanted) {
-  ferry_pinned_stats stats;
-  fy_pool_get_stats(pool, &stats);
-  size_t idle_bytes = stats.reserved_bytes - stats.in_use_bytes;
+  pool_family *family = pool->family;
+  fy_lock(&family->mutex);
+  size_t unused_bytes = family->stats.reserved_bytes - family->stats.in_use_bytes;
+  size_t idle_bytes = unused_bytes - family->held.bytes;
+  fy_unlock(&family->mutex);
   if (idle_bytes < pool->options.max_idle_bytes) {
     grow(pool, wanted);
-    if (ferry_error_code(wanted->cause) != FERRY_RESOURCE_EXHAUSTED || idle_bytes == 0) {
+    if (ferry_error_code(wanted->cause) != FERRY_RESOURCE_EXHAUSTED || unused_bytes == 0) {
       return;
     }
     ferry_error_destroy(wanted->cause);
@@ -429,6 +488,13 @@ ferry_error *fy_pool_replace_idle_slabs(fy_pool *pool, size_t bytes) {
   return wanted.cause;
 }
 
+ferry_error *fy_pool_reclaim(fy_pool *pool) {
+  fy_blocking_lock_acquire(&pool->family->growth);
+  ferry_error *error = reclaim_held(pool, false);
+  fy_blocking_lock_release(&pool->family->growth);
+  return error;
+}
+
 void fy_pool_trim(fy_pool *pool) {
   pool_family *family = pool->family;
   fy_blocking_lock_acquire(&family->growth);
@@ -508,6 +574,14 @@ bool ferry_block_is_pinned(const ferry_block *block) {
   return block != NULL && block->slab != NULL;
 }
 
+void ferry_block_mark_exported(ferry_block *block) {
+  if (block != NULL && !fy_in_forked_child && block->pool->options.source.await_users != NULL) {
+    fy_lock(&block->pool->family->mutex);
+    block->is_exported = true;
+    fy_unlock(&block->pool->family->mutex);
+  }
+}
+
 // Once the last block is back another thread may destroy the pool, so nothing after the unlock
 // touches it.
 void ferry_block_release(ferry_block *block) {
@@ -525,8 +599,11 @@ void ferry_block_release(ferry_block *block) {
     }
     if (block->slab != NULL) {
       pool->family->stats.in_use_bytes -= block->bytes;
-      fy_poison(&pool->options, block->data, block->bytes);
-      fy_heap_put(&pool->heap, block);
+      if (block->is_exported) {
+        fy_held_add(&pool->family->held, block);
+      } else {
+        make_idle(block);
+      }
     } else {
       to_free = FY_CONTAINER_OF(block, fallback_block, block);
       fy_ranges_remove(&pool->family->fallback_ranges, &to_free->range);

@@ -59,6 +59,10 @@ FERRY_CHECKED ferry_error *fy_pool_reserve_blocks(fy_pool *pool, size_t bytes, s
 // slab.
 FERRY_CHECKED ferry_error *fy_pool_replace_idle_slabs(fy_pool *pool, size_t bytes);
 
+// Makes the exported blocks that have been released idle, after a wait for the whole device if
+// there are any. Growth does this by itself when it is worth it.
+FERRY_CHECKED ferry_error *fy_pool_reclaim(fy_pool *pool);
+
 // Gives wholly idle slabs back to the source.
 void fy_pool_trim(fy_pool *pool);
 

@@ -67,6 +67,10 @@ struct fy_driver {
   ferry_error *(*pinned_allocate)(fy_context *context, size_t bytes, void **out_data);
   void (*pinned_free)(fy_context *context, void *data, size_t bytes);
 
+  // Blocks until all the work that anyone has queued on the device so far has run, and spoils no
+  // capture. Null on the host platform, where other libraries queue no work.
+  ferry_error *(*await_all_work)(fy_context *context);
+
   // These two pin the caller's memory for every device of the platform, and undo that. They can
   // wait for the whole device. The range must overlap no pinned memory, which a driver may not
   // detect.

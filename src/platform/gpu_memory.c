@@ -44,6 +44,26 @@ static void pinned_free(fy_context *context, void *data, size_t bytes) {
   fy_gpu_leave_teardown(&scope);
 }
 
+// A call that synchronizes the context ruins any thread's capture, in every mode, and XLA captures
+// when it likes. Freeing memory waits just as widely, since the driver cannot know which kernels
+// use it, and is allowed during a capture. The memory fills a whole page of the device's, so that
+// the driver has to unmap it.
+static ferry_error *await_all_work(fy_context *context) {
+  const size_t page_bytes = 2 * FY_MIB;
+  fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_BLOCKING);
+  void *page = NULL;
+  if (FY_GPU_CALL(&scope, device_allocate, &page, page_bytes)) {
+    FY_GPU_CALL(&scope, device_free, page);
+  } else if (ferry_error_code(scope.error) == FERRY_RESOURCE_EXHAUSTED) {
+    // A full device is when the caller needs this most.
+    fy_gpu_ignore_failure(&scope);
+    if (FY_GPU_CALL(&scope, pinned_allocate, &page, page_bytes, FY_GPU_HOST_PORTABLE)) {
+      FY_GPU_CALL(&scope, pinned_free, page);
+    }
+  }
+  return fy_gpu_leave(&scope);
+}
+
 static ferry_error *pinned_register(fy_context *context, void *data, size_t bytes,
                                     bool is_read_only) {
   fy_gpu_scope scope = fy_gpu_enter(context, FY_GPU_BLOCKING);
@@ -111,6 +131,7 @@ void fy_gpu_add_memory(fy_driver *driver) {
   driver->device_free = device_free;
   driver->pinned_allocate = pinned_allocate;
   driver->pinned_free = pinned_free;
+  driver->await_all_work = await_all_work;
   driver->pinned_register = pinned_register;
   driver->pinned_unregister = pinned_unregister;
   driver->is_pinned = is_pinned;

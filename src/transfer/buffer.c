@@ -204,6 +204,10 @@ void ferry_buffer_release(ferry_buffer *buffer) {
   atomic_fetch_sub(&device->references, 1);
 }
 
+void ferry_buffer_mark_exported(ferry_buffer *buffer) {
+  ferry_block_mark_exported(buffer ? buffer->block : NULL);
+}
+
 ferry_device *ferry_buffer_device(const ferry_buffer *buffer) {
   return buffer->tree.device;
 }

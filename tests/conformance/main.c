@@ -10,9 +10,9 @@
 #include "conformance/rig.h"
 #include "support/golden.h"
 
-extern const test_group managers_group, pinned_group, registration_group, golden_group,
-    transfers_group, pipeline_group, dynamic_group, feeds_group, infeed_group, outfeed_group,
-    bad_input_group, properties_group, functions_group, callback_values_group,
+extern const test_group managers_group, pinned_group, registration_group, exports_group,
+    golden_group, transfers_group, pipeline_group, dynamic_group, feeds_group, infeed_group,
+    outfeed_group, bad_input_group, properties_group, functions_group, callback_values_group,
     callback_streams_group, callback_waits_group, kernels_group, channels_group, large_group;
 
 static const test_group *const groups[] = {
@@ -20,7 +20,7 @@ static const test_group *const groups[] = {
     &pipeline_group,        &dynamic_group,          &feeds_group,          &infeed_group,
     &outfeed_group,         &bad_input_group,        &properties_group,     &functions_group,
     &callback_values_group, &callback_streams_group, &callback_waits_group, &kernels_group,
-    &channels_group,        &registration_group,     &large_group,
+    &channels_group,        &registration_group,     &exports_group,        &large_group,
 };
 
 static ferry_platform choose_platform(void) {

@@ -136,7 +136,9 @@ static PyMethodDef methods[] = {
      "put($self, /, value, shape=None, lend=False)\n--\n\n"
      "Copy an array, or nested tuples of arrays, into a new buffer."},
     {"pinned_empty", FY_METHOD(fy_device_pinned_empty), METH_VARARGS | METH_KEYWORDS,
-     "pinned_empty($self, /, shape, dtype)\n--\n\nAn uninitialised array in the pinned pool."},
+     "pinned_empty($self, /, shape, dtype, *, exported=False)\n--\n\n"
+     "An uninitialised array in the pinned pool.\n\n"
+     "With `exported`, its memory outlasts the copies that other libraries have queued."},
     {"pin", FY_METHOD(fy_device_pin), METH_O,
      "pin($self, memory, /)\n--\n\n"
      "Pin an array, a CPU tensor or a buffer where it is, until the result is closed."},

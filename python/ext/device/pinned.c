@@ -32,7 +32,8 @@ static void release_block(void *block) {
   ferry_block_release(block);
 }
 
-static PyObject *acquire(fy_device_object *device, size_t bytes, void **out_data) {
+static PyObject *acquire(fy_device_object *device, size_t bytes, bool is_exported,
+                         void **out_data) {
   ferry_block *block;
   PyThreadState *thread = PyEval_SaveThread();
   ferry_error *error = ferry_pinned_acquire_near(device->device, bytes, &block);
@@ -41,11 +42,15 @@ static PyObject *acquire(fy_device_object *device, size_t bytes, void **out_data
   if (!fy_check(error)) {
     return NULL;
   }
+  if (is_exported) {
+    ferry_block_mark_exported(block);
+  }
   *out_data = ferry_block_data(block);
   return fy_owner_create(block, release_block, (PyObject *)device);
 }
 
-static PyObject *pinned_array(fy_device_object *device, PyObject *shape, PyArray_Descr *descr) {
+static PyObject *pinned_array(fy_device_object *device, PyObject *shape, PyArray_Descr *descr,
+                              bool is_exported) {
   int64_t dims[FERRY_MAX_RANK];
   int32_t rank;
   int64_t bytes = 0;
@@ -53,7 +58,7 @@ static PyObject *pinned_array(fy_device_object *device, PyObject *shape, PyArray
     return NULL;
   }
   void *data;
-  PyObject *owner = acquire(device, (size_t)bytes, &data);
+  PyObject *owner = acquire(device, (size_t)bytes, is_exported, &data);
   if (owner == NULL) {
     return NULL;
   }
@@ -68,14 +73,19 @@ static PyObject *pinned_array(fy_device_object *device, PyObject *shape, PyArray
 }
 
 PyObject *fy_device_pinned_empty(fy_device_object *self, PyObject *args, PyObject *kwargs) {
-  static char *names[] = {"shape", "dtype", NULL};
+  static char *names[] = {"shape", "dtype", "exported", NULL};
   PyObject *shape;
   PyObject *dtype;
-  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO:pinned_empty", names, &shape, &dtype)) {
+  PyObject *exported = Py_None;
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|$O:pinned_empty", names, &shape, &dtype,
+                                   &exported)) {
     return NULL;
   }
+  bool is_exported;
   PyArray_Descr *descr = NULL;
-  PyObject *array = PyArray_DescrConverter(dtype, &descr) ? pinned_array(self, shape, descr) : NULL;
+  bool ok =
+      fy_parse_flag(exported, "exported", &is_exported) && PyArray_DescrConverter(dtype, &descr);
+  PyObject *array = ok ? pinned_array(self, shape, descr, is_exported) : NULL;
   Py_XDECREF((PyObject *)descr);
   return fy_blame_if_null(array, "pinned_empty");
 }

@@ -15,7 +15,7 @@ typedef struct exported_tensor {
     DLManagedTensorVersioned versioned;
     DLManagedTensor legacy;
   };
-  ferry_buffer *buffer;
+  ferry_buffer *buffer; // The one that owns the memory, and not a view of it.
   int64_t dims_then_strides[];
 } exported_tensor;
 
@@ -24,12 +24,18 @@ static void destroy(exported_tensor *self) {
   free(self);
 }
 
+// A consumer calls the deleter once its last use is queued, which may be long before that has run.
+static void take_back(exported_tensor *self) {
+  ferry_buffer_mark_exported(self->buffer);
+  destroy(self);
+}
+
 static void delete_versioned(DLManagedTensorVersioned *tensor) {
-  destroy(tensor->manager_ctx);
+  take_back(tensor->manager_ctx);
 }
 
 static void delete_legacy(DLManagedTensor *tensor) {
-  destroy(tensor->manager_ctx);
+  take_back(tensor->manager_ctx);
 }
 
 static void destroy_if_unused(PyObject *capsule) {
@@ -88,7 +94,7 @@ static PyObject *make_capsule(fy_buffer_object *buffer, const ferry_shape *live,
   if (self == NULL) {
     return PyErr_NoMemory();
   }
-  self->buffer = ferry_buffer_retain(buffer->buffer);
+  self->buffer = ferry_buffer_retain(buffer->base);
   DLTensor tensor = describe(buffer, live, dtype, self->dims_then_strides);
   if (is_versioned) {
     self->versioned = (DLManagedTensorVersioned){

@@ -27,7 +27,9 @@ static step_cost measure_step(const step_kind *kind, const program *run, ferry_s
     kind->before(run);
   }
   standin_counters start = rig.standin->thread_counters();
+  assert_ok(ferry_stream_enter(rig.device, stream));
   kind->step(run, stream);
+  ferry_stream_leave(rig.device, stream);
   standin_counters end = rig.standin->thread_counters();
   rig.standin->synchronize(stream);
   if (kind->after != NULL) {

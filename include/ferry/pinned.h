@@ -66,7 +66,8 @@ FERRY_API void ferry_block_release(ferry_block *block);
 typedef struct ferry_registration ferry_registration;
 
 // Pins memory that the caller has, for every device of this one's platform. It may have any
-// alignment, and must stay mapped until it is unregistered. Can wait for the whole device.
+// alignment, and must stay mapped until it is unregistered. Can wait for the whole device. The host
+// platform locks it only if `ulimit -l` allows, and copies it directly either way.
 //
 // A range inside a registered one shares that registration, which lasts until both are
 // unregistered. Memory that something else has pinned is left as it is. Any other overlap is

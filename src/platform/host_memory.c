@@ -149,17 +149,15 @@ static void unlock(uintptr_t start, size_t bytes) {
   }
 }
 
+// The usual limit on locked memory is far below a batch's size, and the host copies directly without
+// the lock too. So a refusal is ignored, and code that pins for a GPU runs on any machine.
 ferry_error *fy_host_pinned_register(fy_context *context, void *data, size_t bytes,
                                      bool is_read_only) {
   (void)context;
   (void)is_read_only;
-  ferry_error *error = mlock(data, bytes) == 0
-                           ? remember((range){(uintptr_t)data, bytes})
-                           : exhausted("lock", bytes, errno, " (see ulimit -l)");
-  if (error != NULL) {
-    unlock((uintptr_t)data, bytes);
-  }
-  return error;
+  FY_TRY(remember((range){(uintptr_t)data, bytes}));
+  (void)mlock(data, bytes);
+  return NULL;
 }
 
 void fy_host_pinned_unregister(fy_context *context, void *data, size_t bytes) {

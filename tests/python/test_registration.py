@@ -11,6 +11,7 @@ import pytest
 
 import ferry
 from support.values import assert_same
+from support.waiting import run_script
 
 BYTES = 1 << 17
 
@@ -113,3 +114,18 @@ def test_the_statistics_unpack_as_before(device):
 def test_only_a_gpu_has_a_pci_address(device):
     assert (device.pci_address is None) == (device.platform == "host")
     assert device.numa_node is None or device.numa_node >= 0
+
+
+def test_the_host_needs_no_leave_to_lock_memory():
+    output = run_script("""
+        import os, resource
+
+        device = ferry.Device("host")
+        array = np.ones(1 << 20, np.uint8)
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
+        if os.getuid() == 0:
+            os.setuid(65534)  # The limit does not bind root.
+        with device.pin(array) as registration:
+            print(registration.nbytes)
+    """)
+    assert output.split() == [str(1 << 20)]

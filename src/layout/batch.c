@@ -46,7 +46,7 @@ static void copy_share(const batch_job *job, const fy_batch_member *member, size
   if (fy_bypasses_cache(bytes, job->whole_bytes)) {
     fy_best_kernels()->stream(member->stretch + first, member->host + first, bytes);
   } else {
-    memcpy(member->stretch + first, member->host + first, bytes);
+    fy_copy_cached(member->stretch + first, member->host + first, bytes);
   }
 }
 

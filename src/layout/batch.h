@@ -4,8 +4,6 @@
 #ifndef FY_LAYOUT_BATCH_H
 #define FY_LAYOUT_BATCH_H
 
-#include <string.h>
-
 #include "base/numbers.h"
 #include "layout/layout.h"
 
@@ -55,7 +53,7 @@ static inline void fy_batch_copy(fy_batch *batch, void *destination, const void 
   if (bytes >= batch->min_listed_bytes) {
     fy_batch_list_copy(batch, destination, source, bytes);
   } else if (bytes > 0) {
-    memcpy(destination, source, bytes);
+    fy_copy_cached(destination, source, bytes);
   }
 }
 

@@ -75,7 +75,7 @@ static void convert(const fy_layout *layout, bool to_image, uint8_t *host, size_
       .stretch = stretch,
       .offset = offset,
       .bytes = bytes,
-      .parts = fy_count_parts(host_bytes, layout->whole_bytes, !layout->is_memcpy),
+      .parts = fy_count_parts(host_bytes, layout->whole_bytes, true),
   };
   if (conversion.parts > 1) {
     fy_parallel_run(conversion.parts, run_part, &conversion);
@@ -84,51 +84,43 @@ static void convert(const fy_layout *layout, bool to_image, uint8_t *host, size_
   }
 }
 
+void fy_copy_in_steps(void *destination, const void *source, size_t bytes) {
+  // Given a bound on the size, the compiler would itself use `rep movs`.
+  void *(*volatile copy)(void *, const void *, size_t) = memcpy;
+  for (size_t done = 0; done < bytes; done += FY_COPY_STEP_BYTES) {
+    copy((char *)destination + done, (const char *)source + done,
+         fy_min(bytes - done, FY_COPY_STEP_BYTES));
+  }
+}
+
 static void copy_alone(void *destination, const void *source, size_t bytes, size_t whole_bytes) {
   if (fy_bypasses_cache(bytes, whole_bytes)) {
     fy_best_kernels()->stream(destination, source, bytes);
     fy_best_kernels()->fence();
   } else {
-    memcpy(destination, source, bytes);
+    fy_copy_cached(destination, source, bytes);
   }
 }
 
-static bool is_small_memcpy(const fy_layout *layout, size_t bytes) {
-  return layout->is_memcpy && bytes > 0 && bytes < 2 * MIN_PART_BYTES;
-}
+typedef struct shared_copy {
+  uint8_t *destination;
+  const uint8_t *source;
+  size_t bytes;
+  size_t whole_bytes;
+  size_t parts;
+} shared_copy;
 
-void fy_layout_gather(const fy_layout *layout, const void *host, size_t offset, size_t bytes,
-                      void *stretch) {
-  if (is_small_memcpy(layout, bytes)) {
-    copy_alone(stretch, (const uint8_t *)host + offset, bytes, layout->whole_bytes);
-  } else {
-    convert(layout, true, (uint8_t *)host, offset, bytes, stretch);
-  }
-}
-
-void fy_layout_scatter(const fy_layout *layout, void *host, size_t offset, size_t bytes,
-                       const void *stretch) {
-  if (is_small_memcpy(layout, bytes)) {
-    copy_alone((uint8_t *)host + offset, stretch, bytes, layout->whole_bytes);
-  } else {
-    convert(layout, false, host, offset, bytes, (uint8_t *)stretch);
-  }
-}
-
-// Not inlined, so that small copies do not pay for its frame.
-__attribute__((noinline)) static void copy_large(void *destination, const void *source,
-                                                 size_t bytes, size_t whole_bytes) {
-  fy_layout layout;
-  fy_layout_init(&layout, &(fy_layout_spec){.rank = 1,
-                                            .element_bits = 8,
-                                            .dims = &(int64_t){(int64_t)whole_bytes},
-                                            .minor_to_major = &(int64_t){0}});
-  convert(&layout, true, (uint8_t *)source, 0, bytes, destination);
+static void copy_one_part(void *context, size_t part) {
+  const shared_copy *copy = context;
+  fy_index_range own = fy_share(copy->bytes, part, copy->parts);
+  copy_alone(copy->destination + own.first, copy->source + own.first, own.count, copy->whole_bytes);
 }
 
 void fy_copy_part(void *destination, const void *source, size_t bytes, size_t whole_bytes) {
-  if (bytes >= 2 * MIN_PART_BYTES) {
-    copy_large(destination, source, bytes, whole_bytes);
+  size_t parts = fy_count_parts(bytes, whole_bytes, false);
+  if (parts > 1) {
+    fy_parallel_run(parts, copy_one_part,
+                    &(shared_copy){destination, source, bytes, whole_bytes, parts});
   } else if (bytes > 0) {
     copy_alone(destination, source, bytes, whole_bytes);
   }
@@ -136,4 +128,22 @@ void fy_copy_part(void *destination, const void *source, size_t bytes, size_t wh
 
 void fy_copy_bytes(void *destination, const void *source, size_t bytes) {
   fy_copy_part(destination, source, bytes, bytes);
+}
+
+void fy_layout_gather(const fy_layout *layout, const void *host, size_t offset, size_t bytes,
+                      void *stretch) {
+  if (layout->is_memcpy && bytes > 0) {
+    fy_copy_part(stretch, (const uint8_t *)host + offset, bytes, layout->whole_bytes);
+  } else {
+    convert(layout, true, (uint8_t *)host, offset, bytes, stretch);
+  }
+}
+
+void fy_layout_scatter(const fy_layout *layout, void *host, size_t offset, size_t bytes,
+                       const void *stretch) {
+  if (layout->is_memcpy && bytes > 0) {
+    fy_copy_part((uint8_t *)host + offset, stretch, bytes, layout->whole_bytes);
+  } else {
+    convert(layout, false, host, offset, bytes, (uint8_t *)stretch);
+  }
 }

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "ferry/shape.h"
@@ -65,6 +66,23 @@ void fy_layout_gather(const fy_layout *layout, const void *host, size_t offset, 
 // there. A sub-byte element is zero-extended.
 void fy_layout_scatter(const fy_layout *layout, void *host, size_t offset, size_t bytes,
                        const void *stretch);
+
+// glibc copies more than this with `rep movsb`. On AMD's Zen 3 that runs at a tenth of its speed if
+// the destination lies just past the source within a page, as malloc's large blocks do.
+#define FY_COPY_STEP_BYTES (2 * FY_KIB)
+#define FY_SLOW_COPY_DISTANCE 32
+
+void fy_copy_in_steps(void *destination, const void *source, size_t bytes);
+
+// memcpy on this thread and through the cache, without that slow case.
+static inline void fy_copy_cached(void *destination, const void *source, size_t bytes) {
+  size_t distance = ((uintptr_t)destination - (uintptr_t)source) % (4 * FY_KIB);
+  if (bytes > FY_COPY_STEP_BYTES && distance > 0 && distance < FY_SLOW_COPY_DISTANCE) {
+    fy_copy_in_steps(destination, source, bytes);
+  } else {
+    memcpy(destination, source, bytes);
+  }
+}
 
 // memcpy, but faster for large sizes.
 void fy_copy_bytes(void *destination, const void *source, size_t bytes);

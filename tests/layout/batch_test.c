@@ -61,9 +61,24 @@ static void a_batch_does_what_its_members_do_alone(void **state) {
   }
 }
 
+// Some distances within a page take another route than memcpy.
+static void copies_are_exact_at_any_distance(void **state) {
+  (void)state;
+  const size_t page = 4 * FY_KIB;
+  uint64_t seed = 1;
+  for (size_t distance = 0; distance <= FY_SLOW_COPY_DISTANCE; distance++) {
+    size_t bytes = FY_COPY_STEP_BYTES + random_below(&seed, 2 * page);
+    guarded memory = guarded_create(&seed, 8 * page);
+    memcpy(memory.expected + 4 * page + distance, memory.expected, bytes);
+    fy_copy_cached(memory.actual + 4 * page + distance, memory.actual, bytes);
+    assert_true(guarded_finish(memory));
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_batch_does_what_its_members_do_alone),
+      cmocka_unit_test(copies_are_exact_at_any_distance),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -21,7 +21,7 @@ typedef struct download_job {
   strategy strategy;
   bool outlives_call;
   bool is_deferred; // Its first chunks are queued by the lane's thread, not by the call.
-  int64_t *live;
+  int64_t *live;    // Null if the sizes are all static, and the caller does not want them.
   fy_stream_lease lease;
   fy_plan *plan;
   fy_pipeline pipeline;
@@ -47,7 +47,8 @@ static strategy choose_strategy(const fy_download *request) {
 // Null when memory runs out.
 static download_job *create_job(const fy_download *request, bool outlives_call) {
   const ferry_shape *shape = request->tree->value.shape;
-  size_t live_bytes = shape->dim_count * sizeof(int64_t);
+  bool needs_sizes = shape->dynamic_leaf_count > 0 || request->out_dims != NULL;
+  size_t live_bytes = needs_sizes ? shape->dim_count * sizeof(int64_t) : 0;
   download_job *self =
       malloc(sizeof *self + live_bytes + (outlives_call ? fy_views_copy_bytes(shape) : 0));
   if (self == NULL) {
@@ -57,11 +58,11 @@ static download_job *create_job(const fy_download *request, bool outlives_call) 
       .request = *request,
       .strategy = choose_strategy(request),
       .outlives_call = outlives_call,
-      .live = (int64_t *)(self + 1),
+      .live = needs_sizes ? (int64_t *)(self + 1) : NULL,
       .pipeline = {.sleeps = outlives_call, .may_wait = true},
   };
   if (outlives_call) {
-    self->request.views = fy_views_copy(shape, request->views, self->live + shape->dim_count);
+    self->request.views = fy_views_copy(shape, request->views, (char *)(self + 1) + live_bytes);
   }
   return self;
 }
@@ -95,7 +96,7 @@ static ferry_error *request_by_pipeline(download_job *self) {
     return fy_out_of_memory();
   }
   if (self->strategy == KNOWN_SIZES) {
-    FY_TRY(fy_plan_decode_sizes(self->plan, tree, self->live));
+    FY_TRY(self->live ? fy_plan_decode_sizes(self->plan, tree, self->live) : NULL);
     fy_plan_add_download(self->plan, tree, self->request.views, self->live);
   } else {
     fy_plan_add_sizes(self->plan, tree, NULL);
@@ -132,7 +133,7 @@ static ferry_error *receive_sizes(download_job *self) {
   const fy_tree *tree = self->request.tree;
   switch (self->strategy) {
   case IN_PLACE:
-    return fy_value_read_sizes(&tree->value, self->live);
+    return self->live ? fy_value_read_sizes(&tree->value, self->live) : NULL;
   case ALL_AT_ONCE: {
     FY_TRY(fy_fence_wait(self->payload_fence));
     fy_value fetched = fetched_value(self);

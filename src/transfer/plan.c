@@ -137,7 +137,8 @@ void fy_plan_add_upload(fy_plan *plan, const fy_tree *tree, const ferry_view *vi
 void fy_plan_add_download(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
                           const int64_t *live) {
   FY_FOR_EACH_LEAF (leaf, tree->value.shape) {
-    add_image(plan, tree, leaf, &views[leaf->index], live + leaf->first_dim, true);
+    add_image(plan, tree, leaf, &views[leaf->index],
+              live ? live + leaf->first_dim : leaf->shape->dims, true);
   }
 }
 

@@ -51,7 +51,7 @@ void fy_plan_clear(fy_plan *plan);
 // end, pinned leaves skip staging.
 void fy_plan_add_upload(fy_plan *plan, const fy_tree *tree, const ferry_view *views, bool is_lent);
 
-// Adds the live elements, given checked views and sizes.
+// Adds the live elements, given checked views and sizes. `live` may be null if no leaf is dynamic.
 void fy_plan_add_download(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
                           const int64_t *live);
 

@@ -16,6 +16,14 @@ static fy_upload begin_upload(const fy_tree *tree, ferry_stream *stream) {
   return (fy_upload){.device = tree->device, .stream = stream, .plan = fy_plan_create(tree)};
 }
 
+static fy_upload plan_tables(const fy_tree *tree, ferry_stream *stream) {
+  fy_upload upload = begin_upload(tree, stream);
+  if (upload.plan != NULL) {
+    fy_plan_add_tables(upload.plan, tree);
+  }
+  return upload;
+}
+
 static fy_upload plan_value(const fy_tree *tree, ferry_stream *stream, const ferry_view *views) {
   fy_upload upload = begin_upload(tree, stream);
   if (upload.plan != NULL) {
@@ -23,6 +31,20 @@ static fy_upload plan_value(const fy_tree *tree, ferry_stream *stream, const fer
     fy_plan_add_tables(upload.plan, tree);
   }
   return upload;
+}
+
+// Work in place needs a plan only for the tables.
+static ferry_error *upload_now(const fy_tree *tree, ferry_stream *stream, const ferry_view *views) {
+  if (!fy_works_in_place(tree->device, stream)) {
+    fy_upload upload = plan_value(tree, stream, views);
+    return fy_upload_run(&upload);
+  }
+  fy_value_encode(&tree->value, views, tree->device->manager->msb_first);
+  if (tree->tables == NULL) {
+    return NULL;
+  }
+  fy_upload upload = plan_tables(tree, NULL);
+  return fy_upload_run(&upload);
 }
 
 // A caller that blocks anyway can wait for a host stream and then do the work itself, which saves
@@ -54,8 +76,7 @@ ferry_error *ferry_buffer_upload(ferry_buffer *buffer, ferry_stream *stream,
     error = fy_registration_uses_begin(&registered, buffer->tree.device, leaves, count);
   }
   if (error == NULL) {
-    fy_upload upload = plan_value(&buffer->tree, stream, leaves);
-    error = fy_upload_run(&upload);
+    error = upload_now(&buffer->tree, stream, leaves);
   }
   fy_registration_uses_end(&registered);
   return conclude(trace, "uploading to", buffer, error);
@@ -222,10 +243,7 @@ ferry_error *ferry_buffer_write_tables(ferry_buffer *buffer, ferry_stream *strea
   const fy_tree *tree = &buffer->tree;
   ferry_error *error = NULL;
   if (tree->tables != NULL) {
-    fy_upload upload = begin_upload(tree, stream);
-    if (upload.plan != NULL) {
-      fy_plan_add_tables(upload.plan, tree);
-    }
+    fy_upload upload = plan_tables(tree, stream);
     error = queue_or_run(&upload, buffer);
   }
   return conclude(trace, "writing index tables to", buffer, error);

@@ -1,5 +1,6 @@
 // How a function gives its results their sizes and values.
 #include "base/numbers.h"
+#include "base/parallel.h"
 #include "callback/invocation.h"
 #include "value/check.h"
 
@@ -46,7 +47,10 @@ ferry_error *ferry_call_set_result(ferry_call *call, size_t index, const ferry_v
   }
   ferry_error *error = fy_check_source(slot->leaf, value, 1);
   if (error == NULL) {
-    error = fy_slot_assign(slot, value);
+    const ferry_shape *all = call->result_shape;
+    int previous_node = fy_parallel_prefer_node(call->device->context->numa_node);
+    error = fy_slot_assign(slot, value, all->dynamic_leaf_count > 0 ? 0 : all->total_packed_bytes);
+    fy_parallel_prefer_node(previous_node);
   }
   return error ? fy_error_wrap(error, "result %zu", index) : NULL;
 }

@@ -32,7 +32,7 @@ static bool serves(const fy_slot_conversion *conversion, const fy_slot *slot,
 }
 
 // Null when memory runs out. The value's rank is not zero.
-static const fy_layout *plan_conversion(fy_slot *slot, const ferry_view *value) {
+static fy_layout *plan_conversion(fy_slot *slot, const ferry_view *value) {
   size_t bytes = (size_t)value->rank * sizeof(int64_t);
   fy_slot_conversion *conversion = slot->conversion;
   if (conversion != NULL && serves(conversion, slot, value)) {
@@ -68,25 +68,27 @@ static bool overlaps(const fy_slot *slot, size_t bytes, const ferry_view *value)
   return first < start + bytes && start <= last;
 }
 
-static void move_bytes(const fy_slot *slot, size_t bytes, const ferry_view *value) {
+static void move_bytes(const fy_slot *slot, size_t bytes, const ferry_view *value,
+                       size_t all_bytes) {
   if (bytes == 0 || value->data == slot->view->data) {
     return;
   }
   if (overlaps(slot, bytes, value)) {
     memmove(slot->view->data, value->data, bytes);
   } else {
-    fy_copy_bytes(slot->view->data, value->data, bytes);
+    fy_copy_part(slot->view->data, value->data, bytes, fy_max(bytes, all_bytes));
   }
 }
 
-static ferry_error *convert(fy_slot *slot, const ferry_view *value) {
-  const fy_layout *layout = plan_conversion(slot, value);
+static ferry_error *convert(fy_slot *slot, const ferry_view *value, size_t all_bytes) {
+  fy_layout *layout = plan_conversion(slot, value);
   if (layout == NULL) {
     return fy_out_of_memory();
   }
   size_t bytes = layout->image_bytes;
+  layout->whole_bytes = fy_max(bytes, all_bytes);
   if (layout->is_memcpy) {
-    move_bytes(slot, bytes, value);
+    move_bytes(slot, bytes, value, all_bytes);
     return NULL;
   }
   if (!overlaps(slot, bytes, value)) {
@@ -103,13 +105,13 @@ static ferry_error *convert(fy_slot *slot, const ferry_view *value) {
   return NULL;
 }
 
-ferry_error *fy_slot_assign(fy_slot *slot, const ferry_view *value) {
+ferry_error *fy_slot_assign(fy_slot *slot, const ferry_view *value, size_t all_bytes) {
   const ferry_shape *leaf = slot->leaf;
   if (leaf->rank == 0 || (leaf->is_plain && value->byte_strides == NULL)) {
-    move_bytes(slot, leaf->element_count * (size_t)leaf->host_element_bytes, value);
+    move_bytes(slot, leaf->element_count * (size_t)leaf->host_element_bytes, value, all_bytes);
     return NULL;
   }
-  FY_TRY(convert(slot, value));
+  FY_TRY(convert(slot, value, all_bytes));
   fy_slot_resize(slot, value->dims);
   return NULL;
 }

@@ -39,7 +39,8 @@ static inline size_t fy_slot_tail_bytes(const fy_slot *slot) {
 // The rest need a view that the CPU can address.
 
 // Resizes the slot to a checked value and copies that in. After a failure it is unchanged.
-FERRY_CHECKED ferry_error *fy_slot_assign(fy_slot *slot, const ferry_view *value);
+// `all_bytes` is the size of all the results that are copied with it, or zero if that is unknown.
+FERRY_CHECKED ferry_error *fy_slot_assign(fy_slot *slot, const ferry_view *value, size_t all_bytes);
 
 // Zeroes the padding that lies between live elements.
 void fy_slot_zero_gaps(const fy_slot *slot);

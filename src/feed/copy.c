@@ -1,4 +1,5 @@
 // The transport that copies a value into pinned memory on the producer's own thread.
+#include "base/parallel.h"
 #include "feed/transports.h"
 
 void fy_measure_pinned(const ferry_shape *shape, fy_footprint *footprint) {
@@ -36,8 +37,10 @@ ferry_error *fy_unload_pinned(fy_item *item, fy_feed_call *call) {
     return fy_unload_to_program(item, call, FY_HOST_TO_DEVICE);
   }
   fy_value value = fy_item_value(item);
-  fy_value_decode(&value, fy_item_live(item), call->args.views,
-                  call->args.feed->device->manager->msb_first);
+  const ferry_device *device = call->args.feed->device;
+  int previous_node = fy_parallel_prefer_node(device->context->numa_node);
+  fy_value_decode(&value, fy_item_live(item), call->args.views, device->manager->msb_first);
+  fy_parallel_prefer_node(previous_node);
   return NULL;
 }
 

@@ -30,7 +30,7 @@ void __wrap_fy_parallel_run(size_t parts, void (*run)(void *, size_t), void *con
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
-// The tree is 9 MiB, so each pass over it has at least 16 parts.
+// Every value here is large enough for 16 parts on each pass over it.
 #define assert_shared(call, passes)                                                                \
   do {                                                                                             \
     shared_parts = 0;                                                                              \
@@ -94,7 +94,7 @@ static void check_transfers(tree *self) {
   assert_shared(transfer_on_stream(self, false), 2);
 }
 
-static void check_feeds(tree *self) {
+static void check_infeed(tree *self) {
   const ferry_region *regions = ferry_buffer_leaves(self->buffer);
   ferry_infeed *infeed = NULL;
   assert_ok(ferry_infeed_create(self->device, NULL, &infeed));
@@ -110,6 +110,16 @@ static void check_feeds(tree *self) {
   ferry_infeed_release(infeed);
 }
 
+static void check_outfeed(tree *self) {
+  const ferry_region *regions = ferry_buffer_leaves(self->buffer);
+  ferry_outfeed *feed = NULL;
+  assert_ok(ferry_outfeed_create(self->device, NULL, &feed));
+  assert_shared(
+      ferry_outfeed_write(feed, NULL, self->shape, regions, LEAVES, 0, FERRY_FOREVER, NULL), 1);
+  assert_shared(ferry_outfeed_get(feed, self->views, LEAVES, NULL, FERRY_FOREVER, NULL), 1);
+  ferry_outfeed_release(feed);
+}
+
 static void small_leaves_share_the_threads(void **state) {
   (void)state;
   const int64_t *strides[] = {NULL, (const int64_t[]){4, (int64_t)4 * SIDE}};
@@ -117,7 +127,8 @@ static void small_leaves_share_the_threads(void **state) {
     tree self;
     open_tree(&self, strides[i]);
     check_transfers(&self);
-    check_feeds(&self);
+    check_infeed(&self);
+    check_outfeed(&self);
     close_tree(&self);
   }
 }
@@ -132,7 +143,48 @@ static void staging_asks_for_the_devices_node(void **state) {
     assert_ok(transfer_on_stream(&self, uploads));
     assert_int_equal(last_node, NODE);
   }
+  last_node = -1;
+  check_outfeed(&self);
+  assert_int_equal(last_node, NODE);
   assert_int_equal(fy_parallel_prefer_node(-1), -1);
+  close_tree(&self);
+}
+
+static ferry_error *set_each_result(void *memory, ferry_call *call) {
+  for (size_t i = 0; i < call->result_count; i++) {
+    ferry_view view = call->results[i];
+    view.data = memory;
+    FY_TRY(ferry_call_set_result(call, i, &view));
+  }
+  return NULL;
+}
+
+// Each is too small to be shared for its own sake.
+static void a_callbacks_results_count_as_one_copy(void **state) {
+  (void)state;
+  tree self;
+  open_tree(&self, NULL);
+  self.device->context->numa_node = NODE;
+  const char *text = "(u8[1048576], u8[1048576], u8[1048576], u8[1048576])";
+  ferry_shape *shape = NULL;
+  ferry_buffer *results = NULL;
+  ferry_function *function = NULL;
+  ferry_call_site *site = NULL;
+  assert_ok(ferry_shape_parse(text, strlen(text), &shape));
+  assert_ok(ferry_buffer_allocate(self.device, shape, NULL, &results));
+  ferry_function_options named = {sizeof named, "results", set_each_result, .context = self.memory};
+  assert_ok(ferry_function_register(&named, &function));
+  ferry_call_site_options options = {sizeof options, "results", .result_shape = shape};
+  assert_ok(ferry_call_site_create(&options, &site));
+
+  last_node = -1;
+  assert_shared(
+      ferry_call_site_run(site, self.device, NULL, NULL, 0, ferry_buffer_leaves(results), 4), 1);
+  assert_int_equal(last_node, NODE);
+  ferry_call_site_destroy(site);
+  ferry_function_unregister(function);
+  ferry_buffer_release(results);
+  ferry_shape_release(shape);
   close_tree(&self);
 }
 
@@ -141,6 +193,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(small_leaves_share_the_threads),
       cmocka_unit_test(staging_asks_for_the_devices_node),
+      cmocka_unit_test(a_callbacks_results_count_as_one_copy),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -187,6 +187,47 @@ static void several_background_transfers_keep_one_pace(void **state) {
   ferry_block_release(block);
 }
 
+// False if the transfer is refused, or fails later.
+static bool try_in_background(ferry_buffer *buffer, const ferry_view *view, bool uploads) {
+  ferry_event *event = NULL;
+  ferry_error *error =
+      uploads ? ferry_buffer_upload_async(buffer, NULL, view, 1, NULL, NULL, &event)
+              : ferry_buffer_download_async(buffer, NULL, view, 1, NULL, NULL, NULL, &event);
+  if (error == NULL) {
+    error = ferry_event_wait(event, FERRY_FOREVER, NULL);
+    ferry_event_release(event);
+  }
+  bool has_succeeded = error == NULL;
+  ferry_error_destroy(error);
+  return has_succeeded;
+}
+
+// The stand-in objects if the memory is overwritten while a copy is still queued.
+static void a_failed_call_leaves_no_paced_copy_running(void **state) {
+  (void)state;
+  rig_need_standin();
+  const size_t bytes = 8 * MIB + 1;
+  ferry_buffer *buffer = rig_buffer(bytes_shape(bytes));
+  char *memory = rig.standin->pinned_allocate(bytes);
+  ferry_view view = {memory, FERRY_TYPE_U8, 1, (const int64_t[]){(int64_t)bytes}, NULL};
+  size_t failures = 0;
+  for (uint8_t call = 1, is_past_the_last = 0; !is_past_the_last; call++) {
+    rig_count_from_here();
+    rig.standin->fail_call(call, 0);
+    memset(memory, call, bytes);
+    bool has_succeeded = try_in_background(buffer, &view, true);
+    memset(memory, 0, bytes);
+    has_succeeded = has_succeeded && try_in_background(buffer, &view, false);
+    assert_true(!has_succeeded ||
+                ((uint8_t)memory[0] == call && memcmp(memory, memory + 1, bytes - 1) == 0));
+    failures += !has_succeeded;
+    is_past_the_last = rig.standin->counters().injected_failures == 0;
+  }
+  rig.standin->fail_call(0, 0);
+  rig.standin->release(memory);
+  assert_in_range(failures, 6, SIZE_MAX); // Each way there are three copies to fail.
+}
+
 static void check_on_stalled_stream(const char *text, unsigned pinned_mask) {
   ferry_shape *shape = rig_shape(text);
   value *sent = rig_value(shape, NULL, DENSE);
@@ -278,6 +319,7 @@ static void relayout_and_packing_need_no_whole_temporary(void **state) {
 DEFINE_GROUP(pipeline, RIG_TEST(host_copies_overlap_the_devices),
              RIG_TEST(they_overlap_from_half_a_mebibyte), RIG_TEST(large_transfers_are_paced),
              RIG_TEST(several_background_transfers_keep_one_pace),
+             RIG_TEST(a_failed_call_leaves_no_paced_copy_running),
              RIG_TEST(pacing_blocks_no_call_on_a_borrowed_stream),
              RIG_TEST(a_read_only_mapping_goes_through_bounded_chunks),
              RIG_TEST(pinned_memory_is_copied_directly),

@@ -1,10 +1,12 @@
 // Device buffers, and transfers between them and the host.
 //
-// A transfer checks all its arguments before it moves a byte. The leaves of a tree share one batch
-// of copies and one wait. Pageable or strided host memory passes through a bounded pipeline of
-// pinned chunks; a dense leaf of 16 KiB or more that is already pinned is copied directly. Staging
-// comes from the pinned pool, so any transfer can wait for the whole device while that grows: see
-// ferry_pinned_reserve. After the driver fails a transfer, what its destination holds is invalid.
+// A transfer checks all its arguments before it moves a byte. The leaves of a tree are copied
+// together, and a small tree takes one wait. Pageable or strided host memory passes through a
+// bounded pipeline of pinned chunks; a dense leaf of 16 KiB or more that is already pinned is
+// copied directly. A large transfer keeps at most 8 MiB queued, so that other streams' copies are
+// not held up, except for ferry_buffer_upload_async with a stream. Staging comes from the pinned
+// pool, so any transfer can wait for the whole device while that grows: see ferry_pinned_reserve.
+// After the driver fails a transfer, what its destination holds is invalid.
 #ifndef FERRY_BUFFER_H
 #define FERRY_BUFFER_H
 

@@ -35,7 +35,8 @@ static ferry_error *start_upload(uploaded_item *self, fy_feed_call *call) {
   fy_upload upload = {.device = feed->device,
                       .plan = fy_plan_create(&tree),
                       .reservation = &feed->pinned,
-                      .allocation = &call->allocation};
+                      .allocation = &call->allocation,
+                      .only_recycles = args->lender == NULL};
   if (upload.plan != NULL) {
     fy_plan_add_upload(upload.plan, &tree, args->views, args->lender != NULL);
   }

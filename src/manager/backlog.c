@@ -92,6 +92,8 @@ void fy_backlog_poll(ferry_device *device) {
   }
 }
 
+// The fences of ferry's own streams go to watchers too, since a lane's own thread may be held up in
+// a completion that waits for the caller.
 void fy_backlog_flush(ferry_device *device) {
   if (atomic_load(&device->backlog.added) == 0) {
     return;
@@ -133,8 +135,7 @@ static fy_trail *append(ferry_device *device, uint64_t stream_id, fy_fence *fenc
 
 void fy_backlog_add(fy_stream_lease *lease, fy_fence *fence, fy_then_fn *recycle, void *context) {
   ferry_device *device = lease->device;
-  if (fence == NULL || !fence->is_reusable || !lease->is_borrowed ||
-      !device->driver->capabilities.events_outlive_streams) {
+  if (fence == NULL || !fence->is_reusable || !fy_has_backlog(device)) {
     fy_fence_then(lease, fence, recycle, context);
     return;
   }

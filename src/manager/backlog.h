@@ -11,6 +11,10 @@
 
 #include "manager/fence.h"
 
+static inline bool fy_has_backlog(const ferry_device *device) {
+  return device->driver->capabilities.events_outlive_streams;
+}
+
 void fy_backlog_init(ferry_device *device);
 
 // Like fy_fence_then, for a `recycle` that only releases memory. It may run much later, on any

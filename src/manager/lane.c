@@ -63,7 +63,7 @@ static ferry_error *add_lane(ferry_device *device, fy_lane_role role) {
   if (lane == NULL) {
     return fy_out_of_memory();
   }
-  *lane = (fy_lane){.device = device, .role = role};
+  *lane = (fy_lane){.device = device, .role = role, .follows = fy_lane_stream_id(role)};
   ferry_error *error = fy_worker_create(thread_names[role], &lane->worker);
   if (error == NULL &&
       (role != FY_LANE_WATCHER || !device->driver->capabilities.events_outlive_streams)) {

@@ -24,7 +24,7 @@ typedef struct fy_lane {
   fy_lane_role role;
   ferry_stream *stream;
   fy_worker *worker;
-  uint64_t follows; // The ID of the borrowed stream that a watcher serves.
+  uint64_t follows; // The ID of the stream that it waits for.
   size_t leases;
   fy_task hold; // Begins the thread's hold on the device, and later ends it.
   fy_task add_spare;
@@ -34,8 +34,13 @@ typedef struct fy_lane {
 FERRY_CHECKED ferry_error *fy_lane_acquire(ferry_device *device, fy_lane_role role,
                                            uint64_t stream_id, fy_lane **out_lane);
 
-// For a stream that has been watched before. This cannot fail: if no watcher is free, it gives one
-// that serves another stream.
+// The device's own streams go by IDs that no borrowed one has.
+static inline uint64_t fy_lane_stream_id(fy_lane_role role) {
+  return UINT64_MAX - role;
+}
+
+// For a device that has a watcher already. This cannot fail: if there can be no new watcher, it
+// gives one that serves another stream.
 fy_lane *fy_lane_share_watcher(ferry_device *device, uint64_t stream_id);
 
 void fy_lane_release(fy_lane *lane);

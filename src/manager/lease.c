@@ -3,8 +3,8 @@
 ferry_error *fy_stream_lease_open_own(ferry_device *device, fy_lane_role role,
                                       fy_stream_lease *out_lease) {
   fy_lane *lane;
-  FY_TRY(fy_lane_acquire(device, role, 0, &lane));
-  *out_lease = (fy_stream_lease){.device = device, .stream = lane->stream, .lane = lane};
+  FY_TRY(fy_lane_acquire(device, role, fy_lane_stream_id(role), &lane));
+  *out_lease = (fy_stream_lease){device, lane->stream, lane, .facts.id = fy_lane_stream_id(role)};
   return NULL;
 }
 

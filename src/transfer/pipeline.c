@@ -288,11 +288,15 @@ fy_fence *fy_pipeline_last_fence(const fy_pipeline *pipeline) {
   return pipeline->chunks[(pipeline->queued - 1) % pipeline->chunk_count].fence;
 }
 
-ferry_error *fy_pipeline_await(fy_pipeline *pipeline) {
-  ferry_error *error = fy_fence_wait(fy_pipeline_last_fence(pipeline));
-  for (pipeline->queued--; pipeline->retired < pipeline->queued; pipeline->retired++) {
+void fy_pipeline_release_fences(fy_pipeline *pipeline) {
+  for (; pipeline->retired < pipeline->queued; pipeline->retired++) {
     fy_fence_release(chunk_at(pipeline, pipeline->retired)->fence);
   }
+}
+
+ferry_error *fy_pipeline_await(fy_pipeline *pipeline) {
+  ferry_error *error = fy_fence_wait(fy_fence_retain(fy_pipeline_last_fence(pipeline)));
+  fy_pipeline_release_fences(pipeline);
   return error;
 }
 

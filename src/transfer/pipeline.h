@@ -74,6 +74,9 @@ FERRY_CHECKED ferry_error *fy_pipeline_send(fy_pipeline *pipeline, fy_plan *plan
 // The fence behind the last chunk.
 fy_fence *fy_pipeline_last_fence(const fy_pipeline *pipeline);
 
+// For an owner that has seen the last fence pass.
+void fy_pipeline_release_fences(fy_pipeline *pipeline);
+
 // Waits once, for whatever is in flight.
 FERRY_CHECKED ferry_error *fy_pipeline_await(fy_pipeline *pipeline);
 

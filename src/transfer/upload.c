@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/trace.h"
+#include "manager/backlog.h"
 
 typedef struct upload_job {
   fy_task task;
@@ -11,6 +12,7 @@ typedef struct upload_job {
   fy_stream_lease lease;
   fy_pipeline pipeline;
   fy_completion completion;
+  fy_reservation *in_flight_from;
 } upload_job;
 
 static void encode_in_place(const fy_plan *plan) {
@@ -84,6 +86,22 @@ static void send_then_finish(fy_task *task) {
   finish(self, error);
 }
 
+static void recycle(void *context, ferry_error *error) {
+  upload_job *self = context;
+  fy_pipeline_release_fences(&self->pipeline);
+  fy_pipeline_release(&self->pipeline);
+  fy_reservation_end_flight(self->in_flight_from);
+  finish(self, error);
+}
+
+static void leave_to_backlog(upload_job *self, fy_reservation *reservation) {
+  self->in_flight_from = reservation;
+  fy_reservation_begin_flight(reservation);
+  fy_stream_lease lease = self->lease; // The job may be gone before the lease is closed.
+  self->lease.lane = NULL;
+  fy_backlog_add(&lease, fy_fence_retain(fy_pipeline_last_fence(&self->pipeline)), recycle, self);
+}
+
 static ferry_error *submit(fy_upload *upload, bool in_background, const fy_completion *completion,
                            fy_fence **out_fence) {
   upload_job *self = upload->plan ? calloc(1, sizeof *self) : NULL;
@@ -112,7 +130,11 @@ static ferry_error *submit(fy_upload *upload, bool in_background, const fy_compl
   if (out_fence != NULL) {
     *out_fence = fy_fence_retain(fy_pipeline_last_fence(&self->pipeline));
   }
-  fy_worker_post(self->lease.lane->worker, &self->task);
+  if (upload->only_recycles && fy_has_backlog(upload->device) && !upload->allocation->has_spilled) {
+    leave_to_backlog(self, upload->reservation);
+  } else {
+    fy_worker_post(self->lease.lane->worker, &self->task);
+  }
   return NULL;
 }
 

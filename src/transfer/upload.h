@@ -12,6 +12,7 @@ typedef struct fy_upload {
   // Where staging memory comes from, and how. Null: the manager's pool.
   fy_reservation *reservation;
   fy_allocation *allocation;
+  bool only_recycles; // The completion only releases memory. This needs a reservation.
 } fy_upload;
 
 // Blocks until the bytes are on the device.

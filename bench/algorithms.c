@@ -86,12 +86,15 @@ static void step_as_xla(void *context) {
   }
 }
 
+// Each step enters the stream, as a handler does.
 static void read_infeed(void *context) {
   const job *self = context;
   const cargo *load = self->load;
   for (size_t step = 0; step < STEPS; step++) {
+    must(ferry_stream_enter(load->rig->device, load->stream));
     must(ferry_infeed_read(self->infeed, load->stream, load->shape, load->regions, load->leaves,
                            FERRY_FOREVER, NULL));
+    ferry_stream_leave(load->rig->device, load->stream);
   }
 }
 
@@ -110,8 +113,10 @@ static void write_outfeed(void *context) {
   const job *self = context;
   const cargo *load = self->load;
   for (size_t step = 0; step < STEPS; step++) {
+    must(ferry_stream_enter(load->rig->device, load->stream));
     must(ferry_outfeed_write(self->outfeed, load->stream, load->shape, load->regions, load->leaves,
                              0, FERRY_FOREVER, NULL));
+    ferry_stream_leave(load->rig->device, load->stream);
   }
 }
 

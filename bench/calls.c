@@ -35,8 +35,10 @@ static ferry_error *echo(void *context, ferry_call *arguments) {
 static void run_site(void *context) {
   const call *self = context;
   const cargo *operands = self->operands;
+  must(ferry_stream_enter(operands->rig->device, operands->stream));
   must(ferry_call_site_run(self->site, operands->rig->device, operands->stream, operands->regions,
                            operands->leaves, self->results->regions, self->results->leaves));
+  ferry_stream_leave(operands->rig->device, operands->stream);
 }
 
 // The program would go on with its results only queued, but the clock has to wait for them.

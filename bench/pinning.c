@@ -81,17 +81,17 @@ static trial trial_of(const char *job, const pinning *self) {
   return (trial){label_of("%s %s", job, size_label(self->bytes).text), .bytes = self->bytes};
 }
 
-// Each pool has a manager to itself, since a trim would empty the other.
 static void compare_allocations(pinning *self) {
-  rig *warm = rig_open(bench_settings.platform, NULL);
-  pinning pooled = {warm, .bytes = self->bytes};
   subject subjects[] = {
       {"raw", allocate_raw, self, .outcome = that_it_pinned(self)},
       {"ferry, empty pool", grow_and_trim_pool, self, .outcome = that_it_pinned(self)},
-      {"ferry, warm pool", take_from_pool, &pooled, .outcome = that_it_pinned(&pooled)},
   };
   measure(trial_of("allocate and free", self), subjects, FY_COUNT_OF(subjects));
-  rig_close(warm);
+
+  // It pins no bytes, so it has no rate.
+  subject pooled = {"ferry, warm pool", take_from_pool, self, .outcome = that_it_pinned(self)};
+  measure((trial){.name = trial_of("reuse", self).name}, &pooled, 1);
+  must(ferry_manager_trim(self->rig->manager));
 }
 
 static void compare_registrations(pinning *self) {
@@ -112,7 +112,7 @@ static void compare_registrations(pinning *self) {
   measure(trial_of("upload once", self), with_upload, FY_COUNT_OF(with_upload));
 }
 
-// At once there can be a block in each of two pools, or one range and the staging for it.
+// At once there can be a registered range and the staging of a pageable upload.
 static bool can_pin_enough(const rig *on, size_t bytes) {
   size_t most = 2 * fy_max(bytes + bytes / 8, 4 * FY_MIB);
   void *data = raw_allocate_pinned(on->raw, most);

@@ -23,6 +23,7 @@ COUNTS = {
     "bus_bytes": "Bus bytes",
     "host_copied_bytes": "Host-copied bytes",
 }
+FLOOR = "empty C handler"  # It does none of the work, so it is no peer.
 RATIO_HEADING = ["Case", "Against", "ferry has"]
 
 
@@ -98,6 +99,7 @@ def speedups(rows: Sequence[Row], pattern: str = "") -> str:
         return ""
     cases = distinct(ours.values(), "case")
     peers = distinct((row for row in theirs.values() if row["case"] in cases), "subject")
+    peers = [peer for peer in peers if peer != FLOOR]
 
     def cell(row: Row, peer: Row | None) -> str:
         if peer is None:

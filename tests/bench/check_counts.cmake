@@ -41,7 +41,7 @@ run(duplex devices pinning --sizes 64K)
 expect("both ways, 64 KiB each" "ferry pinned" bus_bytes 131072 host_copied_bytes 0)
 expect("upload 64 KiB each, 2 devices" "raw pinned" calls 4 bus_bytes 131072)
 expect("allocate and free 64 KiB" "ferry, empty pool" allocations 1)
-expect("allocate and free 64 KiB" "ferry, warm pool" allocations 0)
+expect("reuse 64 KiB" "ferry, warm pool" allocations 0)
 expect("upload once 64 KiB" "ferry, registering" allocations 1 host_copied_bytes 0)
 
 # However few calls queue them, each member of a batch is a copy.

@@ -74,7 +74,7 @@ def c_tests(setup: Setup) -> Steps:
     yield setup.step("load", _program("load_crowd_test"), "8000" if setup.quick else "100000")
     yield setup.step("soak and idle", _program("load_soak_test"))
     yield setup.step("fork and exit", _program("load_process_test"))
-    for group in (*UNSTALLED_GROUPS, "pipeline"):
+    for group in (*UNSTALLED_GROUPS, "properties"):
         command = [_program("conformance_test"), GOLDEN_FILES]
         yield setup.step(f"{group}, one queue", *command, FERRY_TEST_GROUP=group, **ONE_QUEUE)
 

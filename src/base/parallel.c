@@ -174,8 +174,7 @@ static void start_helpers(helper_pool *pool, size_t count) {
 
 // A node with all of the process's CPUs, or with none, needs no helpers of its own. Any other has
 // no more of them than it has CPUs, and `*helpers` is lowered to that.
-static helper_pool *choose_pool(size_t *helpers) {
-  int node = preferred_node;
+static helper_pool *choose_pool(int node, size_t *helpers) {
   if (node < 0 || node >= MAX_NODES) {
     return pools;
   }
@@ -187,6 +186,18 @@ static helper_pool *choose_pool(size_t *helpers) {
   }
   *helpers = fy_min(*helpers, cpus);
   return cpus == SIZE_MAX ? pools : pool;
+}
+
+static helper_pool *prepare_pool(int node, size_t *helpers) {
+  fy_fork_watch();
+  helper_pool *pool = choose_pool(node, helpers);
+  start_helpers(pool, *helpers);
+  return pool;
+}
+
+void fy_parallel_prepare(int node) {
+  size_t helpers = fy_parallel_threads() - 1;
+  prepare_pool(node, &helpers);
 }
 
 static bool has_no_helper(void *context) {
@@ -202,9 +213,7 @@ void fy_parallel_run(size_t parts, void (*run)(void *context, size_t part), void
     }
     return;
   }
-  fy_fork_watch();
-  helper_pool *pool = choose_pool(&helpers);
-  start_helpers(pool, helpers);
+  helper_pool *pool = prepare_pool(preferred_node, &helpers);
   parallel_job job = {.run = run, .context = context, .parts = parts, .claimed = 1};
   fy_lock(&pool->mutex);
   append(pool, &job);

@@ -1,5 +1,5 @@
-// A few threads that help with large copies, since one core cannot fill a fast link. They start on
-// first use, sleep when idle and last as long as the process.
+// A few threads that help with large copies, since one core cannot fill a fast link. They start
+// when first needed, sleep when idle and last as long as the process.
 //
 // Each NUMA node that a caller asks for has helpers of its own, which stay on its CPUs. After each
 // part a helper joins the job that has the fewest helpers, and jobs with equally few take turns.
@@ -12,6 +12,9 @@
 // never waits for a helper to start: if none is free, or could be started, it does every part
 // itself. Helpers change jobs only between parts, so a part should be short.
 void fy_parallel_run(size_t parts, void (*run)(void *context, size_t part), void *context);
+
+// Starts the helpers for a NUMA node, or for -1, ahead of need.
+void fy_parallel_prepare(int node);
 
 // How many threads share a job, the caller included: FERRY_THREADS if that is a positive number,
 // or else the CPUs that the process may use, up to the few that saturate memory.

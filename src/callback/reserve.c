@@ -6,7 +6,9 @@
 #include "base/sized.h"
 #include "callback/deferred.h"
 #include "callback/signature.h"
+#include "layout/layout.h"
 #include "manager/lane.h"
+#include "value/offsets.h"
 
 // The bytes to reserve for as many calls of `call_bytes` as may be pending at once.
 static size_t bytes_for_calls(const fy_calls *calls, ferry_scratch_kind memory,
@@ -24,7 +26,17 @@ static size_t bytes_for_calls(const fy_calls *calls, ferry_scratch_kind memory,
   return fy_min(fy_max(bytes, FY_RESERVATION_SLAB_BYTES), limit_bytes);
 }
 
-static ferry_error *start_threads(fy_calls *calls, ferry_call_kind kind) {
+static size_t host_bytes(const ferry_shape *shape) {
+  return shape->total_packed_bytes + fy_offsets_of(shape)->unpacked_bytes;
+}
+
+static ferry_error *start_threads(fy_calls *calls, const fy_signature *signature) {
+  ferry_call_kind kind = signature->kind;
+  if (kind != FERRY_CALL_DEVICE) {
+    fy_copy_prepare(
+        fy_max(host_bytes(signature->operand_shape), host_bytes(signature->result_shape)),
+        calls->device->context->numa_node);
+  }
   FY_TRY(fy_lanes_prepare(calls->device, FY_LANE_WATCHER));
   bool is_deferred = kind == FERRY_CALL_DEFERRED && !fy_works_in_place(calls->device, NULL);
   return is_deferred ? fy_deferred_prepare(calls) : NULL;
@@ -45,11 +57,12 @@ static ferry_error *prepare(ferry_device *device, const ferry_call_site_options 
   FY_TRY(fy_signature_create(&known, &signature));
   ferry_call_kind kind = signature->kind;
   size_t pinned_bytes = fy_saturating_add(signature->staging_bytes, known.pinned_scratch_bytes);
-  fy_signature_release(signature);
-
   fy_calls *calls;
-  FY_TRY(fy_calls_of(device, &calls));
-  FY_TRY(start_threads(calls, kind));
+  ferry_error *error = fy_calls_of(device, &calls);
+  error = error ? error : start_threads(calls, signature);
+  fy_signature_release(signature);
+  FY_TRY(error);
+
   *out_need = (ferry_call_reservation){.calls = calls};
   out_need->bytes[FERRY_SCRATCH_PINNED] =
       bytes_for_calls(calls, FERRY_SCRATCH_PINNED, kind, pinned_bytes);

@@ -1,5 +1,6 @@
 #include "feed/footprint.h"
 
+#include "layout/layout.h"
 #include "transfer/pipeline.h"
 
 enum {
@@ -58,5 +59,8 @@ ferry_error *fy_feed_reserve_shape(fy_feed *feed, const fy_transport *transport,
                                    const ferry_shape *shape) {
   FY_TRY(fy_check_shape(shape));
   fy_footprint footprint = fy_feed_measure(feed, transport, shape);
+  if (fy_works_in_place(feed->device, NULL)) { // The program's own thread will copy the items.
+    fy_copy_prepare(shape->total_packed_bytes + fy_offsets_of(shape)->unpacked_bytes, -1);
+  }
   return fy_feed_reserve(feed, &footprint);
 }

@@ -38,6 +38,12 @@ size_t fy_count_parts(size_t bytes, size_t whole_bytes, bool converts) {
   return fy_min(rounds * threads, bytes / MIN_PART_BYTES);
 }
 
+void fy_copy_prepare(size_t whole_bytes, int numa_node) {
+  if (whole_bytes >= MIN_SHARED_CONVERSION_BYTES) {
+    fy_parallel_prepare(numa_node);
+  }
+}
+
 bool fy_bypasses_cache(size_t bytes, size_t whole_bytes) {
   return whole_bytes >= MIN_STREAMED_BYTES && bytes >= MIN_STREAMED_PIECE_BYTES;
 }

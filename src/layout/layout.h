@@ -91,4 +91,7 @@ void fy_copy_bytes(void *destination, const void *source, size_t bytes);
 // part, and whether it bypasses the cache.
 void fy_copy_part(void *destination, const void *source, size_t bytes, size_t whole_bytes);
 
+// Starts the threads that would share copies or conversions of that size, if any would.
+void fy_copy_prepare(size_t whole_bytes, int numa_node);
+
 #endif

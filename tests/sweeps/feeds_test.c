@@ -24,7 +24,13 @@ static ferry_error *offer(size_t number) {
   return error;
 }
 
-static void infeed(void) {
+static ferry_error *offer_from_device(size_t number) {
+  sweep_store(number);
+  return ferry_infeed_put_from_device(the.infeed, the.stream, NULL, ferry_buffer_leaves(the.buffer),
+                                      ferry_shape_leaf_count(the.shape), WAIT_LIMIT_NS, NULL);
+}
+
+static void put_and_read(ferry_error *(*put)(size_t number)) {
   ferry_infeed_options options = {.struct_size = sizeof options,
                                   .name = "swept",
                                   .shape = the.shape,
@@ -32,7 +38,7 @@ static void infeed(void) {
                                   .padded = the.flags & PADDED};
   STEP(ferry_infeed_create(the.device, &options, &the.infeed));
   for (size_t number = 0; number < SWEEP_ITEMS; number++) {
-    STEP(offer(number));
+    STEP(put(number));
   }
   ferry_infeed_close(the.infeed, NULL);
   for (size_t number = 0; number < SWEEP_ITEMS; number++) {
@@ -43,6 +49,14 @@ static void infeed(void) {
   ferry_feed_stats stats = {.struct_size = sizeof stats};
   assert_ok(ferry_infeed_get_stats(the.infeed, &stats));
   assert_all_were_read(&stats);
+}
+
+static void infeed(void) {
+  put_and_read(offer);
+}
+
+static void infeed_from_device(void) {
+  put_and_read(offer_from_device);
 }
 
 static void assert_taken(size_t number) {
@@ -84,7 +98,9 @@ static void outfeed(void) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      SWEEP(infeed_in_chunks, infeed, "(s32[<=6], u8[20000])", TIGHT),
+      SWEEP(infeed_with_little_memory, infeed, "(s32[<=6], u8[20000])", TIGHT),
+      SWEEP(infeed_of_large_items, infeed, "u8[270000]", ON_STREAM),
+      SWEEP(infeed_of_items_on_the_device, infeed_from_device, "s32[<=6]", ON_STREAM),
       SWEEP(infeed_on_a_stream, infeed, "(" MANY_LEAVES "s32[<=6])", ON_STREAM | PADDED),
       SWEEP(infeed_of_lent_items, infeed, "(s32[], u8[20000])", ON_STREAM | PINNED),
       SWEEP(outfeed_of_small_items, outfeed, "(s32[<=6], u8[7])", ON_STREAM),

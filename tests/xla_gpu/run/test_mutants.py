@@ -39,8 +39,8 @@ MUTANTS = {
     ),
     "no fence before a device block's reuse": Mutant(
         "src/feed/engine.c",
-        "fy_fence_then(&call->lease, call->fence, finish_pop, item)",
-        "fy_fence_then(&call->lease, NULL, finish_pop, item)",
+        "(&call->lease, call->fence, finish_pop, item)",
+        "(&call->lease, NULL, finish_pop, item)",
         STALLS,
         f"a copy .* writes .* {RACE} a copy .* reads",
     ),

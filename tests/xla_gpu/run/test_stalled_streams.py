@@ -1,4 +1,4 @@
-"""An infeed's two copies stay in order when the earlier one is held up.
+"""The two copies of an infeed's large item stay in order when the earlier one is held up.
 
 Without a stall, ferry's threads may see the earlier copy end before the later one is queued. That
 orders the two by luck, and would hide a missing fence.
@@ -15,7 +15,7 @@ import ferry.jax as fj
 from support import standin
 from support.waiting import WAIT_LIMIT, in_thread, wait_until
 
-ITEMS = np.arange(16_000, dtype=np.int32).reshape(16, -1)
+ITEMS = np.arange(16 * 70_000, dtype=np.int32).reshape(16, -1)
 
 
 @pytest.fixture

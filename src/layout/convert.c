@@ -50,7 +50,7 @@ bool fy_bypasses_cache(size_t bytes, size_t whole_bytes) {
 
 void fy_convert_part(fy_conversion conversion, size_t part) {
   conversion.part = part;
-  if (conversion.layout->element_bits < 8) {
+  if (conversion.layout->element_bits < 8 && conversion.parts > 1) {
     // Slices of a box could share a packed byte, so each part takes a stretch of its own.
     fy_index_range own = fy_share(conversion.bytes, part, conversion.parts);
     conversion.stretch += own.first;

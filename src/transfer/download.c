@@ -191,7 +191,7 @@ static ferry_error *receive(download_job *self) {
   if (self->request.wants_elements) {
     FY_TRY(receive_elements(self));
   }
-  if (self->request.out_dims != NULL) {
+  if (self->live != NULL && self->request.out_dims != NULL) {
     memcpy(self->request.out_dims, self->live,
            self->request.tree->value.shape->dim_count * sizeof *self->live);
   }

@@ -21,6 +21,7 @@ typedef struct copy_list {
 static bool init_list(copy_list *list, fy_stream_lease *lease, const ferry_shape *shape) {
   size_t capacity = shape->leaf_count + shape->dynamic_leaf_count;
   list->lease = lease;
+  list->batch = NULL;
   list->count = 0;
   list->copies =
       capacity <= INLINE_COPIES ? list->inline_copies : malloc(capacity * sizeof(fy_copy));
@@ -37,7 +38,7 @@ static inline void add(copy_list *list, void *destination, const void *source, s
   if (bytes == 0) {
     return;
   }
-  if (list->lease != NULL) {
+  if (list->batch == NULL) {
     list->copies[list->count++] = (fy_copy){destination, source, bytes};
   } else {
     fy_batch_copy(list->batch, destination, source, bytes);

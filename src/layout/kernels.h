@@ -12,6 +12,9 @@
 // For a body that is compiled once for each constant that it is called with.
 #define FY_SPECIALIZED static inline __attribute__((always_inline))
 
+// The widest that any set of kernels has.
+#define FY_MAX_VECTOR_BYTES 32
+
 // A transposition with at most this many rows or columns is treated as pixels and their channels.
 #define FY_MAX_CHANNELS 8
 

@@ -1,43 +1,25 @@
 // A transposition cannot both read and write sequentially, and memory is slow at any other order.
 // So the source is read in tiles a few cache lines wide, each prefetched while the one before is
-// being written. A tile is transposed into a buffer one strip of columns at a time, and the buffer
-// is written out in long runs of whole lines.
+// being transposed. A tile is transposed into a buffer one strip of columns at a time, and the
+// buffer is written out in long runs of whole lines while the next strip fills a second one.
 //
-// Where the destination's rows start at different places in their lines, each row's runs are skewed
-// to meet on line boundaries, and tiles overlap by a line to cover the skew.
+// Prefetching, transposing and writing take turns of one band each. A core can wait for only a few
+// lines at once, so in a longer turn either it or the memory would stand idle.
 #include "layout/transpose.h"
 
 #include <stdalign.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "layout/tiling.h"
 
 enum {
-  MAX_TILE_ROWS = 256, // With a pitch of a page, the second-level cache holds few more.
-  MAX_RUN_BYTES = 512,
-  TILE_WIDTH_BYTES = 256, // Memory serves single lines slowly when they are a power of two apart.
-  THIN_TILE_BYTES = 8 * 1024, // A matrix with few rows or columns has its tiles stretched to this.
-  BUFFER_BYTES = FY_CACHE_LINE * (MAX_TILE_ROWS + FY_CACHE_LINE),
-  BURST_BYTES = 1024,      // Prefetching and writing take turns, so that both stay in flight.
-  CLASHING_PITCH = 1024,   // Rows a multiple of this apart compete for a few cache sets.
+  CACHE_WAYS = 8,          // Of the first level, at least.
   SMALL_BYTES = 32 * 1024, // Too small to repay tiling.
   CACHED_BYTES = 1024 * 1024,
 };
 
-typedef struct tiling {
-  const fy_transposition *job;
-  const fy_kernels *kernels;
-  bool streams;
-  size_t rows;
-  size_t columns;
-  size_t strip_columns;
-  size_t first_rows; // The first tiles' sizes bring the others to a line boundary.
-  size_t first_columns;
-  size_t overlap_rows;
-  size_t buffer_pitch;
-} tiling;
-
-// Where a tile or a strip lies in the source, without its overlap. It may reach past the edges.
+// Where a tile or a part of one lies in the source, without its overlap. It may pass the edges.
 typedef struct tile {
   size_t top;
   size_t left;
@@ -46,67 +28,39 @@ typedef struct tile {
 } tile;
 
 // Walks over the source of a tile, a few lines at a time.
-typedef struct prefetcher {
+typedef struct tile_prefetcher {
   uintptr_t row;
   ptrdiff_t pitch;
   size_t row_bytes;
   size_t rows_left;
   size_t position;
-} prefetcher;
+} tile_prefetcher;
 
-// Whether some number of cells brings every row to the start of a line.
-static bool can_align(const uint8_t *start, ptrdiff_t pitch, size_t cell_bytes) {
-  return pitch % FY_CACHE_LINE == 0 && fy_bytes_to_line(start) % cell_bytes == 0;
-}
+// Walks over a transposed strip in its buffer, a few runs at a time.
+typedef struct strip_writer {
+  uint8_t *to;
+  const uint8_t *from;
+  size_t runs_left;
+  size_t run_bytes; // Without the overlap.
+  size_t row_bytes; // With it.
+  bool has_tile_above;
+} strip_writer;
 
-static void align_tiles(tiling *plan) {
-  const fy_transposition *job = plan->job;
-  size_t cell = job->cell_bytes;
-  if (can_align(job->to, job->to_pitch, cell)) {
-    plan->first_rows += fy_bytes_to_line(job->to) / cell;
-  } else if (plan->streams) {
-    plan->overlap_rows = FY_CACHE_LINE / cell;
-  }
-  size_t lead_columns = fy_bytes_to_line(job->from) / cell;
-  if (can_align(job->from, job->from_pitch, cell) && lead_columns > 0 &&
-      job->columns > 4 * plan->strip_columns) {
-    plan->first_columns = lead_columns;
-  }
-}
-
-static tiling plan_tiles(const fy_transposition *job, bool streams) {
-  size_t cell = job->cell_bytes;
-  size_t columns = FY_CACHE_LINE / cell;
-  size_t run_bytes = fy_min(MAX_TILE_ROWS * cell, MAX_RUN_BYTES);
-  bool is_short = job->rows * cell <= run_bytes;
-  if (is_short) {
-    run_bytes = job->rows * cell;
-    columns *= fy_max(THIN_TILE_BYTES / (columns * run_bytes), 1);
-  } else if (job->columns < columns) {
-    run_bytes = fy_max(run_bytes, fy_align_up(THIN_TILE_BYTES / job->columns, FY_CACHE_LINE));
-  }
-  size_t tile_columns = columns * fy_max(TILE_WIDTH_BYTES / (columns * cell), 1);
-  tiling plan = {.job = job,
-                 .kernels = fy_best_kernels(),
-                 .streams = streams,
-                 .rows = run_bytes / cell,
-                 .columns = tile_columns,
-                 .strip_columns = columns,
-                 .first_rows = run_bytes / cell,
-                 .first_columns = tile_columns,
-                 .buffer_pitch = is_short ? run_bytes : run_bytes + FY_CACHE_LINE};
-  if (!is_short) {
-    align_tiles(&plan);
-  }
-  return plan;
-}
+typedef struct tiled_job {
+  const fy_transposition *job;
+  const fy_kernels *kernels;
+  bool streams;
+  fy_tiling tiling;
+  tile_prefetcher ahead;
+  strip_writer behind;
+} tiled_job;
 
 // Tiles go along the source's rows, whose pages are then still in the TLB.
-static tile tile_after(const tiling *plan, tile at) {
-  if (at.left + at.columns < plan->job->columns) {
-    return (tile){at.top, at.left + at.columns, at.rows, plan->columns};
+static tile tile_after(const tiled_job *self, tile at) {
+  if (at.left + at.columns < self->job->columns) {
+    return (tile){at.top, at.left + at.columns, at.rows, self->tiling.columns};
   }
-  return (tile){at.top + at.rows, 0, plan->rows, plan->first_columns};
+  return (tile){at.top + at.rows, 0, self->tiling.rows, self->tiling.first_columns};
 }
 
 static fy_transposition crop(const fy_transposition *job, tile at, size_t overlap_rows) {
@@ -118,21 +72,21 @@ static fy_transposition crop(const fy_transposition *job, tile at, size_t overla
   return part;
 }
 
-static prefetcher prefetcher_for(const tiling *plan, tile at) {
-  if (at.top >= plan->job->rows) {
-    return (prefetcher){.rows_left = 0};
+static tile_prefetcher prefetcher_for(const tiled_job *self, tile at) {
+  if (at.top >= self->job->rows) {
+    return (tile_prefetcher){.rows_left = 0};
   }
-  fy_transposition part = crop(plan->job, at, plan->overlap_rows);
+  fy_transposition part = crop(self->job, at, self->tiling.overlap_rows);
   size_t row_bytes = part.columns * part.cell_bytes;
   bool is_dense = part.from_pitch == (ptrdiff_t)row_bytes;
   // A row that starts inside a line shares that line with the tile before, which has fetched it.
-  return (prefetcher){.row = (uintptr_t)part.from + FY_CACHE_LINE - 1,
-                      .pitch = part.from_pitch,
-                      .row_bytes = is_dense ? row_bytes * part.rows : row_bytes,
-                      .rows_left = is_dense ? 1 : part.rows};
+  return (tile_prefetcher){.row = (uintptr_t)part.from + FY_CACHE_LINE - 1,
+                           .pitch = part.from_pitch,
+                           .row_bytes = is_dense ? row_bytes * part.rows : row_bytes,
+                           .rows_left = is_dense ? 1 : part.rows};
 }
 
-static void prefetch(prefetcher *ahead, size_t lines) {
+FY_SPECIALIZED void prefetch_tile(tile_prefetcher *ahead, size_t lines) {
   for (; lines > 0 && ahead->rows_left > 0; lines--) {
     __builtin_prefetch((const void *)(ahead->row + ahead->position), 0, 2);
     ahead->position += FY_CACHE_LINE;
@@ -144,77 +98,111 @@ static void prefetch(prefetcher *ahead, size_t lines) {
   }
 }
 
-// Transposing one-byte cells reads a quarter of a line at a time from more rows than a cache set
-// holds. Each line is first copied out whole, so that it is not evicted between its quarters.
-static void transpose_clashing_bytes(const tiling *plan, const fy_transposition *part) {
+// Brings the band at `top`, or else the next strip's first, into the first-level cache. That cannot
+// hold rows that clash, and the processor foresees rows that are close together.
+static void prefetch_band(const fy_transposition *strip, size_t top, size_t rows) {
+  size_t width = strip->columns * strip->cell_bytes;
+  if (fy_pitch_clashes(strip->from_pitch) || width > FY_CACHE_LINE ||
+      strip->from_pitch == (ptrdiff_t)width) {
+    return;
+  }
+  uintptr_t pitch = (uintptr_t)strip->from_pitch;
+  uintptr_t row_end =
+      (uintptr_t)strip->from + width - 1 + (top < strip->rows ? top * pitch : width);
+  for (size_t row = 0; row < rows; row++) {
+    __builtin_prefetch((const void *)(row_end + row * pitch), 0, 3);
+  }
+}
+
+static strip_writer writer_for(const tiled_job *self, tile at, const fy_transposition *strip,
+                               const uint8_t *buffer) {
+  size_t row_bytes = strip->rows * strip->cell_bytes;
+  bool is_dense = strip->to_pitch == (ptrdiff_t)row_bytes && self->tiling.buffer_pitch == row_bytes;
+  size_t joined = is_dense ? strip->columns : 1;
+  return (strip_writer){.to = strip->to,
+                        .from = buffer,
+                        .runs_left = is_dense ? 1 : strip->columns,
+                        .run_bytes = joined * at.rows * strip->cell_bytes,
+                        .row_bytes = joined * row_bytes,
+                        .has_tile_above = at.top > 0};
+}
+
+// Writes whole runs, until they come to `bytes` or none is left.
+FY_SPECIALIZED void write_runs(tiled_job *self, size_t bytes) {
+  strip_writer *behind = &self->behind;
+  for (size_t done = 0; done < bytes && behind->runs_left > 0; done += behind->row_bytes) {
+    size_t skew = self->tiling.overlap_rows > 0 ? fy_bytes_to_line(behind->to) : 0;
+    size_t end = fy_min(behind->run_bytes + skew, behind->row_bytes);
+    size_t start = behind->has_tile_above ? fy_min(skew, end) : 0;
+    if (self->streams) {
+      self->kernels->stream(behind->to + start, behind->from + start, end - start);
+    } else {
+      memcpy(behind->to + start, behind->from + start, end - start);
+    }
+    if (--behind->runs_left > 0) {
+      behind->to += self->job->to_pitch;
+      behind->from += self->tiling.buffer_pitch;
+    }
+  }
+}
+
+// A kernel reads a quarter of a line at a time from each row of a block. If those rows are more
+// than a cache set holds, each line is first copied out whole, so as not to be evicted in between.
+static void transpose_band(const fy_kernels *kernels, fy_transposition band) {
   alignas(FY_CACHE_LINE) uint8_t lines[FY_CACHE_LINE][FY_CACHE_LINE];
-  for (size_t top = 0; top < part->rows; top += FY_COUNT_OF(lines)) {
-    fy_transposition band = crop(part, (tile){top, 0, FY_COUNT_OF(lines), FY_CACHE_LINE}, 0);
+  if (fy_pitch_clashes(band.from_pitch) && band.cell_bytes < FY_MAX_VECTOR_BYTES / CACHE_WAYS &&
+      band.columns * band.cell_bytes == FY_CACHE_LINE && band.rows <= FY_COUNT_OF(lines)) {
     for (size_t row = 0; row < band.rows; row++) {
       memcpy(lines[row], band.from + (ptrdiff_t)row * band.from_pitch, FY_CACHE_LINE);
     }
     band.from = (const uint8_t *)lines;
     band.from_pitch = FY_CACHE_LINE;
-    plan->kernels->transpose(&band);
   }
+  kernels->transpose(&band);
 }
 
-static void fill_buffer(const tiling *plan, fy_transposition part, uint8_t *buffer) {
-  part.to = buffer;
-  part.to_pitch = (ptrdiff_t)plan->buffer_pitch;
-  if (part.cell_bytes == 1 && part.columns == FY_CACHE_LINE &&
-      part.from_pitch % CLASHING_PITCH == 0) {
-    transpose_clashing_bytes(plan, &part);
-  } else {
-    plan->kernels->transpose(&part);
+// Fills `buffer`, and meanwhile writes out the strip before.
+static void transpose_strip(tiled_job *self, fy_transposition strip, uint8_t *buffer) {
+  size_t band_rows = self->tiling.band_rows;
+  strip.to = buffer;
+  strip.to_pitch = (ptrdiff_t)self->tiling.buffer_pitch;
+  for (size_t top = 0, rows; top < strip.rows; top += rows) {
+    // The last band takes the remainder, which alone could be too short for a vector.
+    rows = strip.rows - top < 2 * band_rows ? strip.rows - top : band_rows;
+    size_t bytes = rows * strip.columns * strip.cell_bytes;
+    size_t lines = fy_align_up(bytes, FY_CACHE_LINE) / FY_CACHE_LINE;
+    prefetch_tile(&self->ahead, lines - lines / 2);
+    transpose_band(self->kernels, crop(&strip, (tile){top, 0, rows, strip.columns}, 0));
+    prefetch_band(&strip, top + rows, band_rows);
+    prefetch_tile(&self->ahead, lines / 2);
+    write_runs(self, bytes);
   }
+  write_runs(self, SIZE_MAX);
 }
 
-static void write_run(const tiling *plan, uint8_t *to, const uint8_t *from, size_t bytes,
-                      prefetcher *ahead) {
-  for (size_t done = 0, burst; done < bytes; done += burst) {
-    burst = fy_min(bytes - done, fy_bytes_to_line(to + done) + BURST_BYTES);
-    prefetch(ahead, burst / FY_CACHE_LINE + 1);
-    if (plan->streams) {
-      plan->kernels->stream(to + done, from + done, burst);
-    } else {
-      memcpy(to + done, from + done, burst);
-    }
-  }
-}
-
-static void drain_buffer(const tiling *plan, tile at, const fy_transposition *part,
-                         const uint8_t *buffer, prefetcher *ahead) {
-  size_t row_bytes = part->rows * part->cell_bytes;
-  if (part->to_pitch == (ptrdiff_t)row_bytes && plan->buffer_pitch == row_bytes) {
-    write_run(plan, part->to, buffer, part->columns * row_bytes, ahead);
-    return;
-  }
-  for (size_t i = 0; i < part->columns; i++) {
-    uint8_t *to = part->to + (ptrdiff_t)i * part->to_pitch;
-    size_t skew = plan->overlap_rows > 0 ? fy_bytes_to_line(to) : 0;
-    size_t end = fy_min(at.rows * part->cell_bytes + skew, row_bytes);
-    size_t start = at.top > 0 ? fy_min(skew, end) : 0;
-    write_run(plan, to + start, buffer + i * plan->buffer_pitch + start, end - start, ahead);
-  }
-}
-
-// Not inlined, so that only large jobs have the buffer on their stack.
+// Not inlined, so that only large jobs have the buffers on their stack.
 __attribute__((noinline)) static void transpose_in_tiles(const fy_transposition *job,
                                                          bool streams) {
-  alignas(FY_CACHE_LINE) uint8_t buffer[BUFFER_BYTES];
-  tiling plan = plan_tiles(job, streams);
-  for (tile at = {0, 0, plan.first_rows, plan.first_columns}; at.top < job->rows;
-       at = tile_after(&plan, at)) {
-    prefetcher ahead = prefetcher_for(&plan, tile_after(&plan, at));
+  alignas(FY_CACHE_LINE) uint8_t buffers[2][FY_STRIP_BUFFER_BYTES];
+  tiled_job self = {.job = job,
+                    .kernels = fy_best_kernels(),
+                    .streams = streams,
+                    .tiling = fy_tiling_plan(job, streams)};
+  size_t strips = 0;
+  for (tile at = {0, 0, self.tiling.first_rows, self.tiling.first_columns}; at.top < job->rows;
+       at = tile_after(&self, at)) {
+    self.ahead = prefetcher_for(&self, tile_after(&self, at));
     size_t right = fy_min(at.left + at.columns, job->columns);
-    for (tile strip = at; strip.left < right; strip.left += strip.columns) {
-      strip.columns = fy_min(plan.strip_columns, right - strip.left);
-      fy_transposition part = crop(job, strip, plan.overlap_rows);
-      fill_buffer(&plan, part, buffer);
-      drain_buffer(&plan, strip, &part, buffer, &ahead);
+    for (tile part = at; part.left < right; part.left += part.columns) {
+      part.columns = fy_min(self.tiling.strip_columns, right - part.left);
+      fy_transposition strip = crop(job, part, self.tiling.overlap_rows);
+      uint8_t *buffer = buffers[strips++ % 2];
+      transpose_strip(&self, strip, buffer);
+      self.behind = writer_for(&self, part, &strip, buffer);
     }
+    prefetch_tile(&self.ahead, SIZE_MAX);
   }
+  write_runs(&self, SIZE_MAX);
 }
 
 static bool gains_from_tiles(const fy_transposition *job, bool streams) {
@@ -225,7 +213,7 @@ static bool gains_from_tiles(const fy_transposition *job, bool streams) {
     return false;
   }
   bool is_thin = fy_min(job->rows, job->columns) <= FY_MAX_CHANNELS;
-  bool clashes = job->to_pitch % CLASHING_PITCH == 0 || job->from_pitch % CLASHING_PITCH == 0;
+  bool clashes = fy_pitch_clashes(job->to_pitch) || fy_pitch_clashes(job->from_pitch);
   return streams || (!is_thin && (clashes || bytes > CACHED_BYTES));
 }
 

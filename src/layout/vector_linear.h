@@ -127,7 +127,8 @@ VECTOR_INLINE size_t stream_in_strands(uint8_t *to, const uint8_t *from, size_t 
 }
 
 // Only whole lines bypass the cache, because memory has to read a line to change part of it.
-static VECTOR_TARGET void stream(uint8_t *to, const uint8_t *from, size_t bytes) {
+__attribute__((noinline)) static VECTOR_TARGET void stream_any(uint8_t *to, const uint8_t *from,
+                                                               size_t bytes) {
   size_t done = fy_min(fy_bytes_to_line(to), bytes);
   if (done > 0) {
     memcpy(to, from, done);
@@ -140,6 +141,17 @@ static VECTOR_TARGET void stream(uint8_t *to, const uint8_t *from, size_t bytes)
   }
   if (done < bytes) {
     memcpy(to + done, from + done, bytes - done);
+  }
+}
+
+// Most calls are for a few whole lines of a transposition, and should not pay for the general case.
+static VECTOR_TARGET void stream(uint8_t *to, const uint8_t *from, size_t bytes) {
+  if (((uintptr_t)to | bytes) % FY_CACHE_LINE != 0 || bytes >= MIN_STRANDED_BYTES) {
+    stream_any(to, from, bytes);
+    return;
+  }
+  for (size_t done = 0; done < bytes; done += FY_CACHE_LINE) {
+    stream_line(to + done, from + done);
   }
 }
 

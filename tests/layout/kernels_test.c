@@ -91,6 +91,20 @@ static void tiled_transposition_matches_portable(void **state) {
   }
 }
 
+// Wide enough for half strips and for tiles that are cut, and tall enough for several of them.
+static void transposition_in_many_tiles_matches_portable(void **state) {
+  (void)state;
+  uint64_t seed = 1;
+  for (size_t round = 0; round < 60; round++) {
+    size_t cell_bytes = round % 2 == 0 ? 1 : (size_t)1 << round / 2 % 5;
+    size_t rows = (500 + random_below(&seed, 1200)) / cell_bytes;
+    size_t columns = (1000 + random_below(&seed, 600)) / cell_bytes;
+    rows = fy_align_up(rows, (size_t)1 << random_below(&seed, 7));
+    check_transposition(round % 5 == 0 ? transpose_through_cache : transpose_past_cache, rows,
+                        columns, cell_bytes, &seed);
+  }
+}
+
 static void check_packing(const fy_kernels *kernels, size_t bytes, fy_packing packing,
                           uint64_t *seed) {
   guarded elements = guarded_create(seed, bytes * 8 / packing.bits);
@@ -141,6 +155,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(vector_transposition_matches_portable),
       cmocka_unit_test(tiled_transposition_matches_portable),
+      cmocka_unit_test(transposition_in_many_tiles_matches_portable),
       cmocka_unit_test(vector_packing_matches_portable),
       cmocka_unit_test(vector_streaming_matches_portable),
   };

@@ -47,15 +47,24 @@ typedef struct fy_kernels {
   void (*fence)(void);
 } fy_kernels;
 
+// Ordinary stores, which need no fence.
+void fy_portable_stream(uint8_t *to, const uint8_t *from, size_t bytes);
+void fy_portable_fence(void);
+
 extern const fy_kernels fy_portable_kernels;
 #ifdef __x86_64__
 extern const fy_kernels fy_sse2_kernels;
 extern const fy_kernels fy_avx2_kernels;
+#elif defined(__AARCH64EL__) // The vector kernels take a word's first byte for its low one.
+#define FY_HAS_NEON
+extern const fy_kernels fy_neon_kernels;
 #endif
 
 static inline const fy_kernels *fy_best_kernels(void) {
 #ifdef __x86_64__
   return __builtin_cpu_supports("avx2") ? &fy_avx2_kernels : &fy_sse2_kernels;
+#elif defined(FY_HAS_NEON)
+  return &fy_neon_kernels;
 #else
   return &fy_portable_kernels;
 #endif

@@ -1,4 +1,5 @@
-// The kernels in plain C, for processors other than x86-64 and for the vector kernels' remainders.
+// The kernels in plain C, for processors that have no vector kernels and for those kernels'
+// remainders.
 #include <string.h>
 
 #include "layout/kernels.h"
@@ -44,11 +45,11 @@ static void unpack(uint8_t *to, const uint8_t *from, size_t packed_bytes, fy_pac
   FY_FOR_PACKING(packing, unpack_as, to, from, packed_bytes);
 }
 
-static void stream(uint8_t *to, const uint8_t *from, size_t bytes) {
+void fy_portable_stream(uint8_t *to, const uint8_t *from, size_t bytes) {
   memcpy(to, from, bytes);
 }
 
-// Ordinary stores need no fence.
-static void fence(void) {}
+void fy_portable_fence(void) {}
 
-const fy_kernels fy_portable_kernels = {transpose, pack, unpack, stream, fence};
+const fy_kernels fy_portable_kernels = {transpose, pack, unpack, fy_portable_stream,
+                                        fy_portable_fence};

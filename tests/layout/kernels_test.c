@@ -13,6 +13,9 @@ static void for_each_vector_set(void (*check)(const fy_kernels *kernels)) {
   if (__builtin_cpu_supports("avx2")) {
     check(&fy_avx2_kernels);
   }
+#elif defined(__AARCH64EL__)
+  assert_ptr_equal(fy_best_kernels(), &fy_neon_kernels);
+  check(&fy_neon_kernels);
 #else
   (void)check;
   skip();

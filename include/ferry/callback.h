@@ -124,11 +124,11 @@ typedef struct ferry_call_site_options {
   ferry_cancel *cancel; // Borrowed for as long as the site lives. Default: none.
 } ferry_call_site_options;
 
-// Reserves memory on the device for calls like this, until the manager is trimmed. Do it before the
-// program runs: on a GPU a call cannot allocate, so without a reservation it uses the pool's idle
-// memory or else unpinned memory. It can wait for the whole device, but is quick when the memory is
-// there. Only the shapes, the kind and the scratch sizes count. On the host platform, where a call
-// can allocate, this reserves nothing.
+// Starts the threads for calls like this, and reserves their memory until the manager is trimmed.
+// Do it before the program runs: on a GPU a call cannot allocate, so without a reservation it uses
+// the pool's idle memory or else unpinned memory. It can wait for the whole device, but is quick
+// when the memory is there. Only the shapes, the kind and the scratch sizes count. On the host
+// platform, where a call can allocate, this reserves no memory.
 FERRY_API FERRY_CHECKED ferry_error *ferry_calls_reserve(ferry_device *device,
                                                          const ferry_call_site_options *options);
 

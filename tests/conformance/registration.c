@@ -147,6 +147,10 @@ static void memory_that_is_pinned_already_is_left_alone(void **state) {
   ferry_block *block = NULL;
   rig_restart((ferry_manager_options){.pinned_limit_bytes = BYTES});
   assert_ok(ferry_pinned_acquire(rig.manager, BYTES, &block));
+  if (!ferry_block_is_pinned(block)) { // An ordinary user may lock very little.
+    ferry_block_release(block);
+    skip();
+  }
   char *data = ferry_block_data(block);
   assert_ok(ferry_pinned_unregister(pin(data, BYTES)));
   assert_fails(try_pin(data + 1, BYTES), FERRY_ALREADY_EXISTS, "pinned already");

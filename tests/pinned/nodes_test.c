@@ -165,11 +165,16 @@ static void nodes_that_alternate_at_the_cap_do_not_keep_pinning(void **state) {
 
 static void a_program_takes_another_nodes_idle_memory_before_unpinned(void **state) {
   (void)state;
-  assert_ok(ferry_pinned_reserve(rig.manager, MIB));
   work_on(1);
-  ferry_outfeed *outfeed = rig_outfeed((ferry_outfeed_options){0});
-  assert_ok(write_from(outfeed, rig_buffer(rig_shape("f32[1000]"))));
-  ferry_message_release(take_one(outfeed));
+  ferry_shape *shape = rig_shape("f32[1000]");
+  add_callback("f", echo, NULL);
+  program call = program_for(FERRY_CALL_HOST, rig_buffer(shape), rig_buffer(shape));
+  // The trim takes the call's reservation and all of its node's memory, and a call cannot allocate.
+  assert_ok(ferry_manager_trim(rig.manager));
+  ferry_block_release(acquire_near(0, MIB));
+  rig_count_from_here();
+  assert_ok(run(&call));
+  assert_staged_on(0);
   assert_int_equal(rig_pinned_stats().fallbacks, 0);
 }
 
@@ -237,7 +242,7 @@ int main(void) {
       RIG_TEST(at_the_cap_idle_slabs_make_way_for_another_node),
       RIG_TEST(at_the_cap_a_busy_slabs_idle_part_serves_another_node),
       RIG_TEST(nodes_that_alternate_at_the_cap_do_not_keep_pinning),
-      RIG_TEST(a_program_takes_another_nodes_idle_memory_before_unpinned),
+      CALL_TEST(a_program_takes_another_nodes_idle_memory_before_unpinned),
       RIG_TEST(a_reserve_spares_growth_on_every_node_that_fits),
       RIG_TEST(a_policy_of_the_users_is_followed),
       RIG_TEST(hip_uses_the_devices_node_where_policies_are_forbidden),

@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "layout/convert.h"
+#include "layout/interleave.h"
 
 typedef struct batch_job {
   const fy_batch *batch;
@@ -39,15 +40,11 @@ static size_t cut_copy(const fy_batch_member *member, size_t start, size_t posit
   return fy_min(offset + fy_bytes_to_line(member->stretch + offset), member->bytes);
 }
 
-static void copy_share(const batch_job *job, const fy_batch_member *member, size_t start,
-                       size_t part) {
+static fy_plain_copy copy_share(const batch_job *job, const fy_batch_member *member, size_t start,
+                                size_t part) {
   size_t first = cut_copy(member, start, part * job->part_bytes);
   size_t bytes = cut_copy(member, start, (part + 1) * job->part_bytes) - first;
-  if (fy_bypasses_cache(bytes, job->whole_bytes)) {
-    fy_best_kernels()->stream(member->stretch + first, member->host + first, bytes);
-  } else {
-    fy_copy_cached(member->stretch + first, member->host + first, bytes);
-  }
+  return (fy_plain_copy){member->stretch + first, member->host + first, bytes};
 }
 
 // A conversion cannot be cut at any byte without spoiling its tiles. So it has an equal slice for
@@ -81,16 +78,26 @@ static void convert_share(const batch_job *job, const fy_batch_member *member, s
 static void run_part(void *context, size_t part) {
   const batch_job *job = context;
   const fy_batch *batch = job->batch;
+  fy_plain_copy interleaved[FY_BATCH_MEMBERS];
+  size_t interleaved_count = 0;
   size_t first = part * job->part_bytes;
   for (size_t i = find_member(batch, first);
        i < batch->count && start_of(batch, i) < first + job->part_bytes; i++) {
-    if (batch->members[i].spec.element_bits == 0) {
-      copy_share(job, &batch->members[i], start_of(batch, i), part);
-    } else {
+    if (batch->members[i].spec.element_bits != 0) {
       convert_share(job, &batch->members[i], start_of(batch, i), part);
+      continue;
+    }
+    fy_plain_copy copy = copy_share(job, &batch->members[i], start_of(batch, i), part);
+    if (!fy_bypasses_cache(copy.bytes, job->whole_bytes)) {
+      fy_copy_cached(copy.to, copy.from, copy.bytes);
+    } else if (copy.bytes < FY_MIN_INTERLEAVED_BYTES || copy.bytes > FY_MAX_INTERLEAVED_BYTES) {
+      fy_best_kernels()->stream(copy.to, copy.from, copy.bytes);
+    } else {
+      interleaved[interleaved_count++] = copy;
     }
   }
   if (fy_bypasses_cache(SIZE_MAX, job->whole_bytes)) {
+    fy_stream_interleaved(interleaved, interleaved_count);
     fy_best_kernels()->fence();
   }
 }

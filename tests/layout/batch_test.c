@@ -61,6 +61,31 @@ static void a_batch_does_what_its_members_do_alone(void **state) {
   }
 }
 
+static void short_copies_of_a_large_whole_are_exact(void **state) {
+  (void)state;
+  guarded from[40];
+  guarded to[FY_COUNT_OF(from)];
+  uint64_t seed = 1;
+  for (size_t count = 1; count <= FY_COUNT_OF(from); count += 1 + count / 4) {
+    fy_parallel_set_threads(1 + count % 2);
+    fy_batch batch;
+    fy_batch_begin(&batch, SIZE_MAX);
+    batch.whole_bytes = 64 * FY_MIB;
+    for (size_t i = 0; i < count; i++) {
+      size_t bytes = 16 * FY_KIB + random_below(&seed, 2) * random_below(&seed, 100 * FY_KIB);
+      from[i] = guarded_create(&seed, bytes);
+      to[i] = guarded_create(&seed, bytes);
+      memcpy(to[i].expected, from[i].actual, bytes);
+      fy_batch_copy(&batch, to[i].actual, from[i].actual, bytes);
+    }
+    fy_batch_finish(&batch);
+    for (size_t i = 0; i < count; i++) {
+      assert_true(guarded_finish(from[i]));
+      assert_true(guarded_finish(to[i]));
+    }
+  }
+}
+
 // Some distances within a page take another route than memcpy.
 static void copies_are_exact_at_any_distance(void **state) {
   (void)state;
@@ -78,6 +103,7 @@ static void copies_are_exact_at_any_distance(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_batch_does_what_its_members_do_alone),
+      cmocka_unit_test(short_copies_of_a_large_whole_are_exact),
       cmocka_unit_test(copies_are_exact_at_any_distance),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,8 @@
 // The benchmark's peers, loaded as the benchmark loads them, do what their header says.
 #include <dlfcn.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "peers.h"
 #include "support/check.h"
@@ -38,6 +41,34 @@ static void test_transposes_on_one_thread_and_on_two(void **state) {
       assert_int_equal(output[i % COLUMNS][i / COLUMNS], i);
     }
   }
+}
+
+static long faults_of_this_thread(void) {
+  struct rusage usage;
+  assert_int_equal(getrusage(RUSAGE_THREAD, &usage), 0);
+  return usage.ru_minflt;
+}
+
+// The thread that first writes a page takes its fault, which shows who did the work.
+static void test_leaves_half_of_a_small_array_to_the_second_thread(void **state) {
+  (void)state;
+  enum {
+    SIDE = 4096
+  };
+  static uint8_t input[SIDE][SIDE];
+  memset(input, 1, sizeof input);
+  void *output =
+      mmap(NULL, sizeof input, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  assert_ptr_not_equal(output, MAP_FAILED);
+  (void)madvise(output, sizeof input, MADV_NOHUGEPAGE); // It fails only where there are none.
+  xla_peer_transpose *plan;
+  assert_null(peers->transpose_create(1, 2, (int64_t[]){SIDE, SIDE}, (int64_t[]){1, 0}, 2, &plan));
+  long before = faults_of_this_thread();
+  peers->transpose_execute(plan, input, output);
+  long pages = (long)sizeof input / sysconf(_SC_PAGESIZE);
+  assert_in_range(faults_of_this_thread() - before, pages / 4, pages * 3 / 4);
+  peers->transpose_destroy(plan);
+  munmap(output, sizeof input);
 }
 
 static void test_packs_the_first_element_into_the_high_bits(void **state) {
@@ -87,6 +118,7 @@ static void test_bad_input_gets_a_message(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_transposes_on_one_thread_and_on_two),
+      cmocka_unit_test(test_leaves_half_of_a_small_array_to_the_second_thread),
       cmocka_unit_test(test_packs_the_first_element_into_the_high_bits),
       cmocka_unit_test(test_transfers_a_tuple),
       cmocka_unit_test(test_bad_input_gets_a_message),

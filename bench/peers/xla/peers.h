@@ -21,9 +21,10 @@ typedef struct xla_peer_transfer xla_peer_transfer;
 typedef struct xla_peers {
   const char *version; // Such as "TensorFlow 2.19.1".
 
-  // xla::TransposePlan. Input and output are dense and row-major. `dims` are the input's, and the
-  // output's axis i is the input's axis permutation[i]. `threads` counts the caller's; the others
-  // start here and are kept.
+  // xla::TransposePlan. Input and output are dense, row-major, and neither scalar nor empty. `dims`
+  // are the input's, and the output's axis i is the input's axis permutation[i]. `threads` counts
+  // the caller's; the others start here and are kept, and each takes an equal share however small
+  // the array is.
   const char *(*transpose_create)(size_t element_bytes, size_t rank, const int64_t *dims,
                                   const int64_t *permutation, int threads,
                                   xla_peer_transpose **out_plan);

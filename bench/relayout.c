@@ -126,8 +126,8 @@ static double geometric_mean(const tally *sum) {
   return pow(sum->product, 1 / (double)sum->cases);
 }
 
-static void set_targets_against_xla(const tally *sum, const char *threads) {
-  target_at_least(label_of("geometric mean, %s", threads), "XLA", geometric_mean(sum), 2);
+static void set_targets_against_xla(const tally *sum, const char *threads, double mean) {
+  target_at_least(label_of("geometric mean, %s", threads), "XLA", geometric_mean(sum), mean);
   target_at_least(label_of("worst case, %s", threads), "XLA", sum->least, 0.95);
 }
 
@@ -139,6 +139,7 @@ void bench_relayout(void) {
   tally alone = {0};
   tally threaded = {0};
   tally against_memcpy = {0};
+  tally matrices_against_memcpy = {0};
   for (const relayout *job = cases; job < cases + count; job++) {
     for (size_t element_bytes = 1; element_bytes <= 8; element_bytes *= 2) {
       subject subjects[SUBJECTS] = {0};
@@ -146,11 +147,16 @@ void bench_relayout(void) {
       add(&alone, speedup(&subjects[FERRY], &subjects[XLA]));
       add(&threaded, speedup(&subjects[FERRY_THREADED], &subjects[XLA_THREADED]));
       add(&against_memcpy, speedup(&subjects[FERRY], &subjects[MEMCPY]));
+      if (job->rank == 2) {
+        add(&matrices_against_memcpy, speedup(&subjects[FERRY], &subjects[MEMCPY]));
+      }
     }
   }
   rig_close(host);
-  set_targets_against_xla(&alone, "1 thread");
-  set_targets_against_xla(&threaded, label_of("%zu threads", fy_parallel_threads()).text);
+  set_targets_against_xla(&alone, "1 thread", 2.5);
+  set_targets_against_xla(&threaded, label_of("%zu threads", fy_parallel_threads()).text, 2);
   target_at_least(label_of("geometric mean, 1 thread"), "memcpy", geometric_mean(&against_memcpy),
-                  0.5);
+                  0.75);
+  target_at_least(label_of("worst 2-D case, 1 thread"), "memcpy", matrices_against_memcpy.least,
+                  0.6);
 }

@@ -43,10 +43,11 @@ FERRY_API void ferry_infeed_release(ferry_infeed *feed);
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_reserve(ferry_infeed *feed,
                                                           const ferry_shape *shape);
 
-// The host end. Waits while the feed is full, copies the value, and, above 256 KiB, starts its
-// upload on a stream of ferry's. `shape` is the device shape that the program will read; null means
-// the feed's. A feed is also full while its reservation is taken up by copies that have yet to run.
-// After a timeout or any other error nothing was put.
+// The host end. Waits while the feed is full, and copies the value. Above 256 KiB it starts the
+// upload on a stream of ferry's, and waits for the link to take all but the last 8 MiB. `shape` is
+// the device shape that the program will read; null means the feed's. A feed is also full while its
+// reservation is taken up by copies that have yet to run. After a timeout or any other error
+// nothing was put.
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_put(ferry_infeed *feed, const ferry_shape *shape,
                                                       const ferry_view *leaves, size_t count,
                                                       int64_t timeout_ns, ferry_cancel *cancel);
@@ -62,7 +63,8 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_lend(ferry_infeed *feed, const
 // The host end, for a value in the memory of the feed's device, in the form in which programs read
 // it. The value never visits the host, so its stored sizes are not checked and its padding is kept.
 // The copy is queued on `stream`, and the item can be read once that has run; with a null stream
-// the call blocks until then. Otherwise it is like ferry_infeed_put.
+// the call blocks until then. Device memory for items of up to 256 KiB is not reserved ahead, so
+// the first few such calls can wait for the whole device. Otherwise it is like ferry_infeed_put.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_infeed_put_from_device(ferry_infeed *feed, ferry_stream *stream, const ferry_shape *shape,
                              const ferry_region *leaves, size_t count, int64_t timeout_ns,

@@ -30,8 +30,9 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_stream_synchronize(ferry_device *devi
 
 // For a program's thread that is about to make calls on a borrowed stream. Entering checks the
 // stream and makes its device current, so that this thread's calls on it need repeat neither until
-// it leaves. In between, only a call site's function may change the thread's device or begin a
-// capture. Another device's stream gives FERRY_INVALID_ARGUMENT. Pairs may nest. Neither blocks.
+// it leaves. In between, only a call site's function may change the thread's device, and nothing
+// may leave the stream capturing. Another device's stream gives FERRY_INVALID_ARGUMENT. Pairs may
+// nest. Neither blocks.
 FERRY_API FERRY_CHECKED ferry_error *ferry_stream_enter(ferry_device *device, ferry_stream *stream);
 
 // Follows each entry that succeeded, with the same arguments. Accepts null.

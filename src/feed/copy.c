@@ -1,4 +1,6 @@
 // The transport that copies a value into pinned memory on the producer's own thread.
+#include <stdlib.h>
+
 #include "base/parallel.h"
 #include "feed/transports.h"
 
@@ -48,5 +50,44 @@ const fy_transport fy_copy_transport = {
     .item_bytes = sizeof(fy_item),
     .measure = fy_measure_pinned,
     .load = load,
+    .unload = fy_unload_pinned,
+};
+
+typedef struct lender_notice {
+  fy_task task;
+  fy_stream_lease lease;
+  fy_completion lender;
+} lender_notice;
+
+static void tell_lender(fy_task *task) {
+  lender_notice *self = FY_CONTAINER_OF(task, lender_notice, task);
+  fy_completion_finish(&self->lender, NULL);
+  fy_stream_lease_close(&self->lease);
+  free(self);
+}
+
+// The lender may hold a lock that its completion takes, so another thread must call that.
+static ferry_error *load_lent(fy_item *item, fy_feed_call *call) {
+  lender_notice *notice = malloc(sizeof *notice);
+  if (notice == NULL) {
+    return fy_out_of_memory();
+  }
+  *notice = (lender_notice){.task.run = tell_lender, .lender = *call->args.lender};
+  ferry_error *error =
+      fy_stream_lease_open_own(call->args.feed->device, FY_LANE_UPLOAD, &notice->lease);
+  error = error ? error : load(item, call);
+  if (error != NULL) {
+    fy_stream_lease_close(&notice->lease);
+    free(notice);
+    return error;
+  }
+  fy_worker_post(notice->lease.lane->worker, &notice->task);
+  return NULL;
+}
+
+const fy_transport fy_copy_lent_transport = {
+    .item_bytes = sizeof(fy_item),
+    .measure = fy_measure_pinned,
+    .load = load_lent,
     .unload = fy_unload_pinned,
 };

@@ -127,6 +127,7 @@ static void pass_fence(void *context, ferry_error *error) {
 
 static ferry_error *push(fy_feed_call *call, const fy_transport *transport) {
   fy_feed *feed = call->args.feed;
+  FY_TRY(fy_cancel_reason(call->wait.fault)); // A transport may never call the driver.
   fy_footprint footprint = fy_feed_measure(feed, transport, call->args.shape);
   FY_TRY(admit(call, footprint.queue_bytes));
   call->wait.closed = &feed->queue.closed; // Closing also ends the wait for memory.

@@ -39,11 +39,14 @@ static inline fy_value fy_feed_program_value(const fy_feed_call *call) {
 // and for an infeed's small items on a GPU, which the program's stream then uploads.
 extern const fy_transport fy_copy_transport;
 
+// The same for a small item that was lent on a GPU. Its lender is told at once.
+extern const fy_transport fy_copy_lent_transport;
+
 // The value stays in the producer's memory until it is read. For an infeed on the host platform.
 extern const fy_transport fy_lend_transport;
 
 // ferry's own stream uploads the value, and the program's stream copies it on the device. For an
-// infeed's large or lent items on a GPU.
+// infeed's large items on a GPU.
 extern const fy_transport fy_upload_transport;
 
 // The producer's stream copies the value on the device, and then the program's does. For an infeed

@@ -5,7 +5,10 @@
 #include "feed/footprint.h"
 
 static ferry_error *reserve(fy_feed *feed, const ferry_shape *shape) {
-  return fy_feed_reserve_shape(feed, fy_infeed_transport(feed->device, shape, false), shape);
+  const fy_transport *planned = fy_infeed_transport(feed, shape, false);
+  FY_TRY(fy_feed_reserve_shape(feed, planned, shape));
+  const fy_transport *actual = fy_infeed_transport(feed, shape, false); // Pinning may have failed.
+  return actual == planned ? NULL : fy_feed_reserve_shape(feed, actual, shape);
 }
 
 static ferry_error *reserve_own_shape(fy_feed *feed) {

@@ -21,7 +21,7 @@ static ferry_error *check(fy_feed_args *args) {
 }
 
 static const fy_transport *choose(const fy_feed_args *args) {
-  return fy_infeed_transport(args->feed->device, args->shape, args->lender != NULL);
+  return fy_infeed_transport(args->feed, args->shape, args->lender != NULL);
 }
 
 static const fy_feed_operation put = {"ferry infeed put", "putting to", FY_HOST_END, check,

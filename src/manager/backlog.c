@@ -6,12 +6,19 @@ enum {
   POLL_STRIDE = 16 // A poll takes about three driver calls, so it is shared among this many fences.
 };
 
+// Flipping this bit of a stream's ID gives one that no stream has.
+#define TRAIL_ID_BIT (UINT64_C(1) << 62)
+
+static bool is_free(const fy_trail *trail) {
+  return trail->first == NULL && !trail->is_watched;
+}
+
 // The stream's trail, or else a free one, or null. Needs the mutex.
 static fy_trail *find_trail(ferry_device *device, uint64_t stream_id) {
   fy_trail *free_trail = NULL;
   for (size_t i = 0; i < FY_TRAILS; i++) {
     fy_trail *trail = &device->backlog.trails[i];
-    if (trail->first == NULL) {
+    if (is_free(trail)) {
       free_trail = free_trail ? free_trail : trail;
     } else if (trail->stream_id == stream_id) {
       return trail;
@@ -92,45 +99,84 @@ void fy_backlog_poll(ferry_device *device) {
   }
 }
 
-// The fences of ferry's own streams go to watchers too, since a lane's own thread may be held up in
-// a completion that waits for the caller.
-void fy_backlog_flush(ferry_device *device) {
-  if (atomic_load(&device->backlog.added) == 0) {
-    return;
+// Needs the mutex.
+static bool needs_watcher(const fy_backlog *backlog, const fy_trail *trail) {
+  return trail->first != NULL &&
+         (backlog->hurriers > 0 || trail->first->sequence < backlog->flushed_until);
+}
+
+// Gives the trail's oldest fence, or else null, and then the trail is no longer watched.
+static fy_fence *next_to_watch(ferry_device *device, fy_trail *trail) {
+  fy_lock(&device->mutex);
+  trail->is_watched = needs_watcher(&device->backlog, trail);
+  fy_fence *fence = trail->is_watched ? fy_fence_retain(trail->first) : NULL;
+  fy_unlock(&device->mutex);
+  return fence;
+}
+
+static void watch(fy_task *task) {
+  fy_trail *trail = FY_CONTAINER_OF(task, fy_trail, task);
+  fy_lane *lane = trail->watcher;
+  uint64_t stream_id = trail->stream_id;
+  for (fy_fence *fence; (fence = next_to_watch(lane->device, trail)) != NULL;) {
+    uint64_t until = fence->covers_until;
+    uint64_t sequence = fence->sequence;
+    // Only a device fault fails a fence, and every later call reports that.
+    ferry_error_destroy(fy_fence_wait(fence));
+    settle(lane->device, stream_id, until, sequence);
   }
-  for (size_t i = 0; i < FY_TRAILS; i++) {
-    fy_trail *trail = &device->backlog.trails[i];
-    fy_lock(&device->mutex);
-    fy_trail taken = *trail;
-    trail->first = NULL;
-    fy_unlock(&device->mutex);
-    for (fy_fence *fence = taken.first, *next; fence != NULL; fence = next) {
-      next = fence->next;
-      fy_stream_lease lease = {device, .lane = fy_lane_share_watcher(device, taken.stream_id)};
-      fy_fence_then(&lease, fence, fence->then, fence->context);
-    }
+  fy_lane_release(lane);
+}
+
+// A trail gets a watcher of its own. Its stream's may be waiting for much later work, or be held up
+// in a completion that waits for the very thread that needs the memory.
+static void watch_if_needed(ferry_device *device, fy_trail *trail) {
+  fy_lock(&device->mutex);
+  bool starts = !trail->is_watched && needs_watcher(&device->backlog, trail);
+  trail->is_watched |= starts;
+  fy_unlock(&device->mutex);
+  if (starts) {
+    trail->watcher = fy_lane_share_watcher(device, trail->stream_id ^ TRAIL_ID_BIT);
+    trail->task.run = watch;
+    fy_worker_post(trail->watcher->worker, &trail->task);
   }
 }
 
-// Gives the trail that took the fence, or null if somebody is waiting for memory or no trail is
-// free.
-static fy_trail *append(ferry_device *device, uint64_t stream_id, fy_fence *fence,
-                        bool *out_is_due) {
+static void watch_all_that_need_it(ferry_device *device) {
+  for (size_t i = 0; i < FY_TRAILS && atomic_load(&device->backlog.added) > 0; i++) {
+    watch_if_needed(device, &device->backlog.trails[i]);
+  }
+}
+
+void fy_backlog_flush(ferry_device *device) {
   fy_lock(&device->mutex);
-  fy_trail *trail = device->backlog.hurriers == 0 ? find_trail(device, stream_id) : NULL;
+  device->backlog.flushed_until = atomic_load(&device->backlog.added);
+  fy_unlock(&device->mutex);
+  watch_all_that_need_it(device);
+}
+
+typedef struct placement {
+  fy_trail *trail; // Null if none was free.
+  bool is_hurried;
+  bool is_due_a_poll;
+} placement;
+
+static placement append(ferry_device *device, uint64_t stream_id, fy_fence *fence) {
+  fy_lock(&device->mutex);
+  fy_trail *trail = find_trail(device, stream_id);
+  placement placed = {trail, .is_hurried = device->backlog.hurriers > 0};
   if (trail != NULL) {
-    if (trail->first == NULL) {
-      *trail = (fy_trail){stream_id, .first = fence};
-    } else {
-      trail->last->next = fence;
+    if (is_free(trail)) {
+      *trail = (fy_trail){.stream_id = stream_id};
     }
+    *(trail->first ? &trail->last->next : &trail->first) = fence;
     trail->last = fence;
     fence->next = NULL;
     fence->sequence = atomic_fetch_add(&device->backlog.added, 1);
-    *out_is_due = ++trail->unpolled % POLL_STRIDE == 0;
+    placed.is_due_a_poll = ++trail->additions % POLL_STRIDE == 0;
   }
   fy_unlock(&device->mutex);
-  return trail;
+  return placed;
 }
 
 void fy_backlog_add(fy_stream_lease *lease, fy_fence *fence, fy_then_fn *recycle, void *context) {
@@ -141,15 +187,17 @@ void fy_backlog_add(fy_stream_lease *lease, fy_fence *fence, fy_then_fn *recycle
   }
   fence->then = recycle;
   fence->context = context;
-  bool is_due = false;
-  fy_trail *trail = append(device, lease->facts.id, fence, &is_due);
-  if (trail == NULL) {
+  placement placed = append(device, lease->facts.id, fence);
+  if (placed.trail == NULL) {
     fy_backlog_flush(device); // This frees the trails of streams that have gone.
     fy_fence_then(lease, fence, recycle, context);
     return;
   }
   fy_stream_lease_close(lease);
-  while (is_due && poll_at(device, trail, POLL_STRIDE - 1, false)) {
+  if (placed.is_hurried) {
+    watch_if_needed(device, placed.trail);
+  }
+  while (placed.is_due_a_poll && poll_at(device, placed.trail, POLL_STRIDE - 1, false)) {
   }
 }
 
@@ -182,7 +230,7 @@ static void hurry(fy_reclaimer *reclaimer, bool begins) {
   device->backlog.hurriers += begins ? 1 : -1;
   fy_unlock(&device->mutex);
   if (begins) {
-    fy_backlog_flush(device);
+    watch_all_that_need_it(device);
   }
 }
 

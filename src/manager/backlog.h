@@ -5,7 +5,7 @@
 //   - a call that has waited for the stream anyway;
 //   - a request to a reservation that finds no idle block.
 //
-// Only when someone has to wait for that memory are the fences handed to the watchers' threads.
+// Only when someone has to wait for that memory does a watcher wait for the fences.
 #ifndef FY_MANAGER_BACKLOG_H
 #define FY_MANAGER_BACKLOG_H
 
@@ -28,7 +28,7 @@ FERRY_CHECKED ferry_error *fy_backlog_await(fy_stream_lease *lease);
 // Settles what has passed, with no wait.
 void fy_backlog_poll(ferry_device *device);
 
-// Hands every fence to its watcher, with no wait.
+// Has watchers settle every fence that is there now. It does not wait for them.
 void fy_backlog_flush(ferry_device *device);
 
 // Blocks until the backlog is empty and the lanes have no task left.

@@ -4,6 +4,7 @@
 
 #include "base/fork.h"
 #include "base/registry.h"
+#include "base/worker.h"
 #include "ferry/manager.h"
 #include "pinned/reservation.h"
 #include "platform/driver.h"
@@ -45,15 +46,19 @@ enum {
 // The fences of one stream that are in the backlog, oldest first.
 typedef struct fy_trail {
   uint64_t stream_id;
-  struct fy_fence *first; // Null if the trail is free.
+  struct fy_fence *first;
   struct fy_fence *last;
-  size_t unpolled; // How many have been added since the last poll.
+  size_t additions;
+  bool is_watched; // Whoever sets this may use the next two.
+  struct fy_lane *watcher;
+  fy_task task;
 } fy_trail;
 
 // backlog.h says what this is for. The device's mutex guards it.
 typedef struct fy_backlog {
   fy_reclaimer reclaimer;
   atomic_uint_fast64_t added; // May be read with no lock.
+  uint64_t flushed_until;     // The fences that were added before this are to be watched.
   int hurriers;               // How many requests are waiting for memory.
   fy_trail trails[FY_TRAILS];
 } fy_backlog;
@@ -72,7 +77,7 @@ struct ferry_device {
   atomic_bool is_adding_watcher;
   fy_signal watcher_added;
 
-  fy_mutex mutex; // Guards the fields below. No other lock is taken under it.
+  fy_mutex mutex; // Guards the fields below. Only a worker's lock is taken under it.
   struct fy_lane *lanes;
   bool keeps_spare_watcher;
   fy_backlog backlog;

@@ -115,12 +115,12 @@ static fy_lane *try_lease(ferry_device *device, fy_lane_role role, uint64_t stre
     chosen->follows = stream_id;
     chosen->leases++;
   }
-  fy_unlock(&device->mutex);
   if (took_last_spare) {
-    // The lane was idle, so this runs before anything that a stalled stream could hold up.
+    // The lane was idle and nobody else can have it yet, so no stalled stream can hold this up.
     chosen->add_spare.run = add_spare;
     fy_worker_post(chosen->worker, &chosen->add_spare);
   }
+  fy_unlock(&device->mutex);
   return chosen;
 }
 

@@ -2,23 +2,26 @@
 
 #include "base/worker.h"
 
-static ferry_error *take_from_parent(fy_pool *parent, size_t bytes, unsigned flags,
+static ferry_error *take_from_parent(fy_reservation *reservation, size_t bytes, unsigned flags,
                                      ferry_block **out_block) {
-  FY_TRY(fy_pool_acquire(parent, bytes, flags | FY_POOL_MAY_FALL_BACK, out_block));
+  FY_TRY(fy_pool_acquire(reservation->parent, bytes, flags | FY_POOL_MAY_FALL_BACK, out_block));
   fy_block_set_internal(*out_block);
+  if (!ferry_block_is_pinned(*out_block)) {
+    atomic_store(&reservation->has_fallen_back, true);
+  }
   return NULL;
 }
 
-static ferry_error *take_slab(void *parent, size_t bytes, void **out_data, void **out_token) {
+static ferry_error *take_slab(void *reservation, size_t bytes, void **out_data, void **out_token) {
   ferry_block *block;
-  FY_TRY(take_from_parent(parent, bytes, FY_POOL_MAY_GROW, &block));
+  FY_TRY(take_from_parent(reservation, bytes, FY_POOL_MAY_GROW, &block));
   *out_data = ferry_block_data(block);
   *out_token = block;
   return NULL;
 }
 
-static void return_slab(void *parent, void *data, size_t bytes, void *token) {
-  (void)parent;
+static void return_slab(void *reservation, void *data, size_t bytes, void *token) {
+  (void)reservation;
   (void)data;
   (void)bytes;
   ferry_block_release(token);
@@ -28,7 +31,7 @@ ferry_error *fy_reservation_init(fy_reservation *reservation, const char *name, 
                                  fy_reclaimer *reclaimer, size_t limit_bytes) {
   fy_pool_options options = {
       .name = name,
-      .source = {.context = parent, .allocate = take_slab, .free = return_slab},
+      .source = {.context = reservation, .allocate = take_slab, .free = return_slab},
       .limit_bytes = limit_bytes,
       .slab_bytes = FY_RESERVATION_SLAB_BYTES,
       .alignment = fy_pool_get_options(parent)->alignment,
@@ -90,7 +93,7 @@ ferry_error *fy_reservation_acquire(fy_reservation *reservation, fy_allocation *
     return NULL;
   }
   allocation->has_spilled = true;
-  return take_from_parent(reservation->parent, bytes, allocation->flags, out_block);
+  return take_from_parent(reservation, bytes, allocation->flags, out_block);
 }
 
 ferry_block *fy_reservation_acquire_optional(fy_reservation *reservation, fy_allocation *allocation,

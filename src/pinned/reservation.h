@@ -28,6 +28,7 @@ typedef struct fy_reservation {
   fy_pool *parent;
   fy_reclaimer *reclaimer;
   atomic_size_t contiguous_bytes; // What fy_reservation_reserve_contiguous has provided.
+  atomic_bool has_fallen_back;    // The parent has at some time given it unpinned memory.
   atomic_uint_fast64_t flights_begun;
   atomic_uint_fast64_t flights_ended;
   fy_signal changed; // A block has returned, or a flight has ended.

@@ -57,6 +57,53 @@ static void a_small_item_is_copied_once(void **state) {
   assert_int_equal(infeed_stats(feed).device_room_bytes, 0);
 }
 
+static void a_small_lent_item_needs_no_more_memory(void **state) {
+  (void)state;
+  rig_need_standin();
+  ferry_shape *shape = rig_shape("f32[1024]");
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape});
+  ferry_buffer *buffer = rig_buffer(shape);
+  value *sent = rig_value(shape, NULL, STRIDED);
+  completion told = {0};
+  rig_count_from_here();
+  assert_ok(ferry_infeed_lend(feed, NULL, sent->views, 1, note_completion, &told, 0, NULL));
+  await_completion(&told);
+  assert_false(pthread_equal(told.thread, pthread_self()));
+  assert_ok(read_into(feed, buffer));
+  assert_counted(copies, 1);
+  assert_counted(device_allocations, 0);
+  assert_counted(pinned_allocations, 0);
+  assert_holds(buffer, sent);
+}
+
+static void a_small_item_is_refused_after_a_fault(void **state) {
+  (void)state;
+  rig_need_standin();
+  ferry_shape *shape = rig_shape("s32[]");
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape});
+  rig.standin->fault(0, STANDIN_ILLEGAL_ADDRESS);
+  assert_fails(ferry_stream_synchronize(rig.device, rig.stream), FERRY_INTERNAL, "(700)");
+  assert_fails(put_value(feed, NULL, rig_value(shape, NULL, DENSE)), FERRY_INTERNAL, "(700)");
+  assert_int_equal(infeed_stats(feed).written, 0);
+}
+
+static void a_read_queues_no_copy_from_unpinned_memory(void **state) {
+  (void)state;
+  rig_need_standin();
+  ferry_shape *shape = rig_shape("f32[1024]");
+  ferry_buffer *buffer = rig_buffer(shape);
+  value *sent = rig_value(shape, NULL, DENSE);
+  standin_settings settings = rig.standin->settings();
+  settings.fail_pinning = true;
+  rig.standin->configure(&settings);
+  ferry_infeed *feed = rig_infeed((ferry_infeed_options){.shape = shape, .capacity_items = 2});
+  assert_ok(put_value(feed, NULL, sent));
+  rig_count_from_here();
+  assert_ok(read_into(feed, buffer));
+  assert_counted(pageable_copies, 0);
+  assert_holds(buffer, sent);
+}
+
 static void a_released_feed_gives_its_memory_back_unasked(void **state) {
   (void)state;
   ferry_shape *shape = rig_shape("f32[1024]");
@@ -108,6 +155,29 @@ static void an_item_stays_intact_behind_its_own_stalled_stream(void **state) {
   assert_holds(targets[1], passing);
 }
 
+// The put must not wait for the write, which is behind a kernel that may depend on that very put.
+static void a_put_waits_only_for_the_read_whose_memory_it_needs(void **state) {
+  (void)state;
+  if (!is_cuda_standin()) {
+    skip(); // Elsewhere there is no backlog, and the fences are watched in the order of their work.
+  }
+  ferry_shape *shape = rig_shape("u8[8388608]");
+  ferry_shape *scalar = rig_shape("s32[]");
+  ferry_infeed *feed =
+      rig_infeed((ferry_infeed_options){.shape = shape, .capacity_bytes = 8 * MIB});
+  ferry_outfeed *out = rig_outfeed((ferry_outfeed_options){.capacity_items = 1});
+  ferry_buffer *buffer = rig_buffer(shape);
+  ferry_buffer *loss = rig_buffer(scalar);
+  value *sent = rig_value(shape, NULL, DENSE);
+  assert_ok(put_value(feed, NULL, sent));
+  assert_ok(read_into(feed, buffer));
+  rig_stall();
+  assert_ok(write_from(out, loss));
+  assert_ok(ferry_infeed_put(feed, NULL, sent->views, 1, 20000 * MILLISECOND_NS, NULL));
+  rig_resume();
+  ferry_message_release(take_one(out));
+}
+
 // Only on HIP does a watcher have a stream, which shows who made it.
 static void a_program_makes_no_watcher_however_many_streams_are_stalled(void **state) {
   (void)state;
@@ -138,4 +208,8 @@ DEFINE_GROUP(recycling, RIG_TEST(on_cuda_no_other_thread_helps_a_loop_of_reads),
              RIG_TEST(a_small_item_is_copied_once),
              RIG_TEST(a_released_feed_gives_its_memory_back_unasked),
              RIG_TEST(an_item_stays_intact_behind_its_own_stalled_stream),
+             RIG_TEST(a_put_waits_only_for_the_read_whose_memory_it_needs),
+             RIG_TEST(a_small_lent_item_needs_no_more_memory),
+             RIG_TEST(a_small_item_is_refused_after_a_fault),
+             RIG_TEST(a_read_queues_no_copy_from_unpinned_memory),
              RIG_TEST(a_program_makes_no_watcher_however_many_streams_are_stalled));

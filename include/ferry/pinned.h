@@ -55,7 +55,8 @@ FERRY_API size_t ferry_block_size(const ferry_block *block);
 FERRY_API bool ferry_block_is_pinned(const ferry_block *block);
 
 // As ferry_buffer_mark_exported, for a block that other libraries copy asynchronously on any of the
-// manager's open devices. Never calls the driver. Accepts null.
+// manager's open devices. It does nothing for a block that is not pinned. Never calls the driver.
+// Accepts null.
 FERRY_API void ferry_block_mark_exported(ferry_block *block);
 
 // Safe while the block is lent to an asynchronous transfer or an infeed of the same manager: it
@@ -77,9 +78,10 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_register(ferry_device *device,
                                                            size_t bytes,
                                                            ferry_registration **out_registration);
 
-// Waits for ferry's copies of the memory, and unpins it, which can wait for the whole device. Any
-// other device work on it must have ended. Accepts null. Both calls are refused in a completion or
-// a deferred callback, and this one fails in no other way.
+// Unpins the memory. On a GPU it first waits for the transfers that began while the memory was
+// registered, and can wait for the whole device. Any other device work on it must have ended.
+// Accepts null. Both calls are refused in a completion or a deferred callback, and this one fails
+// in no other way.
 FERRY_API FERRY_CHECKED ferry_error *ferry_pinned_unregister(ferry_registration *registration);
 
 #ifdef __cplusplus

@@ -1,1 +1,3 @@
-ferry_add_module(pinned SOURCES heap.c mappings.c pool.c ranges.c reservation.c supply.c USES base)
+ferry_add_module(pinned
+  SOURCES blocks.c growth.c heap.c mappings.c ranges.c reservation.c supply.c
+  USES base)

@@ -86,7 +86,7 @@ def draw(document: Document, folder: Path) -> None:
         figure = Figure(layout="constrained")
         panel = (_draw_sweeps if name == "transfer" else _draw_cases)(figure, document)
         handles, labels = panel.get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 5))
+        figure.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 4))
         platform = document.get("hardware", {}).get("platform")
         figure.suptitle(f"{name}, on the {platform} platform" if platform else name)
         figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})

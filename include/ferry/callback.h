@@ -142,6 +142,12 @@ ferry_call_reservation_create(ferry_device *device, const ferry_call_site_option
                               ferry_call_reservation **out_reservation);
 FERRY_API void ferry_call_reservation_destroy(ferry_call_reservation *reservation);
 
+// For a program's thread: copies a little device memory to `host` behind the work on `stream`, and
+// waits for that. It never allocates: the bytes pass through the memory reserved for calls, or the
+// pool's, if some is idle, and otherwise go to `host` directly. A GPU needs a stream.
+FERRY_API FERRY_CHECKED ferry_error *ferry_calls_fetch(ferry_device *device, ferry_stream *stream,
+                                                       void *host, const void *data, size_t bytes);
+
 // Blocks until the deferred calls made on the device so far have returned. Then gives the first of
 // their failures that it has not given before; each failure goes to the log hook as well. It is
 // refused inside a deferred call or a completion.

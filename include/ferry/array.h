@@ -32,6 +32,12 @@ typedef struct ferry_region {
   void *padded_sizes; // The device address of a padded array's int32 sizes. Null: compacted.
 } ferry_region;
 
+// A static array has no sizes, so its `padded_sizes` may be this mark instead. It says that the
+// marked leaves of a tree are a bundle: they lie in one allocation, and ferry may read and
+// overwrite the bytes between them. Feeds and host callbacks move neighbours in a bundle as one
+// copy, if they are spaced as docs/custom-calls.md describes.
+#define FERRY_BUNDLED ((void *)1)
+
 #ifdef __cplusplus
 }
 #endif

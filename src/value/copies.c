@@ -84,15 +84,46 @@ static inline ferry_error *add_dynamic_leaf(copy_list *list, const fy_value_copy
   return NULL;
 }
 
+static inline bool is_bundled(const fy_value *value, const fy_leaf *leaf) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return value->payload == NULL && value->regions[leaf->index].padded_sizes == FERRY_BUNDLED;
+}
+
+// Adds a leaf that is bundled on one side. If `previous`, which may be null, is the bundled leaf
+// that ends the list, and the two are spaced on both sides as in a payload, then only padding lies
+// between them, and one copy serves both.
+static inline void add_bundled_leaf(copy_list *list, const fy_value_copy *copy,
+                                    const fy_leaf *previous, const fy_leaf *leaf) {
+  char *to = fy_value_image(&copy->to, leaf);
+  const char *from = fy_value_image(&copy->from, leaf);
+  if (previous != NULL) {
+    uintptr_t distance = leaf->offset - previous->offset;
+    if ((uintptr_t)to - (uintptr_t)fy_value_image(&copy->to, previous) == distance &&
+        (uintptr_t)from - (uintptr_t)fy_value_image(&copy->from, previous) == distance) {
+      list->copies[list->count - 1].bytes += distance - previous->bytes + leaf->bytes;
+      return;
+    }
+  }
+  add(list, to, from, leaf->bytes);
+}
+
 // Only zeroing on a stream can fail.
 static inline ferry_error *add_value(copy_list *list, const fy_value_copy *copy) {
   // With a copy of its own, the compiler need not read these fields again after each store.
   const fy_value_copy own = *copy;
+  const fy_leaf *last_bundled = NULL;
   FY_FOR_EACH_LEAF (leaf, own.to.shape) {
     if (leaf->sizes_bytes > 0) {
       FY_TRY(add_dynamic_leaf(list, copy, leaf));
-    } else if (own.parts & FY_COPY_ELEMENTS) {
+      last_bundled = NULL;
+    } else if (!(own.parts & FY_COPY_ELEMENTS) || leaf->bytes == 0) {
+      continue;
+    } else if (list->lease != NULL && (is_bundled(&own.to, leaf) || is_bundled(&own.from, leaf))) {
+      add_bundled_leaf(list, &own, last_bundled, leaf);
+      last_bundled = leaf;
+    } else {
       add(list, fy_value_image(&own.to, leaf), fy_value_image(&own.from, leaf), leaf->bytes);
+      last_bundled = NULL;
     }
   }
   return NULL;

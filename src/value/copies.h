@@ -24,7 +24,8 @@ typedef struct fy_value_copy {
 // Copies on the calling thread. The CPU must be able to address both sides.
 void fy_copy_value_now(const fy_value_copy *copy);
 
-// Queues the copies as one batch. After a failure nothing is left running.
+// Queues the copies as one batch, in which neighbours in a bundle (see FERRY_BUNDLED) are one
+// member. After a failure nothing is left running.
 FERRY_CHECKED ferry_error *fy_copy_value(fy_stream_lease *lease, fy_direction direction,
                                          const fy_value_copy *copy);
 

@@ -29,6 +29,7 @@ typedef struct fy_offsets {
 } fy_offsets;
 
 // A leaf's alignment: enough for any element, or a cache line if the leaf is large enough to gain.
+// Programs space their bundles by this rule, so changing it would cost them their single copy.
 static inline size_t fy_payload_alignment(size_t bytes) {
   return bytes >= 256 ? FY_CACHE_LINE : 16;
 }

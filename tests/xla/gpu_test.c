@@ -112,6 +112,30 @@ static void a_binding_that_disagrees_with_the_stream_is_an_error(void **state) {
   rig.standin->stream_destroy(write->stream);
 }
 
+// The same call site, as if two clients had each given the ordinal to another GPU.
+static void without_a_binding_a_call_follows_its_stream(void **state) {
+  (void)state;
+  ferry_manager *shared;
+  assert_ok(ferry_manager_get(rig.platform, &shared));
+  frame *write = rig_feed_frame("ferry_outfeed_write", "out", "()");
+  write->xla_ordinal = RIG_XLA_ORDINAL + 1;
+  for (int32_t ordinal = 0; ordinal < 2; ordinal++) {
+    ferry_device *device;
+    ferry_outfeed *out;
+    assert_ok(ferry_manager_device(shared, ordinal, &device));
+    assert_ok(ferry_outfeed_create(
+        device, &(ferry_outfeed_options){sizeof(ferry_outfeed_options), .name = "out"}, &out));
+    write->stream = rig.standin->stream_create(ordinal);
+    assert_ok(frame_call(write));
+    assert_ok(frame_call(write));
+    for (int message = 0; message < 2; message++) {
+      assert_ok(ferry_outfeed_get(out, NULL, 0, NULL, FERRY_FOREVER, NULL));
+    }
+    ferry_outfeed_release(out);
+    rig.standin->stream_destroy(write->stream);
+  }
+}
+
 static void a_stream_that_is_being_captured_is_refused(void **state) {
   (void)state;
   rig_put(rig_infeed("in", "s32[]", 0), 6);
@@ -158,6 +182,7 @@ int main(void) {
       rig_test(flags_zeros_and_a_successful_status_take_no_pinned_memory),
       rig_test(copies_are_ordered_with_the_programs_kernels),
       rig_test(a_binding_that_disagrees_with_the_stream_is_an_error),
+      rig_test(without_a_binding_a_call_follows_its_stream),
       rig_test(a_stream_that_is_being_captured_is_refused),
       rig_test(a_released_feed_loses_its_name_before_its_copies_end),
   };

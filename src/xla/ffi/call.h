@@ -18,6 +18,7 @@ typedef struct fy_call {
   ferry_device *device;
   int64_t device_id;    // The front end calls the device by this number.
   ferry_stream *stream; // It is null on the host platform.
+  bool has_entered;     // Whether ferry_stream_enter accepted the stream.
   fy_run run;
   fy_buffers operands;
   fy_buffers results;

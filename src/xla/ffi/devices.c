@@ -96,25 +96,43 @@ static ferry_error *check_stream(ferry_device *bound, int32_t xla_ordinal, ferry
   return NULL;
 }
 
-ferry_error *fy_devices_locate(fy_binding_cache *cache, ferry_platform platform,
-                               int32_t xla_ordinal, ferry_stream *stream, ferry_device **out_device,
-                               int64_t *out_id) {
-  fy_entry *entry = fy_link_peek(&cache->binding, &bindings, name_of(platform, xla_ordinal));
+// A refusal is dropped. If the stream is another device's, the caller finds that out and says whose
+// it is. Any other cause recurs in the target's own calls, which name the feed or the function.
+static bool try_entering(ferry_device *device, ferry_stream *stream) {
+  ferry_error *refusal = ferry_stream_enter(device, stream);
+  bool has_entered = refusal == NULL;
+  ferry_error_destroy(refusal);
+  return has_entered;
+}
+
+static ferry_error *enter_shared_gpu(fy_binding_cache *cache, fy_call *call) {
+  call->has_entered = cache->shared_device && try_entering(cache->shared_device, call->stream);
+  if (!call->has_entered) {
+    FY_TRY(find_shared_gpu(call->platform, call->stream, &cache->shared_device));
+    call->has_entered = try_entering(cache->shared_device, call->stream);
+  }
+  return NULL;
+}
+
+ferry_error *fy_devices_enter(fy_binding_cache *cache, fy_call *call) {
+  int32_t xla_ordinal = call->run.xla_ordinal;
+  bool is_gpu = call->platform != FERRY_PLATFORM_HOST;
+  fy_entry *entry = fy_link_peek(&cache->binding, &bindings, name_of(call->platform, xla_ordinal));
   if (entry != NULL) {
     const device_binding *binding = FY_CONTAINER_OF(entry, device_binding, entry);
-    *out_device = binding->device;
-    *out_id = binding->id;
-    return platform == FERRY_PLATFORM_HOST ? NULL
-                                           : check_stream(binding->device, xla_ordinal, stream);
+    call->device = binding->device;
+    call->device_id = binding->id;
+    call->has_entered = is_gpu && try_entering(call->device, call->stream);
+    return is_gpu && !call->has_entered ? check_stream(call->device, xla_ordinal, call->stream)
+                                        : NULL;
   }
-  *out_id = xla_ordinal;
-  if (platform != FERRY_PLATFORM_HOST) {
-    return find_shared_gpu(platform, stream, out_device);
+  call->device_id = xla_ordinal;
+  if (is_gpu) {
+    FY_TRY(enter_shared_gpu(cache, call));
+  } else if (cache->shared_device == NULL) {
+    FY_TRY(find_shared_host_device(xla_ordinal, &cache->shared_device));
   }
-  FY_TRY(cache->shared_host_device
-             ? NULL
-             : find_shared_host_device(xla_ordinal, &cache->shared_host_device));
-  *out_device = cache->shared_host_device;
+  call->device = cache->shared_device;
   return NULL;
 }
 

@@ -55,10 +55,10 @@ static ferry_error *read_stream(fy_call *call) {
 }
 
 static ferry_error *execute_at(fy_site *site, fy_call *call) {
-  ferry_error *error = fy_devices_locate(&site->binding, call->platform, call->run.xla_ordinal,
-                                         call->stream, &call->device, &call->device_id);
+  ferry_error *error = fy_devices_enter(&site->binding, call);
   if (error == NULL) {
     error = call->target->execute(site->state, call);
+    fy_devices_leave(call);
   }
   return error ? fy_call_explain(call, error) : NULL;
 }
@@ -115,6 +115,7 @@ XLA_FFI_Error *fy_dispatch(const fy_target *target, ferry_platform platform,
                   .device = NULL,
                   .device_id = 0,
                   .stream = NULL,
+                  .has_entered = false,
                   .run = {0, 0, 0, 0},
                   .operands = {"operand", frame->args.args, (size_t)frame->args.size, 0},
                   .results = {"result", frame->rets.rets, (size_t)frame->rets.size, 0}};

@@ -1,0 +1,65 @@
+"""What ferry asks of the driver while a program runs. XLA's own calls are not counted."""
+
+import collections
+
+import jax
+import numpy as np
+import pytest
+from jax import lax
+
+import ferry.jax as fj
+from support import standin
+from support.waiting import WAIT_LIMIT, in_thread
+
+ITEM = np.ones(1024, np.float32)
+STEPS = 100
+
+
+def count_calls():
+    """Those of each thread, with each member of a batch as one."""
+    calls = collections.defaultdict(collections.Counter)
+    for tally in standin.tallies():
+        counters = tally.counters
+        count = counters.calls - counters.batch_calls + counters.batch_members
+        calls[tally.thread][tally.function] += count
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("kind", "own_limit", "limit"),
+    [("write", 6, 8), ("read", 6, 8), ("try_read", 7, 9), ("callback", 10, 12)],
+)
+def test_a_step_of_4_kib_stays_within_its_driver_calls(kind, own_limit, limit):
+    """The host's ends count too. The difference of two runs leaves out what each run costs."""
+    infeed, outfeed = fj.Infeed(ITEM, timeout=WAIT_LIMIT), fj.Outfeed(timeout=WAIT_LIMIT)
+    step = {
+        "write": lambda x: (outfeed.write(x), x)[1],
+        "read": lambda x: x + infeed.read(),
+        "try_read": lambda x: x + infeed.try_read()[0],
+        "callback": lambda x: fj.io_callback(lambda x: x, ITEM, x, ordered=True),
+    }[kind]
+    program = jax.jit(lambda steps: lax.fori_loop(0, steps, lambda _, x: step(x + 1), ITEM))
+
+    def run(steps):
+        """A thread of its own is the host's side, so that it cannot be taken for the program's."""
+        standin.controls().clear_counters()
+        if "read" in kind:
+            in_thread(lambda: [infeed.put(ITEM) for _ in range(steps)]).result(WAIT_LIMIT)
+        program(steps).block_until_ready()
+        if kind == "write":
+            in_thread(lambda: [outfeed.get(WAIT_LIMIT) for _ in range(steps)]).result(WAIT_LIMIT)
+        threads = count_calls().values()
+        # Only a handler looks at the capture status of a stream.
+        own = [calls for calls in threads if calls["cuStreamIsCapturing"]]
+        return sum(own, collections.Counter()), sum(threads, collections.Counter())
+
+    with infeed, outfeed:
+        run(3 * STEPS)
+        (own_short, short), (own_long, long) = run(STEPS), run(3 * STEPS)
+    own, everyone = own_long - own_short, long - short
+    assert own["cuStreamIsCapturing"] == 2 * STEPS
+    assert own.total() <= own_limit * 2 * STEPS, own
+    assert everyone.total() <= limit * 2 * STEPS, everyone
+    waits = own["cuStreamSynchronize"] + own["cuEventSynchronize"]
+    assert waits == (2 * STEPS if kind == "callback" else 0)
+    assert standin.take_violations() == []

@@ -25,6 +25,13 @@ static ferry_stream *stream_of(fy_device_object *device) {
   return ok ? stream : NULL;
 }
 
+ferry_stream *fy_dlpack_stream(ferry_platform platform, int32_t ordinal) {
+  fy_device_object *device = fy_device_shared(platform, ordinal);
+  ferry_stream *stream = device ? stream_of(device) : NULL;
+  Py_XDECREF((PyObject *)device);
+  return stream;
+}
+
 static bool is_empty(const fy_tensor *tensor) {
   for (int32_t axis = 0; axis < tensor->rank; axis++) {
     if (tensor->dims[axis] == 0) {

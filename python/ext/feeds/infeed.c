@@ -1,5 +1,6 @@
 #include "feeds/infeed.h"
 
+#include "feeds/device_item.h"
 #include "feeds/feed.h"
 #include "runtime/arguments.h"
 #include "runtime/errors.h"
@@ -180,10 +181,25 @@ static bool blame_leaf(const infeed_object *self, size_t index) {
   return fy_blame("leaf %zu", index);
 }
 
-static bool add_leaf(const infeed_object *self, fy_values *values, PyObject *leaf) {
-  size_t index = values->count;
-  return fy_values_add(values, leaf, ferry_shape_leaf(self->shape, index)) ||
-         blame_leaf(self, index);
+// A value that is being put. Each leaf is in one of the two.
+typedef struct infeed_item {
+  fy_values values;
+  fy_device_item on_device;
+} infeed_item;
+
+static bool add_leaf(const infeed_object *self, infeed_item *item, size_t index, PyObject *leaf) {
+  bool is_gpu = item->on_device.device->platform != FERRY_PLATFORM_HOST;
+  fy_leaf_place place =
+      is_gpu ? fy_device_item_offer(&item->on_device, index, leaf) : FY_LEAF_ELSEWHERE;
+  const ferry_shape *expected = ferry_shape_leaf(self->shape, index);
+  if (place == FY_LEAF_TAKEN ||
+      (place != FY_LEAF_FAILED && fy_values_add(&item->values, leaf, expected))) {
+    return true;
+  }
+  if (place == FY_LEAF_UNFIT) {
+    fy_blame("it is on the GPU, but is not dense with exactly the feed's static shape");
+  }
+  return blame_leaf(self, index);
 }
 
 static bool holds_only_arrays(PyObject *tuple, size_t count) {
@@ -217,22 +233,29 @@ static PyObject *leaves_of(const infeed_object *self, PyObject *value, size_t co
   return leaves;
 }
 
-static bool add_leaves(const infeed_object *self, fy_values *values, PyObject *value) {
+static bool add_leaves(const infeed_object *self, infeed_item *item, PyObject *value) {
   size_t count = ferry_shape_leaf_count(self->shape);
   if (count == 1 && PyArray_CheckExact(value) && self->plain_type == (PyObject *)&PyArray_Type) {
-    return add_leaf(self, values, value);
+    return add_leaf(self, item, 0, value);
   }
   PyObject *leaves = leaves_of(self, value, count);
   bool ok = leaves != NULL;
   for (size_t i = 0; ok && i < count; i++) {
-    ok = add_leaf(self, values, PyTuple_GetItem(leaves, (Py_ssize_t)i));
+    ok = add_leaf(self, item, i, PyTuple_GetItem(leaves, (Py_ssize_t)i));
   }
   Py_XDECREF(leaves);
   return ok;
 }
 
-static ferry_error *offer(ferry_infeed *handle, const fy_values *values, fy_decref *decref,
+static ferry_error *offer(ferry_infeed *handle, const infeed_item *item, fy_decref *decref,
                           int64_t timeout_ns, ferry_cancel *cancel) {
+  const fy_device_item *on_device = &item->on_device;
+  if (on_device->regions != NULL) {
+    return ferry_infeed_put_from_device(handle, NULL, NULL, on_device->regions,
+                                        ferry_shape_leaf_count(on_device->shape), timeout_ns,
+                                        cancel);
+  }
+  const fy_values *values = &item->values;
   if (decref == NULL) {
     return ferry_infeed_put(handle, NULL, values->views, values->count, timeout_ns, cancel);
   }
@@ -242,35 +265,40 @@ static ferry_error *offer(ferry_infeed *handle, const fy_values *values, fy_decr
 
 // Only a small put on the host platform is tried with the GIL held. On a GPU every put calls the
 // driver, which may be waiting for a program that needs Python.
-static bool enqueue(const infeed_object *self, fy_device_queue queue, const fy_values *values,
+static bool enqueue(const infeed_object *self, fy_device_queue queue, const infeed_item *item,
                     fy_decref *decref, int64_t timeout_ns) {
-  if (queue.device->platform == FERRY_PLATFORM_HOST && values->bytes < FY_LONG_COPY_BYTES) {
-    ferry_error *error = offer(queue.handle, values, decref, 0, NULL);
+  if (queue.device->platform == FERRY_PLATFORM_HOST && item->values.bytes < FY_LONG_COPY_BYTES) {
+    ferry_error *error = offer(queue.handle, item, decref, 0, NULL);
     if (!fy_discard_timeout(&error, 0)) {
       return fy_check(error);
     }
   }
   fy_pywait wait = {0};
-  ferry_error *error = offer(queue.handle, values, decref, timeout_ns, fy_pywait_begin(&wait));
+  ferry_error *error = offer(queue.handle, item, decref, timeout_ns, fy_pywait_begin(&wait));
   bool has_timed_out = fy_discard_timeout(&error, timeout_ns);
   return fy_pywait_end(&wait, error) &&
          (!has_timed_out || fy_raise_timeout(self->feed.label, "it stayed full for", timeout_ns));
 }
 
 static bool put(infeed_object *self, size_t index, PyObject *value, int64_t timeout_ns, bool lend) {
-  fy_values values;
-  fy_values_init(&values);
-  bool ok = add_leaves(self, &values, value) || fy_blame("%U", self->feed.label);
+  fy_device_queue queue = self->feed.queues[index];
+  infeed_item item;
+  fy_values_init(&item.values);
+  item.on_device = (fy_device_item){.device = queue.device, .shape = self->shape};
+  bool ok = add_leaves(self, &item, value) || fy_blame("%U", self->feed.label);
   fy_decref *decref = NULL;
-  if (ok && lend && values.bytes >= LEAST_LENT_BYTES) {
-    decref = fy_decref_prepare(fy_values_keep(&values));
+  if (ok && item.on_device.regions != NULL) {
+    ok = fy_device_item_complete(&item.on_device, &item.values) || fy_blame("%U", self->feed.label);
+  } else if (ok && lend && item.values.bytes >= LEAST_LENT_BYTES) {
+    decref = fy_decref_prepare(fy_values_keep(&item.values));
     ok = decref != NULL;
   }
-  if (ok && !enqueue(self, self->feed.queues[index], &values, decref, timeout_ns)) {
+  if (ok && !enqueue(self, queue, &item, decref, timeout_ns)) {
     fy_decref_defer(decref);
     ok = false;
   }
-  fy_values_release(&values);
+  fy_device_item_release(&item.on_device);
+  fy_values_release(&item.values);
   return ok;
 }
 
@@ -294,7 +322,8 @@ static PyMethodDef methods[] = {
      "put($self, /, value, *, device=None, timeout=None, lend=False)\n--\n\n"
      "Check a value and queue it, waiting while the queue is full.\n\n"
      "The value is copied. With lend=True it is held instead, and must not be changed\n"
-     "until it has been read."},
+     "until it has been read. A leaf on the feed's GPU is copied there, if it needs no\n"
+     "conversion."},
     {"_locate", FY_METHOD(infeed_locate), METH_O,
      "_locate($self, device, /)\n--\n\nThe id of the queue that put's device means."},
     {"_forget_devices", FY_METHOD(infeed_forget_devices), METH_NOARGS,

@@ -16,12 +16,14 @@ static PyArrayObject *bytes_as_array(PyObject *bytes) {
 }
 
 // If NumPy's conversion has failed and the DLPack methods are broken, NumPy's exception is the one
-// to raise. For JAX's traced and deleted arrays, only that one explains the cause.
+// to raise. For JAX's traced and deleted arrays, only that one explains the cause. The same goes
+// for a RuntimeError, which is how an array on a GPU reports that its computation failed.
 static PyArrayObject *through_dlpack(PyObject *value) {
   fy_exception first = fy_exception_set_aside();
   PyArrayObject *array = fy_tensor_as_array(value);
   if (array == NULL && first.class != NULL &&
-      (PyErr_ExceptionMatches(PyExc_AttributeError) || PyErr_ExceptionMatches(PyExc_TypeError))) {
+      (PyErr_ExceptionMatches(PyExc_AttributeError) || PyErr_ExceptionMatches(PyExc_TypeError) ||
+       PyErr_GivenExceptionMatches(first.class, PyExc_RuntimeError))) {
     fy_exception_restore(first);
     return NULL;
   }

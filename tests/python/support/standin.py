@@ -129,6 +129,12 @@ def tallies():
     ]
 
 
+def bytes_over_the_link():
+    """How many have gone up and how many down since `clear_counters`, bar XLA's."""
+    moved = [tally.counters.bytes for tally in tallies()]
+    return tuple(sum(each[way] for each in moved) for way in (HOST_TO_DEVICE, DEVICE_TO_HOST))
+
+
 def stream_of_last_copy(direction, size):
     """The stream on which a copy of `size` bytes was last queued."""
     log = (_Entry * 4096)()

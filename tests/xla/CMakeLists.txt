@@ -12,7 +12,7 @@ add_library(ferry_xla_rig STATIC rig.c)
 target_link_libraries(ferry_xla_rig PUBLIC ferry_xla_frame ferry_standin PkgConfig::CMOCKA
                                            Threads::Threads)
 
-foreach(topic IN ITEMS contract failures functions items names)
+foreach(topic IN ITEMS bundles contract failures functions items names)
   ferry_add_test(xla_${topic}_test SOURCES ${topic}_test.c LIBRARIES ferry_xla_rig)
   ferry_add_standin_test(xla_${topic}_test PERSONALITIES cuda-13.0 hip-7.0)
 endforeach()
@@ -22,3 +22,6 @@ ferry_add_standin_test(xla_gpu_test SCHEDULES late random)
 
 ferry_add_test(xla_waits_test NO_CTEST SOURCES waits_test.c LIBRARIES ferry_xla_rig)
 ferry_add_standin_test(xla_waits_test PERSONALITIES cuda-13.0 hip-7.0)
+
+ferry_add_test(xla_first_calls_test NO_CTEST SOURCES first_calls_test.c LIBRARIES ferry_xla_rig)
+ferry_add_standin_test(xla_first_calls_test PERSONALITIES cuda-13.0 hip-7.0)

@@ -46,9 +46,9 @@ static frame *good_write(void) {
 static void the_version_is_checked_first(void **state) {
   (void)state;
   frame *call = good_write();
-  frame_set_string(call, "added_in_version_2", "");
-  frame_set_integer(call, "version", 2);
-  assert_fails(frame_call(call), FERRY_UNIMPLEMENTED, "ferry_outfeed_write", "version 2",
+  frame_set_string(call, "added_in_version_3", "");
+  frame_set_integer(call, "version", 3);
+  assert_fails(frame_call(call), FERRY_UNIMPLEMENTED, "ferry_outfeed_write", "version 3",
                "upgrade");
   frame_set_scalar(call, "version", FERRY_TYPE_S8, 0xFF);
   assert_fails(frame_call(call), FERRY_INVALID_ARGUMENT, "\"version\" is -1");

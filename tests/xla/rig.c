@@ -153,7 +153,7 @@ frame *rig_frame(const char *target) {
   frame_begin(call, target, rig.platform);
   call->xla_ordinal = RIG_XLA_ORDINAL;
   call->stream = rig.stream;
-  frame_set_integer(call, "version", FERRY_XLA_CONTRACT_VERSION);
+  frame_set_integer(call, "version", 1);
   return call;
 }
 

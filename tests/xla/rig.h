@@ -49,7 +49,7 @@ ferry_outfeed *rig_outfeed(const char *name, const char *shape_text, uint64_t ca
 void rig_put(ferry_infeed *feed, int32_t value);
 int32_t rig_get(ferry_outfeed *feed);
 
-// A frame for the rig's device, with only the version; and with a feed's attributes too.
+// A frame for the rig's device, with only version 1; and with a feed's attributes too.
 frame *rig_frame(const char *target);
 frame *rig_feed_frame(const char *target, const char *feed, const char *shape_text);
 

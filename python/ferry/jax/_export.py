@@ -1,12 +1,13 @@
 """Support for `jax.export`."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 
 from ferry import _core
-from ferry.jax import _lowering
+from ferry.jax import _lowering, _statuses
 from ferry.jax._calls import uses as call_uses
 from ferry.jax._effects import ORDERED, UNORDERED
 from ferry.jax._feeds import primitives as feed_primitives
@@ -56,6 +57,8 @@ def _note_use(ctx: Any, call: Any) -> None:
         attributes = call.attributes["mhlo.backend_config"]
         is_ordered = any(str(result.type) == "!stablehlo.token" for result in call.results)
         call_uses.note(ctx, call_uses.use_of_exported(target, attributes, is_ordered))
+    elif target == _statuses.RAISE_TARGET:
+        _statuses.note_use(ctx, math.prod(call.operands[len(call.operands) - 1].type.shape))
 
 
 def is_ferry_module(*values: Any) -> bool:

@@ -7,12 +7,14 @@ import jax
 import numpy as np
 
 from ferry import _core
+from ferry.jax import _bundles
+from ferry.jax._bundles import Bundle
 from ferry.jax._compat import features, private
 from ferry.jax._effects import ORDERED
 
 _Rule = Callable[..., Any]
 
-_CONTRACT_VERSION = 1
+_NO_BUNDLES = (_bundles.NONE, _bundles.NONE)
 
 # What XLA's registry of handlers calls each of ferry's platforms.
 _XLA_PLATFORMS = {"host": "cpu", "cuda": "CUDA", "rocm": "ROCM"}
@@ -39,21 +41,44 @@ def define(name: str, types: _Rule, lower: _Rule, run_eagerly: _Rule | None = No
     return None
 
 
+def bundle(ctx: Any, shape: _core.Shape, attribute: str) -> Bundle:
+    """The bundle that an item of a call should have. The CPU has no copies to save."""
+    return _bundles.NONE if _is_for_cpu(ctx) else _bundles.plan(shape, attribute)
+
+
 def call(
     ctx: Any,
     target: str,
     buffers: Sequence[Any],
     has_side_effect: bool,
     aliases: Sequence[tuple[int, int]] = (),
+    bundles: tuple[Bundle, Bundle] = _NO_BUNDLES,
+    tokens: int = 0,
     **attributes: Any,
 ) -> list[Any]:
-    """Call `target` with the types of `ctx`. An alias pairs an operand's index with a result's."""
+    """Call `target` with the types of `ctx`. An alias pairs an operand's index with a result's.
+
+    `bundles` are those of the operands and the results, whose items follow that many `tokens`. A
+    call cannot have both bundles and aliases.
+    """
     rule = jax.ffi.ffi_lowering(
         target, has_side_effect=has_side_effect, operand_output_aliases=dict(aliases)
     )
-    operands = _hide_slices(ctx, buffers)
-    results = rule(ctx, *operands, version=np.int64(_CONTRACT_VERSION), **attributes)
-    return _hide_slices(ctx, results)
+    taken, given = bundles
+    if taken or given:
+        attributes |= taken.attributes | given.attributes
+        ctx = ctx.replace(
+            avals_in=taken.types(ctx.avals_in, tokens), avals_out=given.types(ctx.avals_out, tokens)
+        )
+    # The oldest version that will do, so that older releases can run the program.
+    version = np.int64(2 if taken or given else 1)
+    operands = _hide_slices(ctx, taken.join(buffers, tokens))
+    results = rule(ctx, *operands, version=version, **attributes)
+    return given.split(_hide_slices(ctx, results), tokens)
+
+
+def _is_for_cpu(ctx: Any) -> bool:
+    return set(ctx.platforms or ctx.module_context.platforms) == {"cpu"}
 
 
 def _hide_slices(ctx: Any, values: Sequence[Any]) -> list[Any]:
@@ -62,7 +87,7 @@ def _hide_slices(ctx: Any, values: Sequence[Any]) -> list[Any]:
     That fusion aborts the compiler if the call has a token, and can leave the call behind to run a
     second time. The compiler looks through a barrier around several values, so each has its own.
     """
-    if set(ctx.platforms or ctx.module_context.platforms) == {"cpu"}:
+    if _is_for_cpu(ctx):
         return list(values)
     return [
         value if is_token(value) else private.OptimizationBarrierOp([value]).results[0]
@@ -75,6 +100,7 @@ def ordered_call(
     target: str,
     buffers: Sequence[Any],
     aliases: Sequence[tuple[int, int]] = (),
+    bundles: tuple[Bundle, Bundle] = _NO_BUNDLES,
     **attributes: Any,
 ) -> list[Any]:
     """The same, after the device's earlier ordered calls.
@@ -87,7 +113,7 @@ def ordered_call(
     call_ctx = ctx.replace(avals_in=[token, *ctx.avals_in], avals_out=[token, *ctx.avals_out])
     buffers = [ctx.tokens_in.get(ORDERED), *buffers]
     aliases = [(operand + 1, result + 1) for operand, result in aliases]
-    token_out, *results = call(call_ctx, target, buffers, True, aliases, **attributes)
+    token_out, *results = call(call_ctx, target, buffers, True, aliases, bundles, 1, **attributes)
     ctx.set_tokens_out(ctx.tokens_in.update_tokens(type(ctx.tokens_in)({ORDERED: token_out})))
     return results
 

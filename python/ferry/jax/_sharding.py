@@ -17,21 +17,11 @@ from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from ferry._core import InvalidArgument
-from ferry.jax import _lowering
+from ferry.jax import _statuses
 from ferry.jax._compat import features, private
 from ferry.jax._effects import ORDERED, jaxprs_of
 
-RAISE_TARGET = "ferry_raise"
 STATUS = jax.ShapeDtypeStruct((512,), jnp.uint8)
-
-
-def _lower_raise(ctx: Any, statuses: Any, *, effect: Any) -> list[Any]:
-    if effect == ORDERED:
-        return _lowering.ordered_call(ctx, RAISE_TARGET, [statuses])
-    return _lowering.call(ctx, RAISE_TARGET, [statuses], has_side_effect=True)
-
-
-_raise_p = _lowering.define(RAISE_TARGET, lambda _, effect: ([], {effect}), _lower_raise)
 
 
 def per_device_aval(dims: tuple[int, ...], dtype: Any, like: Sequence[Any] | None = None) -> Any:
@@ -124,7 +114,7 @@ def call_once(
         shared = [_add_bits(result, axes) for result in results]
 
         def fail() -> list[Any]:
-            _raise_p.bind(statuses, effect=effect)
+            _statuses.raise_p.bind(statuses, effect=effect)
             return zeros(shared)
 
         # The results come out of the branch, so that nothing can use them ahead of the failure.

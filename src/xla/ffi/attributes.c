@@ -208,6 +208,24 @@ ferry_error *fy_attributes_check(const fy_attributes *attributes, const char *co
   return NULL;
 }
 
+ferry_error *fy_attributes_integers(const fy_attributes *attributes, const char *name,
+                                    int64_t since, const fy_attribute **out_array) {
+  const fy_attribute *array = *out_array = fy_attributes_find(attributes, name);
+  if (array == NULL) {
+    return NULL;
+  }
+  int64_t version = 0;
+  FY_TRY(read_integer(fy_attributes_find(attributes, "version"), &version));
+  if (version < since) {
+    return fy_error(FERRY_INVALID_ARGUMENT,
+                    "the attribute \"%s\" is unknown in version %" PRId64
+                    "; it needs version %" PRId64,
+                    name, version, since);
+  }
+  bool fits = array->kind == XLA_FFI_AttrType_ARRAY && array->type == FERRY_TYPE_S64;
+  return fits ? NULL : refuse(name, "is not an array of s64");
+}
+
 ferry_error *fy_attributes_flag(const fy_attributes *attributes, const char *name, bool *out_flag) {
   const fy_attribute *attribute = fy_attributes_find(attributes, name);
   int64_t value = 0;

@@ -38,6 +38,10 @@ const fy_attribute *fy_attributes_find(const fy_attributes *attributes, const ch
 FERRY_CHECKED ferry_error *fy_attributes_check(const fy_attributes *attributes,
                                                const char *const *known);
 
+// Gives an array of s64 that the contract has had `since` some version, or null if it is missing.
+FERRY_CHECKED ferry_error *fy_attributes_integers(const fy_attributes *attributes, const char *name,
+                                                  int64_t since, const fy_attribute **out_array);
+
 // These read one attribute each. A missing flag is false, but a missing string or name is an error.
 // A name is a string with no zero byte that is within the limit for names.
 FERRY_CHECKED ferry_error *fy_attributes_flag(const fy_attributes *attributes, const char *name,

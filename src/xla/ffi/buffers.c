@@ -6,6 +6,11 @@
 
 #include "base/numbers.h"
 
+enum {
+  BUNDLE_VERSION = 2,
+  BUNDLE_ALIGNMENT = 16, // On the host platform a function gets views of the bundle itself.
+};
+
 static ferry_error *parse_device_shape(const fy_attribute *text, ferry_shape **out_shape) {
   ferry_shape *parsed;
   FY_TRY(ferry_shape_parse(text->data, text->bytes, &parsed));
@@ -19,6 +24,10 @@ static void prepare_leaf(fy_declared_item *item, size_t index, bool compacted) {
   const ferry_shape *leaf = ferry_shape_leaf(item->shape, index);
   ferry_region *region = &item->regions[index];
   region->size_bytes = (size_t)ferry_shape_device_bytes(leaf, sizeof(void *));
+  if (fy_declared_item_bundles(item, index)) {
+    region->padded_sizes = FERRY_BUNDLED; // NOLINT(performance-no-int-to-ptr)
+    return;
+  }
   fy_expected *elements = &item->expected[item->buffer_count++];
   *elements = (fy_expected){ferry_shape_type(leaf), ferry_shape_rank(leaf), ferry_shape_dims(leaf),
                             &region->data};
@@ -29,11 +38,59 @@ static void prepare_leaf(fy_declared_item *item, size_t index, bool compacted) {
   }
 }
 
+// Says why the leaf cannot lie at `offset` when those before it reach to `end`, or gives null.
+static const char *find_misplacement(const ferry_shape *leaf, int64_t offset, int64_t end) {
+  if (ferry_shape_dynamic_axes(leaf) != 0) {
+    return "a dynamic leaf cannot be bundled";
+  }
+  if (offset < 0 || offset % BUNDLE_ALIGNMENT != 0) {
+    return "an offset is -1 or a multiple of 16";
+  }
+  if (offset < end) {
+    return "that is before the end of an earlier leaf";
+  }
+  return ferry_shape_device_bytes(leaf, sizeof(void *)) > INT64_MAX - offset ? "its end overflows"
+                                                                             : NULL;
+}
+
+// The bundle is the item's first buffer.
+static ferry_error *prepare_bundle(fy_declared_item *item, const fy_attribute *array) {
+  const int64_t *offsets = (const void *)array->data;
+  if (array->bytes / sizeof *offsets != item->leaf_count) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "the attribute \"%s\" has %zu offsets for %zu leaves",
+                    array->name, array->bytes / sizeof *offsets, item->leaf_count);
+  }
+  int64_t end = 0;
+  for (size_t i = 0; i < item->leaf_count; i++) {
+    if (offsets[i] == -1) {
+      continue;
+    }
+    const ferry_shape *leaf = ferry_shape_leaf(item->shape, i);
+    const char *fault = find_misplacement(leaf, offsets[i], end);
+    if (fault != NULL) {
+      return fy_error(FERRY_INVALID_ARGUMENT,
+                      "the attribute \"%s\" puts leaf %zu at %" PRId64 ", but %s", array->name, i,
+                      offsets[i], fault);
+    }
+    end = offsets[i] + ferry_shape_device_bytes(leaf, sizeof(void *));
+  }
+  if (end == 0) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "the attribute \"%s\" bundles nothing; leave it out",
+                    array->name);
+  }
+  item->bundle = (fy_bundle){offsets, .words = (end - 1) / (int64_t)sizeof(uint32_t) + 1};
+  item->expected[item->buffer_count++] =
+      (fy_expected){FERRY_TYPE_U32, 1, &item->bundle.words, &item->bundle.data};
+  return NULL;
+}
+
 ferry_error *fy_declared_item_prepare(fy_declared_item *item, const fy_attributes *attributes,
-                                      const char *name) {
+                                      const char *name, const char *bundle_name) {
   bool compacted;
   const fy_attribute *text;
+  const fy_attribute *offsets;
   FY_TRY(fy_attributes_flag(attributes, "compacted", &compacted));
+  FY_TRY(fy_attributes_integers(attributes, bundle_name, BUNDLE_VERSION, &offsets));
   FY_TRY(fy_attributes_string(attributes, name, &text));
   ferry_error *error = parse_device_shape(text, &item->shape);
   if (error != NULL) {
@@ -45,6 +102,7 @@ ferry_error *fy_declared_item_prepare(fy_declared_item *item, const fy_attribute
   if (item->expected == NULL || item->regions == NULL) {
     return fy_out_of_memory();
   }
+  FY_TRY(offsets ? prepare_bundle(item, offsets) : NULL);
   for (size_t i = 0; i < item->leaf_count; i++) {
     prepare_leaf(item, i, compacted);
   }
@@ -55,6 +113,14 @@ void fy_declared_item_free(fy_declared_item *item) {
   ferry_shape_release(item->shape);
   free(item->expected);
   free(item->regions);
+}
+
+void fy_buffers_place_bundled(fy_declared_item *item) {
+  for (size_t i = 0; i < item->leaf_count; i++) {
+    if (fy_declared_item_bundles(item, i)) {
+      item->regions[i].data = (char *)item->bundle.data + item->bundle.offsets[i];
+    }
+  }
 }
 
 typedef struct array_text {

@@ -22,6 +22,14 @@ typedef struct fy_expected {
   void **out_data;
 } fy_expected;
 
+// A bundle is one buffer of 32-bit words that holds several leaves, so that they cross as one copy.
+typedef struct fy_bundle {
+  const int64_t
+      *offsets; // Each leaf's, in bytes, or -1 if it is outside. Null: there is no bundle.
+  int64_t words;
+  void *data; // It is the buffer of the current call.
+} fy_bundle;
+
 // This is a tree of leaves as a call site declares it. The buffers to expect are worked out once,
 // so that a call has only to compare them.
 typedef struct fy_declared_item {
@@ -30,16 +38,23 @@ typedef struct fy_declared_item {
   ferry_region *regions; // They point to the leaves of the current call.
   size_t leaf_count;
   size_t buffer_count; // A padded leaf counts twice, since its sizes are a buffer too.
+  fy_bundle bundle;
 } fy_declared_item;
 
-// Reads the shape in the attribute `name`, and the flag `compacted`. The caller zeroes `item`
-// first, and must free it even after a failure.
-FERRY_CHECKED ferry_error *
-fy_declared_item_prepare(fy_declared_item *item, const fy_attributes *attributes, const char *name);
+// Reads the shape in the attribute `name`, the offsets in `bundle_name`, and the flag `compacted`.
+// The caller zeroes `item` first, never moves it, and must free it even after a failure.
+FERRY_CHECKED ferry_error *fy_declared_item_prepare(fy_declared_item *item,
+                                                    const fy_attributes *attributes,
+                                                    const char *name, const char *bundle_name);
 void fy_declared_item_free(fy_declared_item *item);
+
+static inline bool fy_declared_item_bundles(const fy_declared_item *item, size_t leaf) {
+  return item->bundle.offsets != NULL && item->bundle.offsets[leaf] >= 0;
+}
 
 // These are the slow paths of the inline functions below.
 FERRY_CHECKED ferry_error *fy_buffers_check_tokens(fy_buffers *buffers, size_t others);
+void fy_buffers_place_bundled(fy_declared_item *item);
 FY_FAILURE ferry_error *fy_buffers_refuse(const fy_buffers *buffers, const fy_expected *expected);
 
 // Takes the ordering tokens, which are all but the last `others` buffers. It fails if there are too
@@ -78,8 +93,14 @@ fy_buffers_take(fy_buffers *buffers, const fy_expected *expected, size_t count) 
 // Points the item's regions at its buffers.
 static inline FERRY_CHECKED ferry_error *fy_buffers_take_item(fy_buffers *buffers,
                                                               fy_declared_item *item) {
-  return item->buffer_count > 0 ? fy_buffers_take(buffers, item->expected, item->buffer_count)
-                                : NULL;
+  if (item->buffer_count == 0) {
+    return NULL;
+  }
+  FY_TRY(fy_buffers_take(buffers, item->expected, item->buffer_count));
+  if (item->bundle.offsets != NULL) {
+    fy_buffers_place_bundled(item);
+  }
+  return NULL;
 }
 
 // Takes a buffer of the shape pred[].

@@ -19,7 +19,7 @@ static ferry_error *prepare(feed_site *site, fy_attachment_kind kind,
   FY_TRY(fy_run_cancel(&site->cancel));
   FY_TRY(fy_attributes_name(attributes, "feed", &site->link.name));
   FY_TRY(fy_attributes_flag(attributes, "status", &site->has_status));
-  return fy_declared_item_prepare(&site->item, attributes, "shape");
+  return fy_declared_item_prepare(&site->item, attributes, "shape", "bundle");
 }
 
 static ferry_error *prepare_read(void *state, const fy_attributes *attributes) {
@@ -157,8 +157,9 @@ static ferry_error *execute_write(void *state, fy_call *call) {
   return fy_results_set_status(call, status, move_item(site, call));
 }
 
-static const char *const read_attributes[] = {"feed", "shape", "compacted", "status", NULL};
-static const char *const write_attributes[] = {"feed",   "shape", "compacted",
+static const char *const read_attributes[] = {"feed",      "shape",  "bundle",
+                                              "compacted", "status", NULL};
+static const char *const write_attributes[] = {"feed",   "shape", "bundle", "compacted",
                                                "status", "label", NULL};
 
 const fy_target fy_read_target = {

@@ -118,8 +118,8 @@ static ferry_error *prepare(function_site *self, const fy_attributes *attributes
   }
   FY_TRY(fy_attributes_name(attributes, "function", &self->name));
   FY_TRY(fy_attributes_flag(attributes, "status", &self->has_status));
-  FY_TRY(fy_declared_item_prepare(&self->operands, attributes, "operands"));
-  return fy_declared_item_prepare(&self->results, attributes, "results");
+  FY_TRY(fy_declared_item_prepare(&self->operands, attributes, "operands", "operand_bundle"));
+  return fy_declared_item_prepare(&self->results, attributes, "results", "result_bundle");
 }
 
 static ferry_error *prepare_callback(void *state, const fy_attributes *attributes) {
@@ -168,8 +168,9 @@ static ferry_error *execute(void *state, fy_call *call) {
 
 const fy_target fy_host_callback_target = {
     .name = "ferry_host_callback",
-    .attributes = (const char *const[]){"function", "operands", "results", "constants", "compacted",
-                                        "status", "deferred", NULL},
+    .attributes =
+        (const char *const[]){"function", "operands", "results", "constants", "compacted", "status",
+                              "deferred", "operand_bundle", "result_bundle", NULL},
     .state_bytes = sizeof(function_site),
     .prepare = prepare_callback,
     .finish = finish,

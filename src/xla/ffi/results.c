@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ferry/buffer.h"
+#include "ferry/callback.h"
 
 static ferry_error *fill(const fy_call *call, void *data, uint8_t value, size_t bytes) {
   if (call->platform != FERRY_PLATFORM_HOST) {
@@ -15,33 +15,25 @@ static ferry_error *fill(const fy_call *call, void *data, uint8_t value, size_t 
   return NULL;
 }
 
-// Copies a region's bytes to or from `host`, and waits for the copy.
-static ferry_error *copy_and_wait(const fy_call *call, ferry_region region, void *host,
-                                  bool is_upload) {
-  if (call->platform == FERRY_PLATFORM_HOST) {
-    memcpy(is_upload ? region.data : host, is_upload ? host : region.data, region.size_bytes);
-    return NULL;
+// Stores a few bytes in memory that holds zeros. Each run of a byte is a fill, because a copy would
+// need pinned memory that lasts until the stream has reached it.
+static ferry_error *fill_over_zeros(const fy_call *call, char *data, const void *source,
+                                    size_t bytes) {
+  const uint8_t *values = source;
+  for (size_t start = 0, end = 0; start < bytes; start = end) {
+    while (end < bytes && values[end] == values[start]) {
+      end++;
+    }
+    FY_TRY(values[start] != 0 ? fill(call, data + start, values[start], end - start) : NULL);
   }
-  int64_t length = (int64_t)region.size_bytes;
-  ferry_shape *shape;
-  ferry_buffer *buffer;
-  FY_TRY(ferry_shape_create_array(FERRY_TYPE_U8, 1, &length, NULL, &shape));
-  ferry_error *error = ferry_buffer_wrap(call->device, shape, &region, 1, NULL, &buffer);
-  ferry_shape_release(shape);
-  FY_TRY(error);
-  ferry_view view = {host, FERRY_TYPE_U8, 1, &length, NULL};
-  error = is_upload ? ferry_buffer_upload(buffer, call->stream, &view, 1)
-                    : ferry_buffer_download(buffer, call->stream, &view, 1, NULL);
-  ferry_buffer_release(buffer);
-  return error;
+  return NULL;
 }
 
 ferry_error *fy_results_set_flag(const fy_call *call, ferry_region flag, bool value) {
   return fill(call, flag.data, value, flag.size_bytes);
 }
 
-// A dynamic leaf stores a size for each of its axes, the static ones included. Those sizes are
-// written as one fill for each byte that is not zero, because a copy would need pinned memory.
+// A dynamic leaf stores a size for each of its axes, the static ones included.
 static ferry_error *clear_leaf(const fy_call *call, const ferry_shape *leaf,
                                const ferry_region *region) {
   FY_TRY(fill(call, region->data, 0, region->size_bytes));
@@ -61,16 +53,15 @@ static ferry_error *clear_leaf(const fy_call *call, const ferry_shape *leaf,
   } else {
     stored = (char *)region->data + region->size_bytes - bytes;
   }
-  for (size_t i = 0; i < bytes; i++) {
-    uint8_t value = ((const uint8_t *)sizes)[i];
-    FY_TRY(value != 0 ? fill(call, stored + i, value, 1) : NULL);
-  }
-  return NULL;
+  return fill_over_zeros(call, stored, sizes, bytes);
 }
 
 ferry_error *fy_results_clear_item(const fy_call *call, const fy_declared_item *item) {
+  FY_TRY(fill(call, item->bundle.data, 0, (size_t)item->bundle.words * sizeof(uint32_t)));
   for (size_t i = 0; i < item->leaf_count; i++) {
-    FY_TRY(clear_leaf(call, ferry_shape_leaf(item->shape, i), &item->regions[i]));
+    if (!fy_declared_item_bundles(item, i)) {
+      FY_TRY(clear_leaf(call, ferry_shape_leaf(item->shape, i), &item->regions[i]));
+    }
   }
   return NULL;
 }
@@ -84,23 +75,24 @@ static size_t fitting_length(const char *text, size_t capacity) {
   return length;
 }
 
+static ferry_error *store_failure(const fy_call *call, ferry_region status,
+                                  const ferry_error *failure) {
+  const char *message = ferry_error_message(failure);
+  FY_TRY(fill(call, status.data, 0, status.size_bytes));
+  FY_TRY(fill(call, status.data, (uint8_t)ferry_error_code(failure), 1));
+  return fill_over_zeros(call, (char *)status.data + 1, message,
+                         fitting_length(message, status.size_bytes - 1));
+}
+
 ferry_error *fy_results_set_status(const fy_call *call, ferry_region status, ferry_error *outcome) {
   if (outcome == NULL) {
     return fill(call, status.data, 0, status.size_bytes);
   }
-  char *bytes = calloc(status.size_bytes, 1);
-  if (bytes == NULL) {
-    return outcome;
-  }
   outcome = fy_call_explain(call, outcome);
-  const char *message = ferry_error_message(outcome);
-  bytes[0] = (char)ferry_error_code(outcome);
-  memcpy(bytes + 1, message, fitting_length(message, status.size_bytes - 1));
-  ferry_error *error = copy_and_wait(call, status, bytes, true);
+  ferry_error *error = store_failure(call, status, outcome);
   if (error != NULL) {
-    error = fy_error_wrap(error, "storing the status \"%s\"", message);
+    error = fy_error_wrap(error, "storing the status \"%s\"", ferry_error_message(outcome));
   }
-  free(bytes);
   ferry_error_destroy(outcome);
   return error;
 }
@@ -129,7 +121,8 @@ static ferry_error *execute_raise(void *state, fy_call *call) {
   if (bytes == NULL) {
     return fy_out_of_memory();
   }
-  ferry_error *error = copy_and_wait(call, statuses, bytes, false);
+  ferry_error *error =
+      ferry_calls_fetch(call->device, call->stream, bytes, statuses.data, statuses.size_bytes);
   if (error == NULL) {
     error = first_failure(bytes, rows, statuses.size_bytes / rows);
   }

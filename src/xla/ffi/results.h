@@ -1,6 +1,6 @@
 // These functions write the results that come from the handler itself: flags, zeros and statuses. A
 // status is a byte array that holds an error's code and message. On a GPU the writes are only
-// queued on the call's stream, unless a comment says otherwise.
+// queued on the call's stream, as fills, so they need no pinned memory.
 #ifndef FY_XLA_FFI_RESULTS_H
 #define FY_XLA_FFI_RESULTS_H
 
@@ -11,8 +11,7 @@ FERRY_CHECKED ferry_error *fy_results_set_flag(const fy_call *call, ferry_region
 // Zeroes the item's elements and makes its dynamic axes empty.
 FERRY_CHECKED ferry_error *fy_results_clear_item(const fy_call *call, const fy_declared_item *item);
 
-// Stores `outcome`, which is null for success, and destroys it. Storing a failure waits for the
-// stream.
+// Stores `outcome`, which is null for success, and destroys it.
 FERRY_CHECKED ferry_error *fy_results_set_status(const fy_call *call, ferry_region status,
                                                  ferry_error *outcome);
 

@@ -33,6 +33,7 @@ ONLY_LOGGED = {
     features.WITHOUT_DEVICES,
     features.FREEING,
     features.RESERVATION,
+    features.BUNDLES,
     features.DEBUG_REPLAY,
     features.PROMPT_INTERRUPT,
 }

@@ -6,6 +6,7 @@ the new file's path as its argument and tests/python on PYTHONPATH.
 
 import pathlib
 import pickle
+import re
 import sys
 
 import jax
@@ -18,6 +19,8 @@ from support import kernels
 
 FOLDER = pathlib.Path(__file__).parents[2] / "data" / "exported"
 ROW = ferry.Shape("f32[<=4]")
+# Enough small leaves for a bundle, which came with version 2.
+EXTRA = (np.int8([1, -2, 3]), np.bool_(True), np.float32([4, 5]), np.uint16(6))
 
 
 def copy_reversed(context, output, value, *, offset):
@@ -30,40 +33,60 @@ def register_functions(seen):
         fj.register("released.ordered", lambda value: seen.append(("ordered", value.item()))),
         fj.register("released.debug", lambda value: seen.append(("debug", value.item()))),
         fj.register("released.kernel", copy_reversed),
+        fj.register("released.reverse", lambda leaves: leaves[::-1]),
     )
 
 
-def export():
-    total, ordered, debug, kernel = register_functions([])
+def export(platforms=("cpu", "cuda", "rocm"), extra=EXTRA):
+    total, ordered, debug, kernel, reverse = register_functions([])
     rows, log = fj.Infeed(ROW, name="released.rows"), fj.Outfeed(name="released.log")
+    extras = fj.Infeed(extra, name="released.extras")
 
     def program(scale):
         row = rows.read()
         _, has_more = rows.try_read()
         result = fj.pure_callback(total, scale, row, scale=scale)
         log.write({"row": row, "rest": (result, has_more)})
+        log.write(fj.pure_callback(reverse, extra[::-1], extras.read()))
         fj.io_callback(ordered, None, result, ordered=True)
         fj.debug_callback(debug, scale)
         return fj.device_call(kernel, row.data, row.data, constants={"offset": 10})
 
-    return jax.export.export(
-        jax.jit(program), platforms=["cpu", "cuda", "rocm"], disabled_checks=fj.export_checks()
-    )(np.float32(0))
+    with rows, log, extras:
+        return jax.export.export(
+            jax.jit(program), platforms=platforms, disabled_checks=fj.export_checks()
+        )(np.float32(0))
+
+
+@pytest.mark.parametrize(
+    ("platform", "extra", "newer"),
+    [("cpu", EXTRA, 0), ("cuda", EXTRA[:3], 0), ("cuda", EXTRA, 3), ("rocm", EXTRA, 3)],
+)
+def test_only_a_call_with_a_bundle_needs_version_2(platform, extra, newer):
+    versions = re.findall(r"\bversion = (\d) : i64", export([platform], extra).mlir_module())
+    assert sorted(versions) == ["1"] * (10 - newer) + ["2"] * newer
 
 
 @kernels.needs_arithmetic
-@pytest.mark.parametrize("name", ["contract-1.jaxexport"])
-def test_a_released_program_still_runs(name):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_program_still_runs(version):
+    name = f"contract-{version}.jaxexport"
     exported = jax.export.deserialize(bytearray((FOLDER / name).read_bytes()))
     seen = []
     register_functions(seen)
-    with fj.Infeed(ROW, name="released.rows") as rows, fj.Outfeed(name="released.log") as log:
+    with (
+        fj.Infeed(ROW, name="released.rows") as rows,
+        fj.Infeed(EXTRA, name="released.extras") as extras,
+        fj.Outfeed(name="released.log") as log,
+    ):
+        extras.put(EXTRA)
         rows.put([1, 2, 3])
         rows.close()
         assert exported.call(np.float32(2)).tolist() == [10, 13, 12, 11]
         jax.effects_barrier()
     values = [jax.tree.map(np.ndarray.tolist, message.value) for message in log]
-    assert values == [{"row": [1, 2, 3], "rest": (12, False)}]
+    assert values[0] == {"row": [1, 2, 3], "rest": (12, False)}
+    assert values[1:] == ([] if version == 1 else [(6, [4, 5], True, [1, -2, 3])])
     assert sorted(seen) == [("debug", 2), ("ordered", 12)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferry import _core
 from ferry._core import InvalidArgument
-from ferry.jax import _items, _lowering, _sharding
+from ferry.jax import _bundles, _items, _lowering, _sharding
 from ferry.jax._calls import functions, lifetimes, plans, uses
 from ferry.jax._calls.call_site import CallSite
 from ferry.jax._compat import features, private
@@ -53,11 +53,12 @@ def _emit(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
         name, installed = function.name, None
     # Nothing depends on such a call, and JAX promises it only by the next `effects_barrier`.
     is_deferred = site.api == "debug_callback" and site.effect == UNORDERED and not site.status
+    operands = _items.shape_of_buffers(ctx.avals_in, site.bounded)
     use = uses.Use(
         kind="device" if site.is_kernel else "deferred" if is_deferred else "host",
         function=name,
         label=function.label or "",
-        operands=str(_items.shape_of_buffers(ctx.avals_in, site.bounded)),
+        operands=str(operands),
         results=str(site.results),
         is_ordered=site.effect == ORDERED,
     )
@@ -73,10 +74,18 @@ def _emit(ctx: Any, buffers: Sequence[Any], site: CallSite) -> list[Any]:
     attributes: dict[str, Any] = {key: value for key, value in optional.items() if value}
     attributes |= {"function": name, "operands": use.operands, "results": use.results}
     target = uses.DEVICE_TARGET if site.is_kernel else uses.HOST_TARGET
+    bundles = _bundles.NONE, _bundles.NONE
+    if not site.is_kernel:
+        bundles = (
+            _lowering.bundle(ctx, operands, "operand_bundle"),
+            _lowering.bundle(ctx, site.results, "result_bundle"),
+        )
     if use.is_ordered:
-        return _lowering.ordered_call(ctx, target, buffers, site.aliases, **attributes)
+        return _lowering.ordered_call(ctx, target, buffers, site.aliases, bundles, **attributes)
     has_side_effect = site.effect is not None or site.status
-    return _lowering.call(ctx, target, buffers, has_side_effect, site.aliases, **attributes)
+    return _lowering.call(
+        ctx, target, buffers, has_side_effect, site.aliases, bundles, **attributes
+    )
 
 
 @features.SHARDED_JIT.guard

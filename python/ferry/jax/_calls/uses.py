@@ -16,7 +16,7 @@ from ferry._core import InvalidArgument
 from ferry.jax import _devices, _effects, _labels, _lowering, _names, _programs
 from ferry.jax._calls import functions
 from ferry.jax._compat import features
-from ferry.jax._feeds import outfeed
+from ferry.jax._feeds import base, outfeed
 
 HOST_TARGET = "ferry_host_callback"
 DEVICE_TARGET = "ferry_device_call"
@@ -135,6 +135,10 @@ def _is_call(used: _programs.Resource) -> bool:
     return isinstance(used, Use)
 
 
+def _is_feed(used: _programs.Resource) -> bool:
+    return isinstance(used, base.Use)
+
+
 def _wait_for_what_outlasts_programs() -> None:
     outfeed.flush_own()
     for device in _deferring_devices.copy():
@@ -149,7 +153,7 @@ def _log_deferred_failure() -> None:
 def _finish_calls() -> None:
     """Not after Ctrl-C, and not while a feed's program runs, which could hold up the others."""
     is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    if not is_interrupted and not _programs.is_any_running(lambda used: not _is_call(used)):
+    if not is_interrupted and not _programs.is_any_running(_is_feed):
         _programs.finish_own(_is_call)
         _wait_for_what_outlasts_programs()
     _log_deferred_failure()

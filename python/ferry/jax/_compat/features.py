@@ -134,5 +134,6 @@ PERSISTENT_CACHE = Feature("the persistent cache for programs with unnamed funct
 WITHOUT_DEVICES = Feature("compiling a program with unnamed functions for a topology")
 FREEING = Feature("freeing an unnamed function along with its programs")
 RESERVATION = Feature("keeping the memory of pure calls reserved for as long as their program")
+BUNDLES = Feature("moving the small leaves of a pytree as one copy on a GPU")
 DEBUG_REPLAY = Feature("repeating a debug_callback in the backward pass of jax.checkpoint")
 PROMPT_INTERRUPT = Feature("raising KeyboardInterrupt in place of an interrupted program's failure")

@@ -106,7 +106,9 @@ register_lowering = _need("jax.interpreters.mlir:register_lowering", features.CA
 lower_fun = _need("jax.interpreters.mlir:lower_fun", features.SHARDED_JIT)
 _DIALECTS = "jax.extend.mlir.dialects"
 OptimizationBarrierOp = _need(f"{_DIALECTS}.stablehlo:OptimizationBarrierOp", features.CALLS)
-ir = _need("jax.extend.mlir.ir", features.ORDER, Versions(since="0.11.2"))
+dtype_to_ir_type = _need("jax.interpreters.mlir:dtype_to_ir_type", features.BUNDLES)
+ir = _need("jax.extend.mlir.ir", features.BUNDLES)
+_need("jax.extend.mlir.ir", features.ORDER, Versions(since="0.11.2"))
 ShardingsAttr = _need(
     f"{_DIALECTS}.sdy:TensorShardingPerValueAttr", features.ORDER, Versions(since="0.11.2")
 )

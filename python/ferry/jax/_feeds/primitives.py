@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ferry._core import InvalidArgument, Shape
-from ferry.jax import _devices, _effects, _items, _labels, _lowering, _programs, _sharding
+from ferry.jax import _bundles, _devices, _effects, _items, _labels, _lowering, _programs, _sharding
 from ferry.jax._compat import features, hijax, private
 from ferry.jax._effects import ORDERED
 from ferry.jax._feeds import base
@@ -68,7 +68,8 @@ def _lower_read(ctx: Any, *, feed: str, shape: str, may_end: bool) -> list[Any]:
         )
     target = TRY_READ_TARGET if may_end else READ_TARGET
     note_use(ctx, target, feed, shape)
-    return _lowering.ordered_call(ctx, target, [], feed=feed, shape=shape)
+    bundles = _bundles.NONE, _lowering.bundle(ctx, Shape(shape), "bundle")
+    return _lowering.ordered_call(ctx, target, [], bundles=bundles, feed=feed, shape=shape)
 
 
 def _write_types(*_: Any, status: bool, **__: Any) -> tuple[list[Any], set[Any]]:
@@ -109,12 +110,14 @@ def _lower_write(
     if _sharding.is_partitioned(ctx):
         bind = functools.partial(_write_p.bind, feed=feed, bounded=bounded, label=label)
         return _sharding.call_once(ctx, lambda *whole: bind(*whole, status=True), buffers, ORDERED)
-    shape = str(_items.shape_of_buffers(ctx.avals_in, bounded))
+    item = _items.shape_of_buffers(ctx.avals_in, bounded)
+    shape = str(item)
     note_use(ctx, WRITE_TARGET, feed, shape)
     if _lowering.is_for_export(ctx):
         _labels.check_portable(label)
+    bundles = _lowering.bundle(ctx, item, "bundle"), _bundles.NONE
     return _lowering.ordered_call(
-        ctx, WRITE_TARGET, buffers, feed=feed, shape=shape, label=label, status=status
+        ctx, WRITE_TARGET, buffers, (), bundles, feed=feed, shape=shape, label=label, status=status
     )
 
 

@@ -303,6 +303,20 @@ def test_io_callback_runs_once_a_step_under_grad_and_checkpoint(ordered):
     assert jax.jit(jax.grad(lambda x: lax.scan(step, x, length=3)[0]))(1.0) == 30
 
 
+def test_a_checkpoint_saves_what_only_a_debug_callback_uses():
+    seen = []
+
+    @jax.checkpoint
+    def loss(x):
+        label, scale = fj.io_callback(lambda: (7.0, 3.0), (X[0], X[0]), ordered=True)
+        fj.debug_callback(lambda label: seen.append(float(label)), label)
+        return x * x * scale
+
+    assert jax.jit(jax.grad(loss))(2.0) == 12
+    jax.effects_barrier()
+    assert seen == [7, 7]
+
+
 def test_one_program_on_several_threads():
     program = jax.jit(lambda x: lax.fori_loop(0, 300, lambda _, x: fj.pure_callback(add, x, x), x))
     results = {}

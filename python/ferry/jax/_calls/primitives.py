@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -158,8 +158,20 @@ for _primitive in (_call_p, _placed_call_p):
         _primitive, unless=lambda site: site.effect is None, jvp=_refuse_derivative
     )
 
+
+def _remat_debug(
+    rule: Callable[..., Any], policy: Any, unknown: Any, staged: Sequence[bool], eqn: Any
+) -> Any:
+    """JAX's rule repeats the call, but forgets to save the operands that cannot be recomputed."""
+    forward, backward, *outputs, _ = rule(policy, unknown, staged, eqn)
+    saved = [var for var, is_staged in zip(eqn.invars, staged, strict=True) if not is_staged]
+    return forward, backward, *outputs, [] if backward is None else saved
+
+
 # Like JAX's own it shows what a transformation does, so it may be repeated, and never objects.
 _debug_p = _define("ferry_debug_call", _jvp_debug, _transpose_debug)
 _effects.REPEATABLE.add(_debug_p)
 with features.DEBUG_REPLAY.set_up("partial_eval_jaxpr_custom_rules"):
-    private.remat_rules[_debug_p] = private.remat_rules[private.debug_callback_p]
+    private.remat_rules[_debug_p] = functools.partial(
+        _remat_debug, private.remat_rules[private.debug_callback_p]
+    )

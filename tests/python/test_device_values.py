@@ -80,24 +80,58 @@ def test_a_put_that_times_out_lets_go_of_the_tensor(device):
     assert len(tensor.deletions) == 1
 
 
+def test_an_array_that_can_wait_for_itself_is_asked_to_since_that_answers_ctrl_c(device):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    feed = Infeed("u8[3,4]", device)
+    tensor = tensor_over(device.put(MATRIX), (3, 4))
+    tensor.block_until_ready = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        feed.put(tensor)
+    assert (feed.stats().written, tensor.streams) == (0, [])
+
+
+def refusal_of(feed, value):
+    with pytest.raises(ferry.InvalidArgument) as refusal:
+        feed.put(value)
+    assert feed.stats().written == 0
+    return str(refusal.value)
+
+
 def test_what_would_need_converting_is_refused(device):
     feed = Infeed("u8[3,4]", device)
-    for value in [
-        device.put(MATRIX.astype(np.int8)),
-        device.put(MATRIX.T),
-        device.put(MATRIX, "u8[3,4]{0,1}"),
-        device.put(MATRIX, "u8[<=3,4]"),
-        tensor_over(device.put(MATRIX), (3, 4), (0, 1)),
-        tensor_over(device.put(MATRIX), (12,)),
+    for value, found in [
+        (device.put(MATRIX.astype(np.int8)), "s8[3,4]{1,0}"),
+        (device.put(MATRIX.T), "u8[4,3]{1,0}"),
+        (device.put(MATRIX, "u8[3,4]{0,1}"), "u8[3,4]{0,1}"),
+        (device.put(MATRIX, "u8[<=3,4]"), "u8[<=3,4]{1,0}"),
+        (tensor_over(device.put(MATRIX), (3, 4), (0, 1)), "uint8 [3, 4] with strides [0, 1]"),
+        (tensor_over(device.put(MATRIX), (12,)), "uint8 [12] with strides [1]"),
     ]:
-        with pytest.raises(ferry.InvalidArgument, match="not dense with exactly.*copy it to the"):
-            feed.put(value)
-    assert feed.stats().written == 0
+        message = refusal_of(feed, value)
+        assert f"leaf 0: expected u8[3,4]{{1,0}}, but the value on the GPU is {found};" in message
+        assert "from_dlpack" not in message
+
+
+def test_a_leaf_with_bounds_must_come_from_the_host(device):
+    feed, buffer = Infeed("u8[<=3,4]", device), device.put(MATRIX, "u8[<=3,4]")
+    for value in (buffer, tensor_over(device.put(MATRIX), (3, 4))):
+        assert "u8[<=3,4]{1,0} has bounds" in refusal_of(feed, value)
+    feed.put(buffer.get())
 
 
 @pytest.mark.skipif(os.environ.get("FERRY_STANDIN_DEVICES") == "1", reason="it needs two devices")
 def test_a_value_on_another_gpu_is_refused(device):
-    buffer = device.sibling(1).put(MATRIX)
+    feed, buffer = Infeed("u8[3,4]", device), device.sibling(1).put(MATRIX)
+    gpu = f"{device.platform} device"
     for value in (buffer, tensor_over(buffer, (3, 4))):
-        with pytest.raises(ferry.InvalidArgument, match=r"leaf 0: the value is on \w+ device 1"):
-            Infeed("u8[3,4]", device).put(value)
+        message = refusal_of(feed, value)
+        assert f"leaf 0: the value is on {gpu} 1, but the queue is on {gpu} 0;" in message
+        assert "from_dlpack" not in message
+    feed.put(buffer.get())
+
+
+def test_memory_on_a_gpu_cannot_be_pinned(device):
+    with pytest.raises(ferry.InvalidArgument, match="device 0, but only host memory can be pinned"):
+        device.pin(device.put(MATRIX))

@@ -71,10 +71,29 @@ def test_a_reversed_view_pins_its_own_memory(new_device):
         assert registered(device) == BYTES
 
 
-@pytest.mark.parametrize("value", [[1, 2], 3, None, "text", np.array([None])])
+@pytest.mark.parametrize("value", [[1, 2], 3, None, "text"])
 def test_what_has_no_memory_of_its_own_is_refused(device, value):
     with pytest.raises(ferry.InvalidArgument, match=r"pin: .* no plain memory"):
         device.pin(value)
+
+
+def test_an_array_of_objects_is_refused(device):
+    with pytest.raises(ferry.InvalidArgument, match=r"pin: .* dtype object .* astype"):
+        device.pin(np.array([None]))
+
+
+def test_a_closed_mapping_is_refused_as_such(device):
+    mapping = mmap.mmap(-1, BYTES)
+    mapping.close()
+    with pytest.raises(ferry.InvalidArgument, match=r"pin: mmap closed"):
+        device.pin(mapping)
+
+
+def test_a_closed_registration_cannot_be_entered(device):
+    with device.pin(bytearray(BYTES)) as registration:
+        pass
+    with pytest.raises(ferry.Closed, match="call pin again"), registration:
+        pass
 
 
 def test_an_overlap_is_refused(device):

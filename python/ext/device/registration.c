@@ -3,6 +3,7 @@
 #include "runtime/errors.h"
 #include "runtime/pending.h"
 #include "values/conversion.h"
+#include "values/dlpack_tensor.h"
 
 typedef struct pinned_memory {
   ferry_registration *registration;
@@ -51,20 +52,48 @@ void fy_close_retired_registrations(void) {
   }
 }
 
+static bool check_on_host(PyObject *memory) {
+  if (PyArray_Check(memory) || !PyObject_HasAttrString(memory, "__dlpack_device__")) {
+    return true;
+  }
+  ferry_platform platform;
+  int32_t ordinal;
+  return fy_tensor_locate(memory, &platform, &ordinal) &&
+         (platform == FERRY_PLATFORM_HOST ||
+          fy_refuse("the value is on %s device %d, but only host memory can be pinned; pin the "
+                    "array that it is copied from or to",
+                    ferry_platform_name(platform), ordinal));
+}
+
+// NumPy hides why an object, such as a closed mmap, does not give its buffer.
+static bool check_buffer(PyObject *memory) {
+  if (!PyObject_CheckBuffer(memory)) {
+    return true;
+  }
+  PyObject *view = PyMemoryView_FromObject(memory);
+  Py_XDECREF(view);
+  return view != NULL;
+}
+
 static PyArrayObject *array_over(PyObject *memory) {
-  PyArrayObject *array = fy_as_array(memory);
+  PyArrayObject *array = check_on_host(memory) ? fy_as_array(memory) : NULL;
   if (array == NULL) {
     return NULL;
   }
   bool is_copy = PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA) && Py_REFCNT((PyObject *)array) == 1;
-  if (is_copy || PyDataType_REFCHK(PyArray_DESCR(array))) {
-    Py_DECREF((PyObject *)array);
+  if (!is_copy && !PyDataType_REFCHK(PyArray_DESCR(array))) {
+    return array;
+  }
+  if (!is_copy) {
+    fy_refuse("an array of dtype %S holds only pointers; convert it to numbers with astype",
+              PyArray_DESCR(array));
+  } else if (check_buffer(memory)) {
     fy_refuse("a %R has no plain memory to pin; pass an array, a CPU tensor, or a buffer such as "
               "an mmap or a SharedMemory's buf",
               (PyObject *)Py_TYPE(memory));
-    return NULL;
   }
-  return array;
+  Py_DECREF((PyObject *)array);
+  return NULL;
 }
 
 // The bytes from the lowest element to the highest.
@@ -131,8 +160,12 @@ static PyObject *registration_close(registration_object *self, PyObject *Py_UNUS
   return fy_none_if(fy_check(error));
 }
 
-static PyObject *registration_enter(PyObject *self, PyObject *Py_UNUSED(unused)) {
-  return Py_NewRef(self);
+static PyObject *registration_enter(registration_object *self, PyObject *Py_UNUSED(unused)) {
+  if (self->memory == NULL) {
+    fy_raise(FERRY_OUT_OF_RANGE, "the registration is closed; call pin again for a new one");
+    return NULL;
+  }
+  return Py_NewRef((PyObject *)self);
 }
 
 static void registration_dealloc(registration_object *self) {

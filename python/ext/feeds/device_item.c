@@ -6,6 +6,9 @@
 #include "dlpack/import.h"
 #include "runtime/errors.h"
 #include "values/dlpack_tensor.h"
+#include "values/shape.h"
+
+#define COPY_TO_HOST "copy it to the host, with a Buffer's get() or its own library's method"
 
 static bool has_elements(const ferry_shape *leaf, ferry_type type, int32_t rank,
                          const int64_t *dims) {
@@ -38,6 +41,20 @@ static bool has_layout(const ferry_shape *leaf, const int64_t *strides) {
   return true;
 }
 
+static bool has_shape(const ferry_shape *leaf, const ferry_shape *own) {
+  if (ferry_shape_dynamic_axes(own) != 0 ||
+      !has_elements(leaf, ferry_shape_type(own), ferry_shape_rank(own), ferry_shape_dims(own))) {
+    return false;
+  }
+  int64_t strides[FERRY_MAX_RANK];
+  find_strides(own, strides);
+  return has_layout(leaf, strides);
+}
+
+static bool is_packed(const ferry_shape *leaf) {
+  return ferry_type_bits(ferry_shape_type(leaf)) < 8;
+}
+
 static fy_leaf_place take(fy_device_item *item, size_t index, PyObject *owner, void *data) {
   if (item->regions == NULL) {
     size_t count = ferry_shape_leaf_count(item->shape);
@@ -54,28 +71,78 @@ static fy_leaf_place take(fy_device_item *item, size_t index, PyObject *owner, v
   return FY_LEAF_TAKEN;
 }
 
-static bool is_here(const fy_device_item *item, ferry_platform platform, int32_t ordinal) {
-  return platform == item->device->platform &&
-         ordinal == ferry_device_ordinal(item->device->device);
+static bool check_device(const fy_device_item *item, ferry_platform platform, int32_t ordinal) {
+  int32_t own_ordinal = ferry_device_ordinal(item->device->device);
+  return (platform == item->device->platform && ordinal == own_ordinal) ||
+         fy_refuse("the value is on %s device %d, but the queue is on %s device %d; make it on "
+                   "that device, or " COPY_TO_HOST,
+                   ferry_platform_name(platform), ordinal,
+                   ferry_platform_name(item->device->platform), own_ordinal);
+}
+
+// The format's one %U is the leaf's shape.
+static bool refuse_leaf(const char *format, const ferry_shape *leaf) {
+  return fy_refuse_shape(format, leaf, Py_None);
+}
+
+// A bounded leaf needs padding and sizes.
+static bool check_static(const ferry_shape *leaf) {
+  return ferry_shape_dynamic_axes(leaf) == 0 ||
+         refuse_leaf("%U has bounds, so it cannot take a value on a GPU; " COPY_TO_HOST, leaf);
+}
+
+// Takes `found`, which describes the value and is null if making it failed.
+static fy_leaf_place refuse_mismatch(const ferry_shape *leaf, PyObject *found) {
+  if (found == NULL) {
+    return FY_LEAF_FAILED;
+  }
+  fy_refuse_shape("expected %U, but the value on the GPU is %S; give it that shape there or, to "
+                  "have its type or layout converted, " COPY_TO_HOST,
+                  leaf, found);
+  Py_DECREF(found);
+  return FY_LEAF_UNFIT;
+}
+
+static PyObject *list_of(const int64_t *numbers, int32_t count) {
+  PyObject *list = PyList_New(count);
+  for (int32_t i = 0; list != NULL && i < count; i++) {
+    PyObject *number = PyLong_FromLongLong(numbers[i]);
+    if (number == NULL || PyList_SetItem(list, i, number) < 0) {
+      Py_CLEAR(list);
+    }
+  }
+  return list;
+}
+
+static PyObject *describe_tensor(const fy_tensor *tensor) {
+  PyObject *dims = list_of(tensor->dims, tensor->rank);
+  PyObject *strides = dims ? list_of(tensor->strides, tensor->rank) : NULL;
+  PyObject *text =
+      strides ? PyUnicode_FromFormat("%s %S with strides %S", tensor->dtype->name, dims, strides)
+              : NULL;
+  Py_XDECREF(dims);
+  Py_XDECREF(strides);
+  return text;
 }
 
 // It goes round DLPack, which would keep the memory from reuse until the whole device had caught
 // up.
 static fy_leaf_place offer_buffer(fy_device_item *item, size_t index, fy_buffer_object *buffer) {
-  if (!is_here(item, buffer->device->platform, ferry_device_ordinal(buffer->device->device))) {
+  if (buffer->device->platform == FERRY_PLATFORM_HOST) {
     return FY_LEAF_ELSEWHERE;
   }
   const ferry_shape *leaf = ferry_shape_leaf(item->shape, index);
-  const ferry_shape *own = ferry_buffer_shape(buffer->buffer);
-  if (ferry_shape_dynamic_axes(leaf) != 0 || ferry_shape_dynamic_axes(own) != 0 ||
-      !has_elements(leaf, ferry_shape_type(own), ferry_shape_rank(own), ferry_shape_dims(own))) {
+  if (!check_device(item, buffer->device->platform, ferry_device_ordinal(buffer->device->device)) ||
+      !check_static(leaf)) {
     return FY_LEAF_UNFIT;
   }
-  int64_t strides[FERRY_MAX_RANK];
-  find_strides(own, strides);
-  bool is_packed = ferry_type_bits(ferry_shape_type(leaf)) < 8;
-  if (!has_layout(leaf, strides) ||
-      (is_packed && buffer->device->subbyte_order != item->device->subbyte_order)) {
+  const ferry_shape *own = ferry_buffer_shape(buffer->buffer);
+  if (!has_shape(leaf, own)) {
+    return refuse_mismatch(leaf, fy_shape_text(own));
+  }
+  if (is_packed(leaf) && buffer->device->subbyte_order != item->device->subbyte_order) {
+    refuse_leaf("the value's device packs %U in another order than the queue's; " COPY_TO_HOST,
+                leaf);
     return FY_LEAF_UNFIT;
   }
   if (!fy_lease_make_ready(buffer->lease, Py_None) || !fy_buffer_wait(buffer)) {
@@ -94,18 +161,33 @@ static fy_leaf_place forget_refusal(void) {
   return FY_LEAF_ELSEWHERE;
 }
 
+// A jax.Array's own wait answers Ctrl-C, which the later wait for the stream cannot.
+static bool let_producer_wait(PyObject *producer) {
+  if (!PyObject_HasAttrString(producer, "block_until_ready")) {
+    return true;
+  }
+  PyObject *result = PyObject_CallMethod(producer, "block_until_ready", NULL);
+  Py_XDECREF(result);
+  return result != NULL;
+}
+
 static fy_leaf_place offer_tensor(fy_device_item *item, size_t index, PyObject *producer) {
   ferry_platform platform;
   int32_t ordinal;
   if (!fy_tensor_locate(producer, &platform, &ordinal)) {
     return forget_refusal();
   }
-  if (!is_here(item, platform, ordinal)) {
+  if (platform == FERRY_PLATFORM_HOST) {
     return FY_LEAF_ELSEWHERE;
   }
-  // Libraries disagree on how elements share a byte, and a bounded leaf needs padding and sizes.
   const ferry_shape *leaf = ferry_shape_leaf(item->shape, index);
-  if (ferry_shape_dynamic_axes(leaf) != 0 || ferry_type_bits(ferry_shape_type(leaf)) < 8) {
+  if (!check_device(item, platform, ordinal) || !check_static(leaf)) {
+    return FY_LEAF_UNFIT;
+  }
+  if (is_packed(leaf)) {
+    refuse_leaf("libraries pack %U in different ways, so only a Buffer is taken from a GPU; "
+                "copy the value to the host",
+                leaf);
     return FY_LEAF_UNFIT;
   }
   ferry_stream *stream = item->stream ? item->stream : fy_dlpack_stream(platform, ordinal);
@@ -113,14 +195,16 @@ static fy_leaf_place offer_tensor(fy_device_item *item, size_t index, PyObject *
     return FY_LEAF_FAILED;
   }
   fy_tensor tensor;
-  if (!fy_tensor_take(producer, stream, &tensor)) {
+  if (!let_producer_wait(producer) || !fy_tensor_take(producer, stream, &tensor)) {
     return forget_refusal();
   }
-  fy_leaf_place place = FY_LEAF_UNFIT;
+  fy_leaf_place place;
   if (has_elements(leaf, tensor.dtype->type, tensor.rank, tensor.dims) &&
       has_layout(leaf, tensor.strides)) {
     item->stream = stream;
     place = take(item, index, tensor.owner, tensor.data);
+  } else {
+    place = refuse_mismatch(leaf, describe_tensor(&tensor));
   }
   Py_DECREF(tensor.owner);
   return place;

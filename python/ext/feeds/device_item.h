@@ -19,8 +19,8 @@ typedef struct fy_device_item {
 typedef enum fy_leaf_place {
   FY_LEAF_FAILED,    // An exception is set.
   FY_LEAF_TAKEN,     // It is part of the item now.
-  FY_LEAF_ELSEWHERE, // It is not on this GPU, or its library would not say or share it.
-  FY_LEAF_UNFIT,     // It is on this GPU, but copying its bytes would not give the feed's leaf.
+  FY_LEAF_ELSEWHERE, // It is on no GPU, or its library would not say or share it.
+  FY_LEAF_UNFIT,     // It is on a GPU, but cannot be copied as it is. An exception says why.
 } fy_leaf_place;
 
 // Takes `value` as the leaf `index`, if it is a Buffer or a DLPack tensor that fits it exactly.

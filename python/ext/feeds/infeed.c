@@ -6,6 +6,7 @@
 #include "runtime/errors.h"
 #include "runtime/pending.h"
 #include "runtime/wait.h"
+#include "values/conversion.h"
 #include "values/shape.h"
 #include "values/values.h"
 
@@ -187,19 +188,30 @@ typedef struct infeed_item {
   fy_device_item on_device;
 } infeed_item;
 
+// Some libraries, such as JAX, give NumPy a copy of a value on a GPU. If this one does not, the
+// pending exception stays, which says why the value could not be copied on the GPU.
+static bool add_through_host(fy_values *values, PyObject *leaf, const ferry_shape *expected) {
+  fy_exception reason = fy_exception_set_aside();
+  PyObject *array = (PyObject *)fy_as_array(leaf);
+  if (array == NULL && PyErr_ExceptionMatches(PyExc_ValueError)) {
+    fy_exception_restore(reason);
+    return false;
+  }
+  fy_exception_drop(reason);
+  bool ok = array != NULL && fy_values_add(values, array, expected);
+  Py_XDECREF(array);
+  return ok;
+}
+
 static bool add_leaf(const infeed_object *self, infeed_item *item, size_t index, PyObject *leaf) {
   bool is_gpu = item->on_device.device->platform != FERRY_PLATFORM_HOST;
   fy_leaf_place place =
       is_gpu ? fy_device_item_offer(&item->on_device, index, leaf) : FY_LEAF_ELSEWHERE;
   const ferry_shape *expected = ferry_shape_leaf(self->shape, index);
-  if (place == FY_LEAF_TAKEN ||
-      (place != FY_LEAF_FAILED && fy_values_add(&item->values, leaf, expected))) {
-    return true;
-  }
-  if (place == FY_LEAF_UNFIT) {
-    fy_blame("it is on the GPU, but is not dense with exactly the feed's static shape");
-  }
-  return blame_leaf(self, index);
+  return place == FY_LEAF_TAKEN ||
+         (place == FY_LEAF_ELSEWHERE && fy_values_add(&item->values, leaf, expected)) ||
+         (place == FY_LEAF_UNFIT && add_through_host(&item->values, leaf, expected)) ||
+         blame_leaf(self, index);
 }
 
 static bool holds_only_arrays(PyObject *tuple, size_t count) {

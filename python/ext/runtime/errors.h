@@ -56,4 +56,10 @@ static inline void fy_exception_restore(fy_exception pending) {
   PyErr_Restore(pending.class, pending.value, pending.traceback);
 }
 
+static inline void fy_exception_drop(fy_exception pending) {
+  Py_XDECREF(pending.class);
+  Py_XDECREF(pending.value);
+  Py_XDECREF(pending.traceback);
+}
+
 #endif

@@ -27,9 +27,7 @@ static PyArrayObject *through_dlpack(PyObject *value) {
     fy_exception_restore(first);
     return NULL;
   }
-  Py_XDECREF(first.class);
-  Py_XDECREF(first.value);
-  Py_XDECREF(first.traceback);
+  fy_exception_drop(first);
   return array;
 }
 

@@ -142,7 +142,8 @@ PyArrayObject *fy_tensor_as_array(PyObject *producer) {
     return NULL;
   }
   if (platform != FERRY_PLATFORM_HOST) {
-    fy_refuse("the value is on %s device %d; copy it to the host, or share it by from_dlpack",
+    fy_refuse("the value is on %s device %d; copy it to the host, with a Buffer's get() or its own "
+              "library's method",
               ferry_platform_name(platform), ordinal);
     return NULL;
   }

@@ -155,6 +155,7 @@ static void compare_feeds(rig *on, size_t leaves, size_t leaf_bytes) {
 void bench_algorithms(void) {
   size_t large = bench_settings.quick ? FY_MIB : 64 * FY_MIB;
   note_missing_bus();
+  note_ignored_sizes();
   note_copy_threads();
   report_note("A feed's row is one item at both ends, averaged over %d.", STEPS);
   rig *on = rig_open(bench_settings.platform, NULL);

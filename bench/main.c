@@ -110,20 +110,35 @@ static ferry_platform best_platform(void) {
   return FERRY_PLATFORM_HOST;
 }
 
+// If the argument at `*at` is this option, returns its value, which follows an equals sign or is
+// the next argument. In the second case `*at` moves on to that argument.
+static const char *value_of(const char *option, char ***at) {
+  size_t length = strlen(option);
+  if (strncmp(**at, option, length) != 0) {
+    return NULL;
+  }
+  const char *rest = **at + length;
+  if (*rest != '\0') {
+    return *rest == '=' ? rest + 1 : NULL;
+  }
+  return (*at)[1] != NULL ? *++*at : "";
+}
+
 // Returns a bit for each benchmark that was named.
 static unsigned parse_arguments(char **arguments) {
   unsigned chosen = 0;
   for (; *arguments != NULL; arguments++) {
+    const char *value;
     if (strcmp(*arguments, "--json") == 0) {
       bench_settings.json = true;
     } else if (strcmp(*arguments, "--quick") == 0) {
       bench_settings.quick = true;
-    } else if (strcmp(*arguments, "--platform") == 0) {
-      bench_settings.platform = platform_named(arguments[1] != NULL ? *++arguments : "");
-    } else if (strcmp(*arguments, "--device") == 0) {
-      bench_settings.device = device_numbered(arguments[1] != NULL ? *++arguments : "");
-    } else if (strcmp(*arguments, "--sizes") == 0) {
-      bench_settings.sizes = sizes_listed(arguments[1] != NULL ? *++arguments : "");
+    } else if ((value = value_of("--platform", &arguments)) != NULL) {
+      bench_settings.platform = platform_named(value);
+    } else if ((value = value_of("--device", &arguments)) != NULL) {
+      bench_settings.device = device_numbered(value);
+    } else if ((value = value_of("--sizes", &arguments)) != NULL) {
+      bench_settings.sizes = sizes_listed(value);
     } else if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0) {
       print_usage(stdout);
       exit(EXIT_SUCCESS);

@@ -121,6 +121,9 @@ void bench_queued(void) {
         "Here only ferry's copies are queued, and they pay for a hop to the stream's thread.");
     note_copy_threads();
     count--; // The largest would take long, and show nothing more.
+  } else {
+    report_note("Below 16 KiB ferry stages even pinned memory, and waits for each copy before it "
+                "reuses that staging, so those rows of ferry's do not show the link.");
   }
   report_note("A row is one of up to %d copies in a queue. ferry's downloads also include one wait "
               "by the host, since they may end off the stream.",

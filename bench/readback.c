@@ -70,6 +70,7 @@ static void compare(rig *usual, size_t leaves) {
 
 void bench_readback(void) {
   note_missing_bus();
+  note_ignored_sizes();
   rig *usual = rig_open(bench_settings.platform, NULL);
   for (size_t leaves = 1; leaves <= (bench_settings.quick ? 256 : 4096); leaves *= 4) {
     compare(usual, leaves);

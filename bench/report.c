@@ -193,9 +193,10 @@ static void add_target(label name, const char *peer, double ratio, double target
   bool is_met = at_most ? ratio <= target : ratio >= target;
   const char *before = separator(&targets.entries);
   if (!bench_settings.json) {
+    const char *verdict = is_met ? "met" : "MISSED";
     (void)fprintf(targets.stream, "%-6s %-54s %7.2fx the %s of %s (at %s %gx)\n",
-                  is_met ? "met" : "MISSED", name.text, ratio, at_most ? "cost" : "speed", peer,
-                  at_most ? "most" : "least", target);
+                  bench_settings.quick ? "" : verdict, name.text, ratio, at_most ? "cost" : "speed",
+                  peer, at_most ? "most" : "least", target);
     return;
   }
   (void)fputs(before, targets.stream);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "counts.h"
+#include "report.h"
 
 // Far above any device's memory, and low enough that a few sizes can be added without overflow.
 #define MAX_BYTES ((size_t)1 << 48)
@@ -56,4 +57,10 @@ size_list choose_sizes(const size_t *usual, size_t count) {
     chosen.each[chosen.count++] = fy_min(usual[i], largest);
   }
   return chosen;
+}
+
+void note_ignored_sizes(void) {
+  if (bench_settings.sizes.count > 0) {
+    report_note("This benchmark has fixed cases, and ignores --sizes.");
+  }
 }

@@ -21,4 +21,7 @@ bool parse_sizes(const char *text, size_list *out_sizes);
 // stand-in and the host platform each cut the usual ones down to what is worth their time.
 size_list choose_sizes(const size_t *usual, size_t count);
 
+// For a benchmark that has no use for the sizes on the command line.
+void note_ignored_sizes(void);
+
 #endif

@@ -46,13 +46,14 @@ static void compare(cargo *tree, cargo *array, bool uploads) {
 }
 
 // The last leaf has what is left of the array's bytes, and those before it repeat the pattern.
-static void compare_tree(cargo *array, const size_t *pattern, size_t period) {
+// Returns false if that makes only one leaf, which is no tree.
+static bool compare_tree(cargo *array, const size_t *pattern, size_t period) {
   size_t leaves = 0;
   for (size_t sum = 0; sum < array->bytes; leaves++) {
     sum += pattern[leaves % period];
   }
   if (leaves == 1) {
-    return;
+    return false;
   }
   size_t *sizes = allocate(leaves * sizeof *sizes);
   for (size_t i = 0, left = array->bytes; i < leaves; left -= sizes[i++]) {
@@ -63,6 +64,7 @@ static void compare_tree(cargo *array, const size_t *pattern, size_t period) {
   compare(tree, array, true);
   compare(tree, array, false);
   cargo_destroy(tree);
+  return true;
 }
 
 static void compare_trees(rig *on, size_t bytes) {
@@ -73,7 +75,11 @@ static void compare_trees(rig *on, size_t bytes) {
   for (size_t i = bench_settings.quick ? 1 : 0; i < FY_COUNT_OF(equal); i++) {
     compare_tree(array, &equal[i], 1);
   }
-  compare_tree(array, mixed, FY_COUNT_OF(mixed));
+  // This pattern starts with the smallest leaf, so if it makes no tree then none did.
+  if (!compare_tree(array, mixed, FY_COUNT_OF(mixed))) {
+    report_note("%s is too small for a tree, which needs more than %s.", size_label(bytes).text,
+                size_label(mixed[0]).text);
+  }
   cargo_destroy(array);
 }
 

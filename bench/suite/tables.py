@@ -176,5 +176,5 @@ def everything(document: Document) -> str:
         parts.append("ferry's speed over each peer's, by the clock and (by CPU time):")
         parts.append(speedups(document["rows"]))
     if document["targets"]:
-        parts.append(targets(document["targets"]))
+        parts.append((ratios if document.get("quick") else targets)(document["targets"]))
     return "\n\n".join([*parts, *document.get("notes", [])]) + "\n"

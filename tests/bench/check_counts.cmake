@@ -21,6 +21,12 @@ function(expect case subject)
   endwhile()
 endfunction()
 
+run(queued --sizes 4K)
+expect("upload 4 KiB" "ferry pinned" host_copied_bytes 4096)
+if(NOT output MATCHES "Below 16 KiB ferry stages")
+  message(FATAL_ERROR "queued does not say that its small copies are staged:\n${output}")
+endif()
+
 run(transfer --sizes 64K --device 1)
 string(JSON address GET "${output}" 0 hardware pci_address)
 if(NOT address STREQUAL "0000:b1:00.0")

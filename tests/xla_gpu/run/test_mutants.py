@@ -56,7 +56,7 @@ MUTANTS = {
         "fy_stream_lease_open(device, args->stream,",
         "fy_stream_lease_open(device, operation->choose ? NULL : args->stream,",
         REUSE,
-        f"XLA's kernel .* {RACE} a copy|a copy .* {RACE} XLA's kernel",
+        f"XLA's (kernel|copy) .* {RACE} a copy|a copy .* {RACE} XLA's (kernel|copy)",
     ),
     "no order token": Mutant(
         "python/ferry/jax/_lowering.py",

@@ -149,8 +149,8 @@ static void unlock(uintptr_t start, size_t bytes) {
   }
 }
 
-// The usual limit on locked memory is far below a batch's size, and the host copies directly without
-// the lock too. So a refusal is ignored, and code that pins for a GPU runs on any machine.
+// The usual limit on locked memory is far below a batch's size, and the host copies directly
+// without the lock too. So a refusal is ignored, and code that pins for a GPU runs on any machine.
 ferry_error *fy_host_pinned_register(fy_context *context, void *data, size_t bytes,
                                      bool is_read_only) {
   (void)context;

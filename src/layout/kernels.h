@@ -12,7 +12,7 @@
 // For a body that is compiled once for each constant that it is called with.
 #define FY_SPECIALIZED static inline __attribute__((always_inline))
 
-// The widest that any set of kernels has.
+// The widest vector that any set of kernels uses for cells of every size.
 #define FY_MAX_VECTOR_BYTES 32
 
 // A transposition with at most this many rows or columns is treated as pixels and their channels.
@@ -55,6 +55,7 @@ extern const fy_kernels fy_portable_kernels;
 #ifdef __x86_64__
 extern const fy_kernels fy_sse2_kernels;
 extern const fy_kernels fy_avx2_kernels;
+extern const fy_kernels fy_avx512_kernels;
 #elif defined(__AARCH64EL__) // The vector kernels take a word's first byte for its low one.
 #define FY_HAS_NEON
 extern const fy_kernels fy_neon_kernels;
@@ -62,6 +63,10 @@ extern const fy_kernels fy_neon_kernels;
 
 static inline const fy_kernels *fy_best_kernels(void) {
 #ifdef __x86_64__
+  // The processors before VBMI2 lower their clock for AVX-512, which slows the caller's work too.
+  if (__builtin_cpu_supports("avx512vbmi2")) {
+    return &fy_avx512_kernels;
+  }
   return __builtin_cpu_supports("avx2") ? &fy_avx2_kernels : &fy_sse2_kernels;
 #elif defined(FY_HAS_NEON)
   return &fy_neon_kernels;

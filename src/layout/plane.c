@@ -137,7 +137,7 @@ static void transpose(fy_plane plane, bool streams) {
                                    .rows = plane.inner.size,
                                    .columns = plane.outer.size,
                                    .cell_bytes = plane.cell_bytes},
-               streams);
+               fy_best_tile_shape(), streams);
 }
 
 void fy_plane_copy(fy_plane plane, bool streams) {

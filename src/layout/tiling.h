@@ -21,7 +21,23 @@ typedef struct fy_tiling {
   size_t buffer_pitch;
 } fy_tiling;
 
-fy_tiling fy_tiling_plan(const fy_transposition *job, bool streams);
+// Memory serves single lines slowly when they are far apart, and a tile that stays in the cache can
+// have long runs on only one side.
+typedef enum fy_tile_shape {
+  FY_TILE_LONG_WRITES,
+  FY_TILE_LONG_READS,
+} fy_tile_shape;
+
+// Long reads measure better on Emerald Rapids, and long writes on Zen 3.
+static inline fy_tile_shape fy_best_tile_shape(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_is("intel") ? FY_TILE_LONG_READS : FY_TILE_LONG_WRITES;
+#else
+  return FY_TILE_LONG_WRITES;
+#endif
+}
+
+fy_tiling fy_tiling_plan(const fy_transposition *job, fy_tile_shape shape, bool streams);
 
 // Whether rows that are this far apart compete for a few sets of the cache.
 static inline bool fy_pitch_clashes(ptrdiff_t pitch) {

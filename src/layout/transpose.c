@@ -11,7 +11,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "layout/tiling.h"
 
 enum {
   CACHE_WAYS = 8,          // Of the first level, at least.
@@ -182,12 +181,12 @@ static void transpose_strip(tiled_job *self, fy_transposition strip, uint8_t *bu
 
 // Not inlined, so that only large jobs have the buffers on their stack.
 __attribute__((noinline)) static void transpose_in_tiles(const fy_transposition *job,
-                                                         bool streams) {
+                                                         fy_tile_shape shape, bool streams) {
   alignas(FY_CACHE_LINE) uint8_t buffers[2][FY_STRIP_BUFFER_BYTES];
   tiled_job self = {.job = job,
                     .kernels = fy_best_kernels(),
                     .streams = streams,
-                    .tiling = fy_tiling_plan(job, streams)};
+                    .tiling = fy_tiling_plan(job, shape, streams)};
   size_t strips = 0;
   for (tile at = {0, 0, self.tiling.first_rows, self.tiling.first_columns}; at.top < job->rows;
        at = tile_after(&self, at)) {
@@ -217,9 +216,9 @@ static bool gains_from_tiles(const fy_transposition *job, bool streams) {
   return streams || (!is_thin && (clashes || bytes > CACHED_BYTES));
 }
 
-void fy_transpose(const fy_transposition *job, bool streams) {
+void fy_transpose(const fy_transposition *job, fy_tile_shape shape, bool streams) {
   if (gains_from_tiles(job, streams)) {
-    transpose_in_tiles(job, streams);
+    transpose_in_tiles(job, shape, streams);
   } else {
     fy_best_kernels()->transpose(job);
   }

@@ -1,6 +1,7 @@
 // The few operations from which the vector kernels are built, for the instruction set that the
-// including file picks by defining VECTOR_BYTES. A vector is one or two 16-byte lanes, and shuffles
-// work within each lane, so one algorithm serves all: AVX2 runs it on two blocks at once.
+// including file picks by defining VECTOR_BYTES. A vector is one or more 16-byte lanes, and
+// shuffles work within each lane, so one algorithm serves all: AVX2 runs it on two blocks at once,
+// and AVX-512 on four.
 //
 // Each architecture supplies these, in which a word is 16 bits:
 //   load, store                        at any alignment
@@ -20,6 +21,10 @@
 #include <arm_neon.h>
 typedef uint8x16_t vector;
 #define VECTOR_TARGET
+#elif VECTOR_BYTES == 64
+#include <immintrin.h>
+typedef __m512i vector;
+#define VECTOR_TARGET __attribute__((target("avx512bw")))
 #elif VECTOR_BYTES == 32
 #include <immintrin.h>
 typedef __m256i vector;
@@ -43,9 +48,17 @@ typedef struct vector_pair {
 #include "layout/vector_x86.h"
 #endif
 
-// In the `_lanes` pair a second lane lies `distance` bytes after the first. `deal_halves` swaps the
-// two middle 8-byte quarters of a two-lane vector, and so is its own inverse.
-#if VECTOR_BYTES == 32
+// In the `_lanes` pair each lane lies `distance` bytes after the one before. `deal_halves` swaps
+// the two middle 8-byte quarters of a two-lane vector, and so is its own inverse. The kernels for
+// AVX-512 need only the first of the three.
+#if VECTOR_BYTES == 64
+VECTOR_INLINE vector load_lanes(const uint8_t *from, ptrdiff_t distance) {
+  vector value = _mm512_castsi128_si512(_mm_loadu_si128((const void *)from));
+  value = _mm512_inserti32x4(value, _mm_loadu_si128((const void *)(from + distance)), 1);
+  value = _mm512_inserti32x4(value, _mm_loadu_si128((const void *)(from + 2 * distance)), 2);
+  return _mm512_inserti32x4(value, _mm_loadu_si128((const void *)(from + 3 * distance)), 3);
+}
+#elif VECTOR_BYTES == 32
 VECTOR_INLINE vector load_lanes(const uint8_t *from, ptrdiff_t distance) {
   return _mm256_loadu2_m128i((const void *)(from + distance), (const void *)from);
 }

@@ -1,8 +1,11 @@
-// The operations of vector.h in SSE2 or AVX2. Only that file includes this one.
+// The operations of vector.h in SSE2, AVX2 or AVX-512. Only that file includes this one.
 #ifndef FY_LAYOUT_VECTOR_X86_H
 #define FY_LAYOUT_VECTOR_X86_H
 
-#if VECTOR_BYTES == 32
+#if VECTOR_BYTES == 64
+#define OP(name) _mm512_##name
+#define WHOLE_OP(name) _mm512_##name##_si512
+#elif VECTOR_BYTES == 32
 #define OP(name) _mm256_##name
 #define WHOLE_OP(name) _mm256_##name##_si256
 #else

@@ -13,6 +13,9 @@ static void for_each_vector_set(void (*check)(const fy_kernels *kernels)) {
   if (__builtin_cpu_supports("avx2")) {
     check(&fy_avx2_kernels);
   }
+  if (__builtin_cpu_supports("avx512bw")) {
+    check(&fy_avx512_kernels);
+  }
 #elif defined(__AARCH64EL__)
   assert_ptr_equal(fy_best_kernels(), &fy_neon_kernels);
   check(&fy_neon_kernels);
@@ -72,12 +75,27 @@ static void vector_transposition_matches_portable(void **state) {
   for_each_vector_set(check_small_transpositions);
 }
 
+// The processor picks the shape outside tests. Here each runs on every processor.
+static fy_tile_shape tile_shape;
+
+static int with_long_writes(void **state) {
+  (void)state;
+  tile_shape = FY_TILE_LONG_WRITES;
+  return 0;
+}
+
+static int with_long_reads(void **state) {
+  (void)state;
+  tile_shape = FY_TILE_LONG_READS;
+  return 0;
+}
+
 static void transpose_through_cache(const fy_transposition *job) {
-  fy_transpose(job, false);
+  fy_transpose(job, tile_shape, false);
 }
 
 static void transpose_past_cache(const fy_transposition *job) {
-  fy_transpose(job, true);
+  fy_transpose(job, tile_shape, true);
   fy_best_kernels()->fence();
 }
 
@@ -157,8 +175,10 @@ static void vector_streaming_matches_portable(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(vector_transposition_matches_portable),
-      cmocka_unit_test(tiled_transposition_matches_portable),
-      cmocka_unit_test(transposition_in_many_tiles_matches_portable),
+      cmocka_unit_test_setup(tiled_transposition_matches_portable, with_long_writes),
+      cmocka_unit_test_setup(tiled_transposition_matches_portable, with_long_reads),
+      cmocka_unit_test_setup(transposition_in_many_tiles_matches_portable, with_long_writes),
+      cmocka_unit_test_setup(transposition_in_many_tiles_matches_portable, with_long_reads),
       cmocka_unit_test(vector_packing_matches_portable),
       cmocka_unit_test(vector_streaming_matches_portable),
   };

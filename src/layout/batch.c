@@ -6,6 +6,10 @@
 #include "layout/convert.h"
 #include "layout/interleave.h"
 
+enum {
+  PREFETCH_BYTES = 512, // Of the next member, whose start the processor cannot foresee.
+};
+
 typedef struct batch_job {
   const fy_batch *batch;
   size_t parts;
@@ -91,6 +95,9 @@ static void run_part(void *context, size_t part) {
     if (!fy_bypasses_cache(copy.bytes, job->whole_bytes)) {
       fy_copy_cached(copy.to, copy.from, copy.bytes);
     } else if (copy.bytes < FY_MIN_INTERLEAVED_BYTES || copy.bytes > FY_MAX_INTERLEAVED_BYTES) {
+      if (i + 1 < batch->count) {
+        fy_prefetch(batch->members[i + 1].host, 0, PREFETCH_BYTES);
+      }
       fy_best_kernels()->stream(copy.to, copy.from, copy.bytes);
     } else {
       interleaved[interleaved_count++] = copy;

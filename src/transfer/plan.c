@@ -77,13 +77,14 @@ static size_t add_image(fy_plan *plan, const fy_tree *tree, const fy_leaf *place
   const ferry_shape *leaf = place->shape;
   ferry_device *device = tree->device;
   bool padded = fy_value_is_padded(&tree->value, place);
+  bool is_plain = fy_value_is_plain_copy(&tree->value, view);
   fy_segment segment = {
       .kind = FY_SEGMENT_BYTES,
       .device = fy_value_image(&tree->value, place),
       .host = view->data,
-      .bytes = fy_leaf_image_bytes(leaf, live, padded),
+      .bytes = is_plain ? place->bytes : fy_leaf_image_bytes(leaf, live, padded),
   };
-  if (segment.bytes > 0 && !fy_leaf_is_verbatim(leaf, padded, view->byte_strides)) {
+  if (!is_plain && segment.bytes > 0 && !fy_leaf_is_verbatim(leaf, padded, view->byte_strides)) {
     segment.spec = fy_leaf_spec(leaf, fy_numbers_copy(&plan->numbers, live, leaf->rank), padded,
                                 fy_numbers_copy(&plan->numbers, view->byte_strides, leaf->rank),
                                 device->manager->msb_first);
@@ -137,8 +138,9 @@ void fy_plan_add_upload(fy_plan *plan, const fy_tree *tree, const ferry_view *vi
 void fy_plan_add_download(fy_plan *plan, const fy_tree *tree, const ferry_view *views,
                           const int64_t *live) {
   FY_FOR_EACH_LEAF (leaf, tree->value.shape) {
-    add_image(plan, tree, leaf, &views[leaf->index],
-              live ? live + leaf->first_dim : leaf->shape->dims, true);
+    // With no dynamic leaf, a checked view has its leaf's own sizes.
+    const ferry_view *view = &views[leaf->index];
+    add_image(plan, tree, leaf, view, live ? live + leaf->first_dim : view->dims, true);
   }
 }
 

@@ -9,7 +9,8 @@ static ferry_error *visit_tuples(const ferry_shape *shape, size_t index,
     return NULL;
   }
   FY_TRY(visit(context, index++, shape));
-  for (size_t i = 0; i < shape->child_count; index += shape->children[i++]->tuple_count) {
+  size_t end = index - 1 + shape->tuple_count; // The children after the last tuple are not read.
+  for (size_t i = 0; index < end; index += shape->children[i++]->tuple_count) {
     FY_TRY(visit_tuples(shape->children[i], index, visit, context));
   }
   return NULL;
@@ -37,8 +38,10 @@ static uint64_t render_node(renderer *self, const ferry_shape *node) {
   const ferry_region *table = self->next_table++;
   char *entries = self->next_entry;
   self->next_entry += node->child_count * self->pointer_bytes;
+  bool has_only_leaves = node->tuple_count == 1; // Reading each child would miss the cache.
   for (size_t i = 0; i < node->child_count; i++) {
-    uint64_t address = render_node(self, node->children[i]);
+    uint64_t address =
+        has_only_leaves ? (uintptr_t)self->next_leaf++->data : render_node(self, node->children[i]);
     memcpy(entries + i * self->pointer_bytes, &address, self->pointer_bytes);
   }
   return (uintptr_t)table->data;

@@ -8,6 +8,10 @@
 #include "base/numbers.h"
 #include "base/sized.h"
 
+enum {
+  PREFETCHED_LEAVES = 16
+};
+
 static ferry_error *check_sizes_can_be_stored(const ferry_shape *leaf) {
   for (int32_t axis = 0; axis < leaf->rank; axis++) {
     if (leaf->dims[axis] > FERRY_MAX_DYNAMIC_BOUND) {
@@ -148,6 +152,13 @@ static const char *find_bad_memory(const ferry_shape *leaf, const ferry_view *vi
   return span > INT64_MAX ? "has strides that overflow" : NULL;
 }
 
+// Each leaf is an allocation of its own, with its dims behind it, so a large tree is in no cache.
+static void prefetch_leaf(const ferry_shape *leaf) {
+  __builtin_prefetch(leaf);
+  __builtin_prefetch(&leaf->packed_bytes);
+  __builtin_prefetch(leaf + 1);
+}
+
 static ferry_error *check_views(const ferry_shape *shape, const ferry_view *views, size_t count,
                                 bool is_source) {
   count = views ? count : 0;
@@ -158,6 +169,9 @@ static ferry_error *check_views(const ferry_shape *shape, const ferry_view *view
   }
   const ferry_shape *const *leaves = fy_leaves_of(shape);
   for (size_t i = 0; i < count; i++) {
+    if (i + PREFETCHED_LEAVES < count) {
+      prefetch_leaf(leaves[i + PREFETCHED_LEAVES]);
+    }
     const char *fault = find_mismatch(leaves[i], &views[i], is_source);
     if (fault != NULL) {
       return fy_error(FERRY_INVALID_ARGUMENT, "the host's %s does not match %s: leaf %zu %s",

@@ -8,6 +8,10 @@ void fy_value_encode(const fy_value *value, const ferry_view *views, bool msb_fi
   FY_FOR_EACH_LEAF (leaf, value->shape) {
     const ferry_view *view = &views[leaf->index];
     char *image = fy_value_image(value, leaf);
+    if (fy_value_is_plain_copy(value, view)) {
+      fy_batch_copy(&batch, image, view->data, leaf->bytes);
+      continue;
+    }
     size_t bytes = fy_leaf_encode(&batch, leaf->shape, view, fy_value_is_padded(value, leaf),
                                   msb_first, image);
     if (leaf->sizes_bytes > 0) {
@@ -34,9 +38,14 @@ void fy_value_decode(const fy_value *value, const int64_t *live, const ferry_vie
   fy_batch batch;
   fy_value_begin_batch(&batch, value->shape);
   FY_FOR_EACH_LEAF (leaf, value->shape) {
-    fy_leaf_decode(&batch, leaf->shape, fy_value_image(value, leaf),
-                   live ? live + leaf->first_dim : leaf->shape->dims,
-                   fy_value_is_padded(value, leaf), msb_first, &views[leaf->index]);
+    const ferry_view *view = &views[leaf->index];
+    const char *image = fy_value_image(value, leaf);
+    if (fy_value_is_plain_copy(value, view)) {
+      fy_batch_copy(&batch, view->data, image, leaf->bytes);
+    } else {
+      fy_leaf_decode(&batch, leaf->shape, image, live ? live + leaf->first_dim : leaf->shape->dims,
+                     fy_value_is_padded(value, leaf), msb_first, view);
+    }
   }
   fy_batch_finish(&batch);
 }

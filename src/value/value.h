@@ -37,6 +37,12 @@ static inline size_t fy_value_tail_bytes(const fy_value *value, const fy_leaf *l
   return value->payload == NULL && fy_value_is_padded(value, leaf) ? leaf->bytes - image_bytes : 0;
 }
 
+// Whether each of a leaf's `bytes` is the view's own, judged without reading the leaf's shape,
+// which in a large tree is in no cache. It may give a false negative.
+static inline bool fy_value_is_plain_copy(const fy_value *value, const ferry_view *view) {
+  return value->shape->is_plain && view->byte_strides == NULL;
+}
+
 // Begins a batch for the host's copies of a checked shape's leaves.
 static inline void fy_value_begin_batch(fy_batch *batch, const ferry_shape *shape) {
   const fy_offsets *offsets = fy_offsets_of(shape);

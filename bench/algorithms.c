@@ -32,7 +32,8 @@ static void end(job *self) {
 }
 
 static trial trial_of(const char *verb, const cargo *load, size_t operations) {
-  return (trial){label_of("%s %s", verb, cargo_label(load).text), load->bytes, operations};
+  return (trial){label_of("%s %s", verb, cargo_label(load).text), .bytes = load->bytes,
+                 .operations = operations};
 }
 
 static void compare_downloads(const job *self, const char *verb) {

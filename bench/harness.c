@@ -195,11 +195,12 @@ static void take_turn(const subject *who, samples *taken) {
   taken->cpu_ns += cpu_meter_stop(meter);
 }
 
-static bool wants_round(size_t round, int64_t ns_for_each_subject) {
+static bool wants_round(const trial *job, size_t round, int64_t ns_for_each_subject) {
   if (bench_settings.quick) {
     return round < QUICK_ROUNDS;
   }
-  return round < MIN_ROUNDS || (round < MAX_ROUNDS && ns_for_each_subject < SUBJECT_NS);
+  return round < MAX_ROUNDS &&
+         (round < fy_max(job->min_rounds, MIN_ROUNDS) || ns_for_each_subject < SUBJECT_NS);
 }
 
 static int compare_doubles(const void *a, const void *b) {
@@ -225,7 +226,7 @@ static void time_in_turns(const trial *job, subject **subjects, size_t count) {
     calibrate(job, subjects[i], &taken[i]);
   }
   int64_t start = fy_now_ns();
-  for (size_t round = 0; wants_round(round, (fy_now_ns() - start) / (int64_t)count); round++) {
+  for (size_t round = 0; wants_round(job, round, (fy_now_ns() - start) / (int64_t)count); round++) {
     for (size_t turn = 0; turn < count; turn++) {
       size_t i = (round + turn) % count;
       take_turn(subjects[i], &taken[i]);

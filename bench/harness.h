@@ -88,6 +88,7 @@ typedef struct trial {
   label name;
   size_t bytes;      // Of one operation.
   size_t operations; // In one run. Zero: one.
+  size_t min_rounds; // For a ratio that must be finer than usual. Zero: the usual few.
 } trial;
 
 // Reports a row for each subject. On a stand-in driver they are counted and never timed.

@@ -83,7 +83,8 @@ static void compare(series *self) {
        trip_outcome(copy), &on_device, .in_place = &copy->in_place},
   };
   label name = label_of("%s %s", trip_verb(copy->uploads), cargo_label(copy->load).text);
-  measure((trial){name, copy->load->bytes, self->depth}, subjects, FY_COUNT_OF(subjects));
+  measure((trial){name, .bytes = copy->load->bytes, .operations = self->depth}, subjects,
+          FY_COUNT_OF(subjects));
 }
 
 static void compare_both_ways(rig *on, size_t bytes) {

@@ -111,7 +111,8 @@ void measure_together(label name, const flow *flows, size_t count) {
         (subject){ways[i].name, run_together, &orders[i], members->outcomes[ways[i].memory],
                   .in_place = &members->trips[ways[i].memory].in_place};
   }
-  measure((trial){name, count * bytes, all.repeats}, subjects, FY_COUNT_OF(subjects));
+  measure((trial){name, .bytes = count * bytes, .operations = all.repeats}, subjects,
+          FY_COUNT_OF(subjects));
 
   all.way = NULL;
   pthread_barrier_wait(&all.barrier);

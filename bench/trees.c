@@ -13,6 +13,10 @@ enum {
   SUBJECTS
 };
 
+enum {
+  ROUNDS = 51, // The two differ by less than a shared machine's bandwidth does between a few runs.
+};
+
 static void upload_each_leaf(void *context) {
   const cargo *load = context;
   cargo_copy_leaves(load, RAW_UPLOAD, load->source_views);
@@ -41,7 +45,7 @@ static void compare(cargo *tree, cargo *array, bool uploads) {
   }
   label name = label_of("%s%s %s", is_staged_alone ? "staged " : "",
                         uploads ? "upload" : "download", cargo_label(tree).text);
-  measure((trial){name, .bytes = tree->bytes}, subjects, SUBJECTS);
+  measure((trial){name, .bytes = tree->bytes, .min_rounds = ROUNDS}, subjects, SUBJECTS);
   target_at_least(name, "one array", speedup(&subjects[TREE], &subjects[ARRAY]), 0.9);
 }
 

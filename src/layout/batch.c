@@ -94,7 +94,7 @@ static void run_part(void *context, size_t part) {
     fy_plain_copy copy = copy_share(job, &batch->members[i], start_of(batch, i), part);
     if (!fy_bypasses_cache(copy.bytes, job->whole_bytes)) {
       fy_copy_cached(copy.to, copy.from, copy.bytes);
-    } else if (copy.bytes < FY_MIN_INTERLEAVED_BYTES || copy.bytes > FY_MAX_INTERLEAVED_BYTES) {
+    } else if (!fy_gains_from_interleaving(copy.bytes)) {
       if (i + 1 < batch->count) {
         fy_prefetch(batch->members[i + 1].host, 0, PREFETCH_BYTES);
       }

@@ -6,8 +6,10 @@
 #include "layout/kernels.h"
 
 // A shorter copy is slower this way, and a longer one is as quick alone.
-#define FY_MIN_INTERLEAVED_BYTES (16 * FY_KIB)
-#define FY_MAX_INTERLEAVED_BYTES (256 * FY_KIB)
+static inline bool fy_gains_from_interleaving(size_t bytes) {
+  return bytes >= 16 * FY_KIB &&
+         (fy_cpu_is_intel() ? bytes < FY_MIN_STRANDED_BYTES : bytes <= 256 * FY_KIB);
+}
 
 typedef struct fy_plain_copy {
   uint8_t *to;

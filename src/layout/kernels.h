@@ -20,6 +20,7 @@
 
 // One core gets more bandwidth by reading this many parts of a range (strands) at once than one.
 #define FY_STRANDS 4
+#define FY_MIN_STRANDED_BYTES (32 * FY_KIB)
 
 // Row r, column c of `from` becomes row c, column r of `to`. Cells within a row are adjacent.
 typedef struct fy_transposition {
@@ -72,6 +73,16 @@ static inline const fy_kernels *fy_best_kernels(void) {
   return &fy_neon_kernels;
 #else
   return &fy_portable_kernels;
+#endif
+}
+
+// For the few choices on which the makers' processors disagree. They were measured on Emerald
+// Rapids and on Zen 3, and a processor that is not Intel's gets Zen's.
+static inline bool fy_cpu_is_intel(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_is("intel");
+#else
+  return false;
 #endif
 }
 

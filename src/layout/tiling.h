@@ -28,13 +28,8 @@ typedef enum fy_tile_shape {
   FY_TILE_LONG_READS,
 } fy_tile_shape;
 
-// Long reads measure better on Emerald Rapids, and long writes on Zen 3.
 static inline fy_tile_shape fy_best_tile_shape(void) {
-#ifdef __x86_64__
-  return __builtin_cpu_is("intel") ? FY_TILE_LONG_READS : FY_TILE_LONG_WRITES;
-#else
-  return FY_TILE_LONG_WRITES;
-#endif
+  return fy_cpu_is_intel() ? FY_TILE_LONG_READS : FY_TILE_LONG_WRITES;
 }
 
 fy_tiling fy_tiling_plan(const fy_transposition *job, fy_tile_shape shape, bool streams);

@@ -8,7 +8,6 @@
 #include "layout/vector.h"
 
 enum {
-  MIN_STRANDED_BYTES = 32 * 1024,
   STRAND_TURN_BYTES = 256, // Zen 3 streams at half the speed if each line is in another page.
   STRAND_PREFETCH_BYTES = 512,
 };
@@ -43,7 +42,7 @@ __attribute__((noinline)) static VECTOR_TARGET void stream_any(uint8_t *to, cons
   if (done > 0) {
     memcpy(to, from, done);
   }
-  if (bytes >= MIN_STRANDED_BYTES) {
+  if (bytes >= FY_MIN_STRANDED_BYTES) {
     done += stream_in_strands(to + done, from + done, bytes - done);
   }
   for (; bytes - done >= FY_CACHE_LINE; done += FY_CACHE_LINE) {
@@ -56,7 +55,7 @@ __attribute__((noinline)) static VECTOR_TARGET void stream_any(uint8_t *to, cons
 
 // Most calls are for a few whole lines of a transposition, and should not pay for the general case.
 static VECTOR_TARGET void stream(uint8_t *to, const uint8_t *from, size_t bytes) {
-  if (((uintptr_t)to | bytes) % FY_CACHE_LINE != 0 || bytes >= MIN_STRANDED_BYTES) {
+  if (((uintptr_t)to | bytes) % FY_CACHE_LINE != 0 || bytes >= FY_MIN_STRANDED_BYTES) {
     stream_any(to, from, bytes);
     return;
   }

@@ -2,6 +2,7 @@
 #include "layout/kernels.h"
 
 #include "layout/guarded.h"
+#include "layout/interleave.h"
 #include "layout/transpose.h"
 
 typedef void transposer(const fy_transposition *job);
@@ -172,6 +173,30 @@ static void vector_streaming_matches_portable(void **state) {
   for_each_vector_set(check_streaming);
 }
 
+// Which lengths a batch interleaves depends on the processor, so here all of them are.
+static void interleaved_streaming_copies_every_byte(void **state) {
+  (void)state;
+  uint64_t seed = 1;
+  guarded from[3 * FY_STRANDS];
+  guarded to[FY_COUNT_OF(from)];
+  fy_plain_copy copies[FY_COUNT_OF(from)] = {0};
+  for (size_t count = 0; count <= FY_COUNT_OF(from); count++) {
+    for (size_t i = 0; i < count; i++) {
+      size_t bytes = 1 + random_below(&seed, i % 2 == 0 ? 300 * FY_KIB : FY_KIB);
+      from[i] = guarded_create(&seed, bytes);
+      to[i] = guarded_create(&seed, bytes);
+      memcpy(to[i].expected, from[i].actual, bytes);
+      copies[i] = (fy_plain_copy){to[i].actual, from[i].actual, bytes};
+    }
+    fy_stream_interleaved(copies, count);
+    fy_best_kernels()->fence();
+    for (size_t i = 0; i < count; i++) {
+      assert_true(guarded_finish(to[i]));
+      assert_true(guarded_finish(from[i]));
+    }
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(vector_transposition_matches_portable),
@@ -181,6 +206,7 @@ int main(void) {
       cmocka_unit_test_setup(transposition_in_many_tiles_matches_portable, with_long_reads),
       cmocka_unit_test(vector_packing_matches_portable),
       cmocka_unit_test(vector_streaming_matches_portable),
+      cmocka_unit_test(interleaved_streaming_copies_every_byte),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

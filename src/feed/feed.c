@@ -20,6 +20,10 @@ static void discard_item(fy_queue_node *node) {
   fy_item_release((fy_item *)node);
 }
 
+static bool has_flights(fy_feed *feed) {
+  return fy_reservation_has_flights(&feed->pinned) || fy_reservation_has_flights(&feed->on_device);
+}
+
 static void retire(fy_entry *entry) {
   fy_feed *feed = feed_of(entry);
   ferry_device *device = feed->device;
@@ -33,8 +37,12 @@ static void retire(fy_entry *entry) {
   fy_unlock(&device->mutex);
   fy_queue_clear(&feed->queue);
   fy_arena_close(&feed->arena);
-  // Its memory stays until the copies of its last items are known to have run.
-  if (fy_reservation_has_flights(&feed->pinned) || fy_reservation_has_flights(&feed->on_device)) {
+  // Its memory stays until the copies of its last items are known to have run. Mostly they have,
+  // and then no watcher is left to race with the end of the process.
+  if (has_flights(feed)) {
+    fy_backlog_poll(device);
+  }
+  if (has_flights(feed)) {
     fy_backlog_flush(device);
   }
 }

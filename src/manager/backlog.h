@@ -3,7 +3,8 @@
 //
 //   - the program's thread, which polls once for every few fences that it adds;
 //   - a call that has waited for the stream anyway;
-//   - a request to a reservation that finds no idle block.
+//   - a request to a reservation that finds no idle block;
+//   - the last release of a feed.
 //
 // Only when someone has to wait for that memory does a watcher wait for the fences.
 #ifndef FY_MANAGER_BACKLOG_H

@@ -123,6 +123,25 @@ static void a_released_feed_gives_its_memory_back_unasked(void **state) {
   assert_holds(buffer, sent);
 }
 
+// A process that exits next must not look as if it had leaked the feed.
+static void a_feed_whose_reads_have_run_is_gone_when_its_release_returns(void **state) {
+  (void)state;
+  if (!is_cuda_standin()) {
+    skip(); // Elsewhere a watcher is already on its way to each item.
+  }
+  ferry_shape *shape = rig_shape("f32[1024]");
+  ferry_buffer *buffer = rig_buffer(shape);
+  ferry_infeed *feed = NULL;
+  assert_ok(ferry_infeed_create(rig.device, NULL, &feed));
+  assert_ok(put_value(feed, shape, rig_value(shape, NULL, DENSE)));
+  assert_ok(read_into(feed, buffer));
+  assert_ok(ferry_stream_synchronize(rig.device, rig.stream));
+  rig_count_from_here();
+  ferry_infeed_release(feed);
+  assert_int_equal(rig_pinned_stats().in_use_bytes, 0);
+  assert_counted(calls, rig.standin->thread_counters().calls);
+}
+
 // Were one stream's progress taken for another's, a later put would overwrite the stalled item.
 static void an_item_stays_intact_behind_its_own_stalled_stream(void **state) {
   (void)state;
@@ -207,6 +226,7 @@ static void a_program_makes_no_watcher_however_many_streams_are_stalled(void **s
 DEFINE_GROUP(recycling, RIG_TEST(on_cuda_no_other_thread_helps_a_loop_of_reads),
              RIG_TEST(a_small_item_is_copied_once),
              RIG_TEST(a_released_feed_gives_its_memory_back_unasked),
+             RIG_TEST(a_feed_whose_reads_have_run_is_gone_when_its_release_returns),
              RIG_TEST(an_item_stays_intact_behind_its_own_stalled_stream),
              RIG_TEST(a_put_waits_only_for_the_read_whose_memory_it_needs),
              RIG_TEST(a_small_lent_item_needs_no_more_memory),

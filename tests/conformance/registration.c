@@ -173,10 +173,11 @@ static void a_read_only_mapping_is_pinned_or_named_as_the_cause(void **state) {
   (void)state;
   ferry_shape *shape = rig_shape("u8[65536]");
   value *sent = rig_value(shape, NULL, DENSE);
-  ferry_view view = view_at(memcpy(memory, sent->views[0].data, BYTES));
-  assert_int_equal(mprotect(memory + BYTES / 2, BYTES / 2, PROT_READ), 0);
+  // Its second half is read-only, and starts on a page even where pages have 64 KiB.
+  ferry_view view = view_at(memcpy(memory + BYTES / 2, sent->views[0].data, BYTES));
+  assert_int_equal(mprotect(memory + BYTES, BYTES, PROT_READ), 0);
   ferry_registration *registration = NULL;
-  ferry_error *error = ferry_pinned_register(rig.device, memory, BYTES, &registration);
+  ferry_error *error = ferry_pinned_register(rig.device, view.data, BYTES, &registration);
   if (rig.standin != NULL && rig.platform == FERRY_PLATFORM_CUDA) {
     assert_fails(error, FERRY_UNIMPLEMENTED, "read-only");
   } else if (error != NULL && rig.platform != FERRY_PLATFORM_HOST) {

@@ -143,7 +143,7 @@ PyArrayObject *fy_tensor_as_array(PyObject *producer) {
   }
   if (platform != FERRY_PLATFORM_HOST) {
     fy_refuse("the value is on %s device %d; copy it to the host, with a Buffer's get() or its own "
-              "library's method",
+              "library's method; from_dlpack makes a Buffer of it without a copy",
               ferry_platform_name(platform), ordinal);
     return NULL;
   }

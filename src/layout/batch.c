@@ -6,10 +6,6 @@
 #include "layout/convert.h"
 #include "layout/interleave.h"
 
-enum {
-  PREFETCH_BYTES = 512, // Of the next member, whose start the processor cannot foresee.
-};
-
 typedef struct batch_job {
   const fy_batch *batch;
   size_t parts;
@@ -96,7 +92,7 @@ static void run_part(void *context, size_t part) {
       fy_copy_cached(copy.to, copy.from, copy.bytes);
     } else if (!fy_gains_from_interleaving(copy.bytes)) {
       if (i + 1 < batch->count) {
-        fy_prefetch(batch->members[i + 1].host, 0, PREFETCH_BYTES);
+        fy_prefetch(batch->members[i + 1].host, 0, FY_STREAM_PREFETCH_BYTES);
       }
       fy_best_kernels()->stream(copy.to, copy.from, copy.bytes);
     } else {

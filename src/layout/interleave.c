@@ -2,13 +2,12 @@
 
 enum {
   TURN_BYTES = 256,
-  PREFETCH_BYTES = 512,
 };
 
 // Streams about `bytes` from the front of a strand, ending where a line of the destination does.
 static inline void take_turn(const fy_kernels *kernels, fy_plain_copy *strand, size_t bytes) {
   bytes = fy_min(bytes + fy_bytes_to_line(strand->to), strand->bytes);
-  fy_prefetch(strand->from, PREFETCH_BYTES, TURN_BYTES);
+  fy_prefetch(strand->from, FY_STREAM_PREFETCH_BYTES, TURN_BYTES);
   kernels->stream(strand->to, strand->from, bytes);
   *strand = (fy_plain_copy){strand->to + bytes, strand->from + bytes, strand->bytes - bytes};
 }
@@ -16,7 +15,7 @@ static inline void take_turn(const fy_kernels *kernels, fy_plain_copy *strand, s
 // Also prefetches the start of the copy that is likely to follow in the same strand.
 static fy_plain_copy begin_copy(const fy_plain_copy *copies, size_t count, size_t index) {
   if (index + FY_STRANDS < count) {
-    fy_prefetch(copies[index + FY_STRANDS].from, 0, PREFETCH_BYTES);
+    fy_prefetch(copies[index + FY_STRANDS].from, 0, FY_STREAM_PREFETCH_BYTES);
   }
   return copies[index];
 }

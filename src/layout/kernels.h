@@ -13,7 +13,7 @@
 #define FY_SPECIALIZED static inline __attribute__((always_inline))
 
 // The widest vector that any set of kernels uses for cells of every size.
-#define FY_MAX_VECTOR_BYTES 32
+#define FY_COMMON_VECTOR_BYTES 32
 
 // A transposition with at most this many rows or columns is treated as pixels and their channels.
 #define FY_MAX_CHANNELS 8
@@ -21,6 +21,9 @@
 // One core gets more bandwidth by reading this many parts of a range (strands) at once than one.
 #define FY_STRANDS 4
 #define FY_MIN_STRANDED_BYTES (32 * FY_KIB)
+
+// How far a streaming copy reads ahead, be that within itself or into the start of the next.
+#define FY_STREAM_PREFETCH_BYTES 512
 
 // Row r, column c of `from` becomes row c, column r of `to`. Cells within a row are adjacent.
 typedef struct fy_transposition {

@@ -82,8 +82,8 @@ static fy_tiling plan_tall(const fy_transposition *job, tile_sides sides, size_t
 // number of pairs, which is what the kernels for few channels take at once.
 static size_t band_rows(const fy_transposition *job, size_t strip_columns) {
   size_t columns = fy_min(job->columns, strip_columns);
-  size_t unit =
-      columns * job->cell_bytes < FY_CACHE_LINE ? 2 * FY_MAX_VECTOR_BYTES : FY_MAX_VECTOR_BYTES;
+  size_t unit = columns * job->cell_bytes < FY_CACHE_LINE ? 2 * FY_COMMON_VECTOR_BYTES
+                                                          : FY_COMMON_VECTOR_BYTES;
   return fy_align_up(fy_max(BAND_BYTES / columns, 1), unit) / job->cell_bytes;
 }
 

@@ -149,7 +149,7 @@ FY_SPECIALIZED void write_runs(tiled_job *self, size_t bytes) {
 // than a cache set holds, each line is first copied out whole, so as not to be evicted in between.
 static void transpose_band(const fy_kernels *kernels, fy_transposition band) {
   alignas(FY_CACHE_LINE) uint8_t lines[FY_CACHE_LINE][FY_CACHE_LINE];
-  if (fy_pitch_clashes(band.from_pitch) && band.cell_bytes < FY_MAX_VECTOR_BYTES / CACHE_WAYS &&
+  if (fy_pitch_clashes(band.from_pitch) && band.cell_bytes < FY_COMMON_VECTOR_BYTES / CACHE_WAYS &&
       band.columns * band.cell_bytes == FY_CACHE_LINE && band.rows <= FY_COUNT_OF(lines)) {
     for (size_t row = 0; row < band.rows; row++) {
       memcpy(lines[row], band.from + (ptrdiff_t)row * band.from_pitch, FY_CACHE_LINE);

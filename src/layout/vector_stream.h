@@ -9,7 +9,6 @@
 
 enum {
   STRAND_TURN_BYTES = 256, // Zen 3 streams at half the speed if each line is in another page.
-  STRAND_PREFETCH_BYTES = 512,
 };
 
 VECTOR_INLINE void stream_line(uint8_t *to, const uint8_t *from) {
@@ -27,7 +26,7 @@ VECTOR_INLINE size_t stream_in_strands(uint8_t *to, const uint8_t *from, size_t 
       FY_UNROLL
       for (size_t line = 0; line < STRAND_TURN_BYTES; line += FY_CACHE_LINE) {
         size_t at = strand * strand_bytes + done + line;
-        fy_prefetch(from + at, STRAND_PREFETCH_BYTES, FY_CACHE_LINE);
+        fy_prefetch(from + at, FY_STREAM_PREFETCH_BYTES, FY_CACHE_LINE);
         stream_line(to + at, from + at);
       }
     }

@@ -1,0 +1,1 @@
+"""Whole trees to and from the devices, outside any program."""

@@ -3,19 +3,27 @@
 Every transfer makes a new array, and is complete before the next begins.
 """
 
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from harness import LARGE, SMALL, Benchmark, Case, Subject, assert_equal, on_cpu
+from harness import (
+    LARGE,
+    SMALL,
+    UNSHAREABLE_OFFSET,
+    Benchmark,
+    Case,
+    Subject,
+    assert_equal,
+    has_pytorch,
+    on_cpu,
+    placed,
+)
 
 import ferry
 
 CASES = (SMALL, LARGE, Case("64 MiB", 1, 64 << 20))
-# On the CPU JAX shares an array that starts on a cache line, and copies any other.
-UNSHAREABLE_OFFSET = 16
 
 # A framework's upload and download.
 Transfers = tuple[Callable[[Any], Any], Callable[[Any], Any]]
@@ -47,15 +55,6 @@ def by_pytorch() -> Transfers:
     )
 
 
-def placed(value: Any, offset: int) -> Any:
-    """The same elements, starting that many bytes into a cache line."""
-    room = np.empty(value.nbytes + 64, np.uint8)
-    start = (offset - room.ctypes.data) % 64
-    moved = room[start : start + value.nbytes].view(value.dtype)
-    moved[...] = value
-    return moved
-
-
 def repeat(transfer: Callable[[Any], Any], source: Any) -> Callable[[int], Any]:
     def run(steps: int) -> Any:
         for _ in range(steps - 1):
@@ -79,7 +78,7 @@ def main() -> None:
     """Measure each size in both directions."""
     bench = Benchmark("frameworks", "the time to move a NumPy array to the device, and back")
     frameworks = {"ferry": by_ferry(), "JAX": by_jax()}
-    if importlib.util.find_spec("torch") is not None:
+    if has_pytorch():
         frameworks["PyTorch"] = by_pytorch()
     for direction, subject_for in (("upload", uploading), ("download", downloading)):
         for case in CASES:

@@ -5,9 +5,11 @@ import ctypes
 import dataclasses
 import functools
 import gc
+import importlib.util
 import json
 import os
 import pathlib
+import re
 import shutil
 import subprocess
 import tempfile
@@ -22,6 +24,8 @@ EMPTY_HANDLER = "empty C handler"
 COMPILER = os.environ.get("CC", "cc")
 UNTIMED_STEPS = 4
 SAMPLES, QUICK_SAMPLES = 15, 3
+# On the CPU JAX shares an array that starts on a cache line, and copies any other.
+UNSHAREABLE_OFFSET = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +74,34 @@ class Subject:
         self.check(steps, result)
         return elapsed / steps, cpu / steps
 
+    def peak_bytes(self, steps: int) -> int | None:
+        """How far one checked run raises the resident set, where Linux will tell."""
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
+        try:
+            pathlib.Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+        except OSError:
+            return None
+        before = _resident_bytes("VmRSS")
+        result = self.run(steps)
+        peak = _resident_bytes("VmHWM")
+        self.check(steps, result)
+        return max(0, peak - before)
+
+
+def _resident_bytes(field: str) -> int:
+    (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())
+    return int(kibibytes) << 10
+
+
+def placed(value: Any, offset: int) -> Any:
+    """The same elements, starting that many bytes into a cache line."""
+    room = np.empty(value.nbytes + 64, np.uint8)
+    start = (offset - room.ctypes.data) % 64
+    moved = room[start : start + value.nbytes].view(value.dtype)
+    moved[...] = value
+    return moved
+
 
 def assert_equal(actual: Any, expected: Any) -> None:
     """Raise unless two pytrees have the same structure and elements."""
@@ -95,7 +127,7 @@ class Benchmark:
         if on_standin():
             self._print("The driver is a stand-in, so results are checked and nothing is timed.")
         else:
-            columns = f"{'case':34} {'subject':24} {'median':>10} {'p99':>10} {'CPU':>10}"
+            columns = f"{'case':42} {'subject':24} {'median':>10} {'p99':>10} {'CPU':>10}"
             self._print(f"{columns}     GB/s")
 
     def wants(self, case: str) -> bool:
@@ -110,10 +142,12 @@ class Benchmark:
         *,
         steps: int | None = None,
         samples: int = SAMPLES,
+        with_memory: bool = False,
     ) -> None:
         """Time the subjects in turns, so that a change in the machine's load reaches all alike.
 
-        A sample has `steps` steps or, by default, as many as fill a fixed time.
+        A sample has `steps` steps or, by default, as many as fill a fixed time. `with_memory`
+        adds a run of each subject for its peak memory.
         """
         if on_standin():
             self._check(case, step_bytes, subjects, steps or UNTIMED_STEPS)
@@ -129,18 +163,20 @@ class Benchmark:
             cpu = np.median(cpu_times).round(1).item()
             self._medians[case, subject.name] = median
             row = {"case": case, "subject": subject.name, "bytes": step_bytes}
-            self._rows.append(row | {"median_ns": median, "p99_ns": p99, "cpu_ns": cpu})
+            row |= {"median_ns": median, "p99_ns": p99, "cpu_ns": cpu}
+            peak = subject.peak_bytes(counts[subjects.index(subject)]) if with_memory else None
+            self._rows.append(row if peak is None else row | {"peak_bytes": peak})
             self._print(
-                f"{case if subject is subjects[0] else '':34} {subject.name:24} "
+                f"{case if subject is subjects[0] else '':42} {subject.name:24} "
                 f"{_time_label(median):>10} {_time_label(p99):>10} {_time_label(cpu):>10} "
-                f"{step_bytes / median:8.3f}"
+                f"{step_bytes / median:8.3f}{'' if peak is None else f'  in {peak >> 20} MiB'}"
             )
 
     def _check(self, case: str, step_bytes: int, subjects: Sequence[Subject], steps: int) -> None:
         for subject in subjects:
             subject.check(steps, subject.run(steps))
             self._rows.append({"case": case, "subject": subject.name, "bytes": step_bytes})
-            self._print(f"{case if subject is subjects[0] else '':34} {subject.name:24} right")
+            self._print(f"{case if subject is subjects[0] else '':42} {subject.name:24} right")
 
     def _warm_up(self, subject: Subject, steps: int | None) -> int:
         """Compile and run the subject, and find how many steps fill a sample unless that is given.
@@ -221,6 +257,13 @@ def on_standin() -> bool:
     """Whether the GPU is an imitation, whose times would say nothing of a real one."""
     is_named = "FERRY_STANDIN" in os.environ or jax.devices()[0].device_kind.startswith("Stand-in")
     return is_named and not on_cpu()
+
+
+def has_pytorch() -> bool:
+    """Whether PyTorch is installed, and can use the kind of device that JAX is on."""
+    if importlib.util.find_spec("torch") is None or on_standin():
+        return False
+    return on_cpu() or bool(importlib.import_module("torch").cuda.is_available())
 
 
 def has_compiler() -> bool:

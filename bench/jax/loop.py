@@ -4,11 +4,8 @@ The host really supplies or receives every step's value, through `feed` and `con
 lasts until the last one has arrived. Only the launches are timed apart from their results.
 """
 
-import collections
 import contextlib
 import functools
-import os
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,16 +13,12 @@ import jax
 import jax.numpy as jnp
 import mlp
 import numpy as np
+from devices import SPLIT, WHOLE, Devices, Receiver, each_count
 from harness import Benchmark, Subject, assert_equal, on_cpu, on_standin
 from jax import lax
-from jax.sharding import Mesh, NamedSharding
 
 import ferry.jax as fj
 
-jax.config.update("jax_num_cpu_devices", 4)
-# With only a thread for each CPU device, JAX before 0.12.1 can deadlock when a loop gets far ahead
-# of steps that have a collective, even if nothing calls the host.
-os.environ.setdefault("PJRT_NPROC", str(max(8, len(os.sched_getaffinity(0)))))
 # Otherwise a GPU's rounding would let the subjects' losses drift apart.
 jax.config.update("jax_default_matmul_precision", "highest")
 
@@ -33,7 +26,6 @@ FAST, ORDINARY = "ferry, fj.jit", "ferry, jax.jit"
 JITS: dict[str, Callable[..., Any]] = {FAST: fj.jit, ORDINARY: jax.jit}
 PLAIN, DEBUG_CALLBACK, WAITING = "no host call", "jax.debug.callback", "waiting for each step"
 AT_ONCE, LATER, SCAN = "float(loss)", "loss read later", "scan over chunks"
-DEVICES = {"one device": 1, "four devices": 4}
 
 # A stand-in interprets its kernels, so it gets very little arithmetic.
 TRAINING_STEPS, CHUNK = (4, 2) if on_standin() else (100, 25)
@@ -43,65 +35,6 @@ LOOP_SAMPLES = 31
 # Fewer than XLA lets be in flight, each with a product that takes far longer than a launch.
 LAUNCHES, LAUNCH_SAMPLES = 8, 7
 SIDE = 4 if on_standin() else 512 if on_cpu() else 4096
-ARRIVAL_SECONDS, POLL_SECONDS = 60, 50e-6
-
-SPLIT, WHOLE = jax.P("x"), jax.P()
-
-
-class Devices:
-    """The first few devices. On several, a step runs in a `shard_map`, as the manual advises."""
-
-    def __init__(self, count: int) -> None:
-        self.all = jax.devices()[:count]
-        self._mesh = Mesh(self.all, ("x",))
-
-    def put(self, tree: Any, spec: Any) -> Any:
-        """The arrays on these devices."""
-        place = self.all[0] if len(self.all) == 1 else NamedSharding(self._mesh, spec)
-        return jax.device_put(tree, place)
-
-    def map(self, function: Callable[..., Any], in_specs: Any, out_specs: Any) -> Any:
-        """The function, for each device to run on its shard."""
-        if len(self.all) == 1:
-            return function
-        specs = {"in_specs": in_specs, "out_specs": out_specs}
-        return jax.shard_map(function, mesh=self._mesh, check_vma=False, **specs)
-
-    def mean(self, tree: Any) -> Any:
-        """Inside such a function, the mean over the devices."""
-        return tree if len(self.all) == 1 else lax.pmean(tree, "x")
-
-    def assert_each_sent(
-        self, values: dict[int, list[Any]], expected: Any, rtol: float = 0
-    ) -> None:
-        """Raise unless every device, by its id, has the expected values in order."""
-        for device in self.all:
-            np.testing.assert_allclose(np.ravel(values[device.id]), expected, rtol=rtol)
-
-
-class Receiver:
-    """A `consume` block that ends off the clock, since a program pays for its end only once."""
-
-    def __init__(self, outfeed: fj.Outfeed, count: int) -> None:
-        self._count = count
-        self._values = values = collections.defaultdict[int, list[Any]](list)
-        self._block = contextlib.ExitStack()
-        # Thousands of whole messages would give Python's collector work that callbacks do not.
-        consuming = outfeed.consume(lambda message: values[message.device].append(message.value))
-        self._block.enter_context(consuming)
-
-    def wait(self) -> None:
-        """Poll for `count` messages, so that the consumer need do no more than keep them."""
-        deadline = time.monotonic() + ARRIVAL_SECONDS
-        while (count := sum(map(len, self._values.copy().values()))) < self._count:
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"only {count} of {self._count} messages arrived")
-            time.sleep(POLL_SECONDS)
-
-    def end(self) -> dict[int, list[Any]]:
-        """End the block, and give the values that it received from each device."""
-        self._block.close()
-        return self._values
 
 
 class EmptyStep:
@@ -359,11 +292,8 @@ def measure_on(bench: Benchmark, devices: Devices, where: str) -> None:
 def main() -> None:
     """Measure on one device, and on four where there are as many."""
     bench = Benchmark("jax-loop", "the time of one step of a Python loop over a jitted function")
-    for where, count in DEVICES.items():
-        if count <= jax.device_count():
-            measure_on(bench, Devices(count), where)
-        else:
-            bench.note(f"The cases on {where} are left out: JAX has {jax.device_count()}.")
+    for devices, where in each_count(bench):
+        measure_on(bench, devices, where)
     bench.finish()
 
 

@@ -14,6 +14,7 @@ import tables
 ROOT = Path(__file__).resolve().parents[2]
 SCRIPTS = {
     "loop": "bench/jax/loop.py",
+    "transfers": "bench/jax/transfers.py",
     "feeds": "bench/jax/feeds.py",
     "callbacks": "bench/jax/callbacks.py",
     "frameworks": "bench/jax/frameworks.py",

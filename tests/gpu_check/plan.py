@@ -133,7 +133,7 @@ def c_benchmarks(setup: Setup) -> Steps:
 
 
 def jax_benchmarks(setup: Setup) -> Steps:
-    for name in ("loop", "feeds", "callbacks", "frameworks"):
+    for name in ("loop", "transfers", "feeds", "callbacks", "frameworks"):
         yield setup.benchmark(f"{name} in JAX", sys.executable, BUNDLE / f"bench/jax/{name}.py")
 
 

@@ -36,7 +36,9 @@ typedef struct ferry_feed_stats {
   uint64_t host_wait_ns;
   uint64_t program_waits; // The same for calls at the device end.
   uint64_t program_wait_ns;
-  uint64_t closed; // Nonzero once the feed has been closed or cancelled.
+  uint64_t closed;            // Nonzero once the feed has been closed or cancelled.
+  uint64_t queued_marks;      // Ends of epochs. No other count includes them.
+  uint64_t greatest_tag_read; // Among the items that `read` counts, or 0.
 } ferry_feed_stats;
 
 #ifdef __cplusplus

@@ -71,13 +71,54 @@ ferry_infeed_put_from_device(ferry_infeed *feed, ferry_stream *stream, const fer
                              const ferry_region *leaves, size_t count, int64_t timeout_ns,
                              ferry_cancel *cancel);
 
+// The arguments of the three calls above, and a tag. Set either `views` or `regions`.
+typedef struct ferry_infeed_item {
+  size_t struct_size;
+  const ferry_shape *shape;
+  const ferry_view *views;
+  const ferry_region *regions;
+  uint64_t count;
+  ferry_stream *stream;      // Only with `regions`.
+  ferry_completion_fn *done; // Only with `views`. If given, their elements are lent.
+  void *context;
+  uint64_t tag;
+} ferry_infeed_item;
+
+// Puts, lends or puts from the device. A producer that gives its items rising tags learns from the
+// stats which of them was read last, whatever else was put or dropped. Other items have the tag 0.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_put_item(ferry_infeed *feed,
+                                                           const ferry_infeed_item *item,
+                                                           int64_t timeout_ns,
+                                                           ferry_cancel *cancel);
+
+// The host end. Queues a mark behind the items so far. A mark takes none of the feed's capacity, so
+// this never waits. A closed feed refuses it.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_end_epoch(ferry_infeed *feed);
+
 // The device end. Waits while the feed is empty, then queues the oldest item's copy into `leaves`
 // on `stream`, with no other wait; with a null stream it blocks until the copy is done. If the
 // item's types, dimensions or layouts are not those of `shape`, it stays and the error names both.
+// It passes over marks, which are then gone even if it fails.
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_read(ferry_infeed *feed, ferry_stream *stream,
                                                        const ferry_shape *shape,
                                                        const ferry_region *leaves, size_t count,
                                                        int64_t timeout_ns, ferry_cancel *cancel);
+
+// The same, but at a mark it takes that and gives FERRY_OUT_OF_RANGE, as at the end of the data.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_try_read(ferry_infeed *feed, ferry_stream *stream,
+                                                           const ferry_shape *shape,
+                                                           const ferry_region *leaves, size_t count,
+                                                           int64_t timeout_ns,
+                                                           ferry_cancel *cancel);
+
+// Drops the items and marks that are queued, all at once, and returns how many items, which the
+// stats count as dropped. A put that is waiting goes ahead. It does not wait, but may call lenders'
+// completions. Accepts null.
+FERRY_API uint64_t ferry_infeed_clear(ferry_infeed *feed);
+
+// Undoes a close, for those who hold the feed: its name stays free. A feed that was cancelled stays
+// closed, and gives FERRY_CANCELLED. Does not block.
+FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_reopen(ferry_infeed *feed);
 
 // Wakes every waiter and frees the name. With a `reason`, which is only borrowed, calls fail with
 // that where they would have given FERRY_OUT_OF_RANGE. Only the first close counts. Accepts null.

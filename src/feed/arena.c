@@ -120,6 +120,18 @@ ferry_error *fy_arena_allocate(fy_arena *arena, fy_allocation *allocation, const
   return NULL;
 }
 
+ferry_error *fy_arena_allocate_bare(fy_arena *arena, fy_item **out_item) {
+  fy_page *page = aligned_alloc(alignof(fy_page),
+                                fy_align_up(sizeof *page + sizeof(fy_item), alignof(fy_page)));
+  if (page == NULL) {
+    return fy_out_of_memory();
+  }
+  *page = (fy_page){.owner = arena->owner, .references = 1};
+  fy_entry_retain(arena->owner);
+  *out_item = fy_page_start_item(page, sizeof *page, NULL, NULL);
+  return NULL;
+}
+
 void fy_item_free(fy_item *item) {
   release_page(fy_item_page(item), 1);
 }

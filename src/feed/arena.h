@@ -55,6 +55,9 @@ FERRY_CHECKED ferry_error *fy_arena_allocate(fy_arena *arena, fy_allocation *all
                                              const ferry_shape *shape,
                                              const fy_footprint *footprint, fy_item **out_item);
 
+// The same for an item with no shape and no payload, which takes no pinned memory and never waits.
+FERRY_CHECKED ferry_error *fy_arena_allocate_bare(fy_arena *arena, fy_item **out_item);
+
 static inline const ferry_shape **fy_arena_shape_slot(fy_arena *arena, const ferry_shape *shape) {
   return &arena->kept_shapes[(uintptr_t)shape * UINT64_C(0x9e3779b97f4a7c15) >>
                              (64 - FY_KEPT_SHAPE_BITS)];

@@ -25,6 +25,10 @@ ferry_error *fy_item_consume_error(fy_item *item) {
   return error;
 }
 
+ferry_error *fy_end_of_epoch(void) {
+  return fy_error(FERRY_OUT_OF_RANGE, "an epoch has ended");
+}
+
 void fy_item_list_dims(const fy_item *item, int64_t *out_dims) {
   const int64_t *live = fy_item_live(item);
   FY_FOR_EACH_LEAF (leaf, item->shape) {
@@ -83,7 +87,7 @@ static ferry_error *make_item(fy_feed_call *call, const fy_transport *transport,
   FY_TRY(fy_arena_allocate(&call->args.feed->arena, &call->allocation, call->args.shape, footprint,
                            &item));
   item->transport = transport;
-  item->tag = call->args.tag;
+  item->node.tag = call->args.tag;
   describe_leaves(item, call);
   ferry_error *error = transport->load(item, call);
   if (error != NULL) {
@@ -164,7 +168,8 @@ static bool accepts(void *context, fy_queue_node *node, const fy_queue_node *fir
   (void)first;
   consumer *self = context;
   const fy_item *item = (const fy_item *)node;
-  self->mismatch = item->error ? NULL : self->operation->accept(self->args, item);
+  self->mismatch =
+      item->error || fy_item_is_mark(item) ? NULL : self->operation->accept(self->args, item);
   return self->mismatch == NULL;
 }
 
@@ -215,6 +220,12 @@ static ferry_error *pop(fy_feed_call *call, const fy_feed_operation *operation) 
   consumer self = {operation, &call->args, NULL};
   fy_queue_take take = {.capacity = 1, .accepts = accepts, .context = &self};
   FY_TRY(fy_queue_take_run(queue, &take, &call->wait));
+  while (take.marks > 0) {
+    fy_item_release((fy_item *)take.first);
+    fy_queue_finish(queue, &take);
+    FY_TRY(operation->stops_at_mark ? fy_end_of_epoch()
+                                    : fy_queue_take_run(queue, &take, &call->wait));
+  }
   if (take.count == 0) {
     return self.mismatch;
   }

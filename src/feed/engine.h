@@ -27,6 +27,7 @@ typedef struct fy_feed_operation {
   // For a consumer: an error refuses the oldest item. It runs under the queue's lock.
   ferry_error *(*accept)(const fy_feed_args *args, const fy_item *item);
   bool is_from_device; // It is at the host end, but has regions and a stream as a program does.
+  bool stops_at_mark;  // For a consumer: it fails with fy_end_of_epoch there, and does not read on.
 } fy_feed_operation;
 
 // What every call that may wait checks first.
@@ -48,6 +49,9 @@ FY_FAILURE ferry_error *fy_feed_explain(const fy_feed *feed, const char *doing, 
 
 // Releases an item that has an error, and returns the error for its reader.
 FY_FAILURE ferry_error *fy_item_consume_error(fy_item *item);
+
+// The FERRY_OUT_OF_RANGE of a read that has taken a mark.
+FY_FAILURE ferry_error *fy_end_of_epoch(void);
 
 // Lists the live sizes of every leaf.
 void fy_item_list_dims(const fy_item *item, int64_t *out_dims);
@@ -103,7 +107,7 @@ FY_FAST_PATH bool fy_fast_path_push(fy_feed_end end, const fy_feed_args *args) {
     return false;
   }
   item->transport = &fy_copy_transport;
-  item->tag = args->tag;
+  item->node.tag = args->tag;
   fy_fast_path_copy(end, args, offsets->leaves, item->payload, true);
   fy_queue_end_push(&feed->queue, &item->node, shape->total_packed_bytes);
   return true;

@@ -299,6 +299,8 @@ ferry_error *fy_feed_get_stats(fy_feed *feed, ferry_feed_stats *out_stats) {
       .program_waits = atomic_load(&feed->waits[FY_DEVICE_END].count),
       .program_wait_ns = atomic_load(&feed->waits[FY_DEVICE_END].ns),
       .closed = atomic_load(&feed->queue.closed.reason) != NULL,
+      .queued_marks = counts.marks,
+      .greatest_tag_read = atomic_load(&feed->queue.out.greatest_tag_read),
   };
   return fy_sized_write("ferry_feed_stats", out_stats, &stats, sizeof stats);
 }

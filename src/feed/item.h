@@ -18,13 +18,17 @@ typedef struct fy_item {
   const struct fy_transport *transport;
   char *payload; // On the host or on the device, depending on the transport.
   ferry_error *error;
-  uint64_t tag;
   uint32_t page_offset;    // How far before the item its page starts.
   atomic_uchar references; // One for the queue or the reader, and one for a copy in flight.
   bool is_kept;            // Set by ferry_message_keep.
   bool was_put_back;       // A reader that had it before may still be looking at it.
   bool has_spilled;        // Some of its memory is not its feed's own.
 } fy_item;
+
+// A mark ends an epoch. It has no shape, no payload and no error, and cannot be unloaded.
+static inline bool fy_item_is_mark(const fy_item *item) {
+  return item->node.is_mark;
+}
 
 // The memory that one item takes.
 typedef struct fy_footprint {

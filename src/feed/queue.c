@@ -1,5 +1,6 @@
 #include "feed/queue.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -10,6 +11,12 @@ enum {
   PACE_NS = 10000,
   MOST_ITEMS_IN_A_PAUSE = 512,
 };
+
+// Threads read the reason for closing under no lock, so it must outlast a reopening.
+typedef struct fy_past_reason {
+  struct fy_past_reason *next;
+  ferry_error *reason;
+} fy_past_reason;
 
 void fy_queue_init(fy_queue *queue, size_t capacity_items, size_t capacity_bytes,
                    void (*discard)(fy_queue_node *node)) {
@@ -22,6 +29,11 @@ void fy_queue_init(fy_queue *queue, size_t capacity_items, size_t capacity_bytes
 void fy_queue_destroy(fy_queue *queue) {
   fy_queue_clear(queue);
   ferry_error_destroy(atomic_load(&queue->closed.reason));
+  for (fy_past_reason *past = queue->in.past_reasons, *next; past != NULL; past = next) {
+    next = past->next;
+    ferry_error_destroy(past->reason);
+    free(past);
+  }
 }
 
 // There is no pause after a single item, whose producer may be waiting for an answer, nor for a
@@ -48,17 +60,35 @@ static fy_queue_node *oldest(fy_queue *queue) {
   return queue->out.first;
 }
 
-static void count_departures(fy_queue *queue, atomic_uint_fast64_t *counter, size_t items,
-                             size_t bytes) {
+static void add_to_run(fy_queue_take *run, const fy_queue_node *node) {
+  run->count++;
+  run->marks += node->is_mark;
+  run->bytes += node->bytes;
+}
+
+static void count_departures(fy_queue *queue, atomic_uint_fast64_t *counter,
+                             const fy_queue_take *run) {
   fy_lock(&queue->out.mutex);
-  fy_queue_count_out(&queue->out.gone_bytes, bytes);
-  fy_queue_count_out(counter, items);
+  fy_queue_note_tag(queue, run->greatest_tag);
+  fy_queue_count_out(&queue->out.gone_marks, run->marks);
+  fy_queue_count_out(&queue->out.gone_bytes, run->bytes);
+  fy_queue_count_out(counter, run->count - run->marks);
   fy_unlock(&queue->out.mutex);
 }
 
 static void announce_drop(fy_queue *queue) {
   fy_signal_notify(&queue->has_space);
   fy_signal_notify(&queue->has_item); // A pending item may have hidden a ready one.
+}
+
+// Drops a node that has left the lists, and says whether it was an item.
+static bool drop(fy_queue *queue, fy_queue_node *node) {
+  fy_queue_take run = {0};
+  add_to_run(&run, node);
+  queue->discard(node);
+  count_departures(queue, &queue->out.dropped, &run);
+  announce_drop(queue);
+  return run.marks == 0;
 }
 
 static bool drop_oldest(fy_queue *queue) {
@@ -68,23 +98,28 @@ static bool drop_oldest(fy_queue *queue) {
     queue->out.first = node->next;
   }
   fy_unlock(&queue->out.mutex);
-  if (node == NULL) {
-    return false;
+  if (node != NULL) {
+    drop(queue, node);
   }
-  size_t bytes = node->bytes;
-  queue->discard(node);
-  count_departures(queue, &queue->out.dropped, 1, bytes);
-  announce_drop(queue);
-  return true;
+  return node != NULL;
 }
 
-void fy_queue_clear(fy_queue *queue) {
-  // Drops only as many as are queued now, or a busy producer could keep this going for ever.
-  fy_queue_counts counts = fy_queue_count(queue);
-  uint64_t queued = counts.written - counts.read - counts.dropped;
-  while (queued > 0 && drop_oldest(queue)) {
-    queued--;
+uint64_t fy_queue_clear(fy_queue *queue) {
+  fy_queue_node *lists[2]; // The consumers' and the producers'.
+  fy_lock(&queue->out.mutex);
+  for (size_t i = 0; i < FY_COUNT_OF(lists); i++) {
+    lists[i] = oldest(queue);
+    queue->out.first = NULL;
   }
+  fy_unlock(&queue->out.mutex);
+  uint64_t items = 0;
+  for (size_t i = 0; i < FY_COUNT_OF(lists); i++) {
+    for (fy_queue_node *node = lists[i], *next; node != NULL; node = next) {
+      next = node->next;
+      items += drop(queue, node);
+    }
+  }
+  return items;
 }
 
 typedef struct admission {
@@ -188,6 +223,19 @@ void fy_queue_withdraw(fy_queue *queue, size_t bytes) {
   fy_queue_announce_departure(queue);
 }
 
+ferry_error *fy_queue_add_mark(fy_queue *queue, fy_queue_node *node) {
+  fy_lock(&queue->in.mutex);
+  ferry_error *closed = atomic_load(&queue->closed.reason);
+  if (closed == NULL) {
+    fy_queue_link(queue, node, 0, false);
+    node->is_mark = true;
+    queue->in.marks++;
+  }
+  fy_unlock(&queue->in.mutex);
+  fy_signal_notify(&queue->has_item);
+  return fy_error_share(closed);
+}
+
 void fy_queue_mark_ready(fy_queue *queue, fy_queue_node *node) {
   atomic_store(&node->pending, false);
   atomic_fetch_add(&queue->marked_ready, 1);
@@ -259,7 +307,7 @@ bool fy_queue_has_ready(fy_queue *queue) {
 typedef struct taking {
   fy_queue *queue;
   fy_queue_take *take;
-  bool drained;
+  ferry_error *closed; // Set if the queue is drained.
 } taking;
 
 static inline bool try_take(void *context) {
@@ -276,15 +324,17 @@ static inline bool try_take(void *context) {
     queue->out.first = node->next;
     *link = node;
     link = &node->next;
-    take->bytes += node->bytes;
+    add_to_run(take, node);
+    take->greatest_tag = node->tag > take->greatest_tag ? node->tag : take->greatest_tag;
     // One visit to the producers finds all that was there when the run began.
     bool may_have_more = node->next != NULL || queue->out.taken_over == taken_over;
-    node = ++take->count < take->capacity && may_have_more ? oldest_if_ready(queue) : NULL;
+    node = take->count < take->capacity && may_have_more ? oldest_if_ready(queue) : NULL;
   }
   fy_unlock(&queue->out.mutex);
 
-  request->drained = !found && fy_queue_is_drained(queue);
-  return found || request->drained;
+  request->closed =
+      !found && fy_queue_is_drained(queue) ? atomic_load(&queue->closed.reason) : NULL;
+  return found || request->closed != NULL;
 }
 
 static void keep_pace(fy_queue *queue) {
@@ -303,7 +353,9 @@ static void keep_pace(fy_queue *queue) {
 ferry_error *fy_queue_take_run(fy_queue *queue, fy_queue_take *take, fy_wait *wait) {
   take->first = NULL;
   take->count = 0;
+  take->marks = 0;
   take->bytes = 0;
+  take->greatest_tag = 0;
   taking request = {.queue = queue, .take = take};
   if (wait->timeout_ns != 0) { // A poll must return at once: its caller may hold a lock.
     keep_pace(queue);
@@ -311,11 +363,11 @@ ferry_error *fy_queue_take_run(fy_queue *queue, fy_queue_take *take, fy_wait *wa
   if (!try_take(&request)) {
     FY_TRY(fy_wait_for(wait, &queue->has_item, try_take, &request));
   }
-  return request.drained ? fy_error_share(atomic_load(&queue->closed.reason)) : NULL;
+  return request.closed ? fy_error_share(request.closed) : NULL;
 }
 
 void fy_queue_finish(fy_queue *queue, const fy_queue_take *take) {
-  count_departures(queue, &queue->out.read, take->count, take->bytes);
+  count_departures(queue, &queue->out.read, take);
   fy_queue_announce_departure(queue);
 }
 
@@ -361,13 +413,32 @@ void fy_queue_close(fy_queue *queue, ferry_error *reason) {
   fy_signal_notify(&queue->has_space);
 }
 
+ferry_error *fy_queue_reopen(fy_queue *queue) {
+  fy_past_reason *past = malloc(sizeof *past);
+  if (past == NULL) {
+    return fy_out_of_memory();
+  }
+  fy_lock(&queue->in.mutex);
+  *past = (fy_past_reason){queue->in.past_reasons, atomic_exchange(&queue->closed.reason, NULL)};
+  bool is_worth_keeping = past->reason != NULL && past->reason != fy_closed();
+  if (is_worth_keeping) {
+    queue->in.past_reasons = past;
+  }
+  fy_unlock(&queue->in.mutex);
+  if (!is_worth_keeping) {
+    free(past);
+  }
+  return NULL;
+}
+
 fy_queue_counts fy_queue_count(fy_queue *queue) {
   fy_lock(&queue->in.mutex);
   fy_queue_counts counts = {
-      .written = queue->in.committed,
+      .written = queue->in.committed - queue->in.marks,
       .read = atomic_load(&queue->out.read),
       .dropped = atomic_load(&queue->out.dropped),
       .bytes = queue->in.admitted_bytes - atomic_load(&queue->out.gone_bytes),
+      .marks = queue->in.marks - atomic_load(&queue->out.gone_marks),
   };
   fy_unlock(&queue->in.mutex);
   return counts;

@@ -5,6 +5,9 @@
 // capacity from the first step to the last. A small item, for which a second lock would cost more
 // than the copy, can instead enter or leave in one step, and be copied under the lock.
 //
+// A mark is a node that only has a place in the order. It takes no space, so adding one never
+// waits, and it is counted apart from the items.
+//
 // Producers and consumers each have their own lock and list, and meet only when the consumers' list
 // is empty and they take over the producers' whole list. Lock order: `out`, then `in`.
 #ifndef FY_FEED_QUEUE_H
@@ -20,7 +23,9 @@ typedef struct fy_queue_node {
   struct fy_queue_node *next;
   size_t bytes;
   uint64_t sequence;
+  uint64_t tag;        // The producer sets it.
   atomic_bool pending; // The item has its place in the queue, but cannot be taken yet.
+  bool is_mark;
 } fy_queue_node;
 
 typedef struct fy_queue {
@@ -36,12 +41,14 @@ typedef struct fy_queue {
     fy_mutex mutex;
     _Atomic(fy_queue_node *) first; // Atomic so that a consumer can see it empty with no lock.
     fy_queue_node *last;
-    uint64_t committed;
+    uint64_t committed; // Marks included.
+    uint64_t marks;
     uint64_t admitted_items;
     uint64_t admitted_bytes;
     // Copies of the consumers' counts, refreshed only when the queue seems full.
     uint64_t gone_items;
     uint64_t gone_bytes;
+    struct fy_past_reason *past_reasons; // Why it was closed, each time that it was reopened.
   } in;
 
   alignas(2 * FY_CACHE_LINE) struct {
@@ -52,6 +59,8 @@ typedef struct fy_queue {
     atomic_uint_fast64_t read;
     atomic_uint_fast64_t dropped;
     atomic_uint_fast64_t gone_bytes;
+    atomic_uint_fast64_t gone_marks;
+    atomic_uint_fast64_t greatest_tag_read;
   } out;
 } fy_queue;
 
@@ -81,6 +90,9 @@ void fy_queue_drop_excess(fy_queue *queue, uint64_t sequence);
 void fy_queue_commit(fy_queue *queue, fy_queue_node *node, size_t bytes, bool pending);
 void fy_queue_withdraw(fy_queue *queue, size_t bytes);
 
+// Fails only with the reason for closing, and then leaves the node to the caller.
+FERRY_CHECKED ferry_error *fy_queue_add_mark(fy_queue *queue, fy_queue_node *node);
+
 void fy_queue_mark_ready(fy_queue *queue, fy_queue_node *node);
 
 // Waits until no item that is queued with a sequence number below `end` is pending.
@@ -95,8 +107,10 @@ typedef struct fy_queue_take {
 
   // The run that was taken, linked by `next`. Empty if the oldest item was refused.
   fy_queue_node *first;
-  size_t count;
+  size_t count; // Marks included.
+  size_t marks;
   size_t bytes;
+  uint64_t greatest_tag;
 } fy_queue_take;
 
 // Waits until the oldest item is ready, and never spins if the timeout is zero.
@@ -107,25 +121,30 @@ FERRY_CHECKED ferry_error *fy_queue_take_run(fy_queue *queue, fy_queue_take *tak
 void fy_queue_finish(fy_queue *queue, const fy_queue_take *take);
 void fy_queue_put_back(fy_queue *queue, const fy_queue_take *take);
 
-// Puts back a run that was finished. If producers have used its space, the queue is above its
-// capacity until enough items have left.
+// Puts back a run that was finished and has no marks. If producers have used its space, the queue
+// is above its capacity until enough items have left.
 void fy_queue_undo_finish(fy_queue *queue, const fy_queue_take *take);
 
 // The first says whether a take would find an item; the second, whether none ever will again.
 bool fy_queue_has_ready(fy_queue *queue);
 bool fy_queue_is_drained(fy_queue *queue);
 
-// Drops every committed item, ready or not.
-void fy_queue_clear(fy_queue *queue);
+// Drops every mark and committed item, ready or not, and says how many items. They leave in one
+// step, so no consumer gets an item after an older one has been dropped.
+uint64_t fy_queue_clear(fy_queue *queue);
 
 // Takes `reason`, and keeps it if it is the first.
 void fy_queue_close(fy_queue *queue, ferry_error *reason);
+
+// Undoes the close. Fails only for want of memory.
+FERRY_CHECKED ferry_error *fy_queue_reopen(fy_queue *queue);
 
 typedef struct fy_queue_counts {
   uint64_t written;
   uint64_t read;
   uint64_t dropped;
   uint64_t bytes;
+  uint64_t marks; // Those that are queued.
 } fy_queue_counts;
 
 fy_queue_counts fy_queue_count(fy_queue *queue);
@@ -152,6 +171,7 @@ static inline void fy_queue_link(fy_queue *queue, fy_queue_node *node, size_t by
   node->bytes = bytes;
   node->sequence = queue->in.committed++;
   atomic_init(&node->pending, pending);
+  node->is_mark = false;
   if (queue->in.last != NULL) {
     queue->in.last->next = node;
   } else {
@@ -164,6 +184,13 @@ static inline void fy_queue_link(fy_queue *queue, fy_queue_node *node, size_t by
 static inline void fy_queue_count_out(atomic_uint_fast64_t *counter, uint64_t amount) {
   atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
                         memory_order_release);
+}
+
+// Needs the `out` lock too.
+static inline void fy_queue_note_tag(fy_queue *queue, uint64_t tag) {
+  if (tag > atomic_load_explicit(&queue->out.greatest_tag_read, memory_order_relaxed)) {
+    atomic_store_explicit(&queue->out.greatest_tag_read, tag, memory_order_release);
+  }
 }
 
 // Wakes producers, as space has come free, and also consumers if a closed queue may now be drained.
@@ -215,6 +242,7 @@ static inline void fy_queue_abort_pop(fy_queue *queue) {
 
 static inline void fy_queue_end_pop(fy_queue *queue, fy_queue_node *node) {
   queue->out.first = node->next;
+  fy_queue_note_tag(queue, node->tag);
   fy_queue_count_out(&queue->out.gone_bytes, node->bytes);
   fy_queue_count_out(&queue->out.read, 1);
   fy_unlock(&queue->out.mutex);

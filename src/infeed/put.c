@@ -1,4 +1,5 @@
 // An infeed's host end.
+#include "base/sized.h"
 #include "infeed/infeed.h"
 
 static ferry_error *check_shape(fy_feed_args *args) {
@@ -80,4 +81,30 @@ ferry_error *ferry_infeed_put_from_device(ferry_infeed *feed, ferry_stream *stre
                                                       .stream = stream,
                                                       .timeout_ns = timeout_ns,
                                                       .cancel = cancel});
+}
+
+ferry_error *ferry_infeed_put_item(ferry_infeed *feed, const ferry_infeed_item *item,
+                                   int64_t timeout_ns, ferry_cancel *cancel) {
+  FY_REQUIRE(feed);
+  FY_REQUIRE(item);
+  ferry_infeed_item known;
+  FY_TRY(fy_sized_read("ferry_infeed_item", &known, sizeof known, item));
+  if (known.regions ? known.views != NULL || known.done != NULL : known.stream != NULL) {
+    return fy_error(FERRY_INVALID_ARGUMENT,
+                    "%s: an item has either views, which may be lent, or regions and a stream",
+                    __func__);
+  }
+  fy_feed *base = (fy_feed *)feed;
+  fy_completion lender = {.done = known.done, .context = known.context};
+  fy_feed_args args = {.feed = base,
+                       .shape = known.shape ? known.shape : base->shape,
+                       .views = known.views,
+                       .regions = known.regions,
+                       .count = known.count,
+                       .stream = known.stream,
+                       .timeout_ns = timeout_ns,
+                       .cancel = cancel,
+                       .tag = known.tag,
+                       .lender = known.done ? &lender : NULL};
+  return known.regions ? fy_feed_run(&put_from_device, args) : fy_feed_run(&put, args);
 }

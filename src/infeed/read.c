@@ -33,16 +33,35 @@ static ferry_error *match_shape(const fy_feed_args *args, const fy_item *item) {
 static const fy_feed_operation read_item = {"ferry infeed read", "reading", FY_DEVICE_END, check,
                                             .accept = match_shape};
 
+static const fy_feed_operation try_read_item = {"ferry infeed read",   "reading",
+                                                FY_DEVICE_END,         check,
+                                                .accept = match_shape, .stops_at_mark = true};
+
+FY_FAST_PATH ferry_error *read_by(const fy_feed_operation *operation, ferry_infeed *feed,
+                                  ferry_stream *stream, const ferry_shape *shape,
+                                  const ferry_region *leaves, size_t count, int64_t timeout_ns,
+                                  ferry_cancel *cancel) {
+  return fy_feed_run(operation, (fy_feed_args){.feed = (fy_feed *)feed,
+                                               .shape = shape,
+                                               .regions = leaves,
+                                               .count = count,
+                                               .stream = stream,
+                                               .timeout_ns = timeout_ns,
+                                               .cancel = cancel});
+}
+
 ferry_error *ferry_infeed_read(ferry_infeed *feed, ferry_stream *stream, const ferry_shape *shape,
                                const ferry_region *leaves, size_t count, int64_t timeout_ns,
                                ferry_cancel *cancel) {
   FY_REQUIRE(feed);
   FY_REQUIRE(shape);
-  return fy_feed_run(&read_item, (fy_feed_args){.feed = (fy_feed *)feed,
-                                                .shape = shape,
-                                                .regions = leaves,
-                                                .count = count,
-                                                .stream = stream,
-                                                .timeout_ns = timeout_ns,
-                                                .cancel = cancel});
+  return read_by(&read_item, feed, stream, shape, leaves, count, timeout_ns, cancel);
+}
+
+ferry_error *ferry_infeed_try_read(ferry_infeed *feed, ferry_stream *stream,
+                                   const ferry_shape *shape, const ferry_region *leaves,
+                                   size_t count, int64_t timeout_ns, ferry_cancel *cancel) {
+  FY_REQUIRE(feed);
+  FY_REQUIRE(shape);
+  return read_by(&try_read_item, feed, stream, shape, leaves, count, timeout_ns, cancel);
 }

@@ -63,7 +63,7 @@ uint64_t ferry_message_sequence(const ferry_message *message) {
 }
 
 uint64_t ferry_message_tag(const ferry_message *message) {
-  return item_of(message)->tag;
+  return item_of(message)->node.tag;
 }
 
 bool ferry_message_keep(ferry_message *message) {

@@ -10,7 +10,7 @@ enum {
 
 static bool are_alike(const fy_item *a, const fy_item *b) {
   const ferry_shape *shape = a->shape;
-  return a->error == NULL && b->error == NULL && a->tag == b->tag &&
+  return a->error == NULL && b->error == NULL && a->node.tag == b->node.tag &&
          (shape == b->shape || ferry_shape_equal(shape, b->shape)) &&
          (shape->is_plain ||
           memcmp(fy_item_live(a), fy_item_live(b), shape->dim_count * sizeof(int64_t)) == 0);

@@ -150,6 +150,27 @@ static void try_read_drains_a_closed_feed_then_gives_zeros(void **state) {
   rig_assert_memory(sizes, (int32_t[]){2, 0}, 8);
 }
 
+static void try_read_gives_false_once_at_a_mark_and_read_passes_it(void **state) {
+  (void)state;
+  ferry_infeed *in = rig_infeed("epochs", "s32[]", 0);
+  for (int32_t i = 1; i <= 2; i++) {
+    assert_ok(ferry_infeed_end_epoch(in));
+    rig_put(in, i);
+  }
+  void *data = rig_memory((int32_t[]){9}, 4);
+  void *flag = rig_memory("\1", 1);
+  frame *try_read = rig_feed_frame("ferry_infeed_try_read", "epochs", "s32[]");
+  frame_add(&try_read->results, "s32[]", data);
+  frame_add(&try_read->results, "pred[]", flag);
+  for (int32_t i = 0; i <= 1; i++) {
+    assert_ok(frame_call(try_read));
+    rig_assert_memory(flag, (bool[]){i == 1}, 1);
+    rig_assert_memory(data, &i, 4);
+  }
+  assert_ok(frame_call(rig_read_frame("epochs", data)));
+  rig_assert_memory(data, (int32_t[]){2}, 4);
+}
+
 static void a_failed_read_empties_a_compacted_leaf(void **state) {
   (void)state;
   char *data = rig_memory(NULL, 779);
@@ -246,6 +267,7 @@ int main(void) {
       rig_test(a_padded_leaf_has_its_sizes_beside_it),
       rig_test(a_compacted_leaf_has_its_sizes_at_its_end),
       rig_test(try_read_drains_a_closed_feed_then_gives_zeros),
+      rig_test(try_read_gives_false_once_at_a_mark_and_read_passes_it),
       rig_test(a_failed_read_empties_a_compacted_leaf),
       rig_test(an_item_may_have_no_leaves),
       rig_test(a_label_comes_back_from_the_tag),

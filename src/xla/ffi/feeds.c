@@ -47,6 +47,10 @@ static void finish(void *state) {
 static inline ferry_error *call_feed(const feed_site *site, const fy_call *call, void *feed,
                                      int64_t timeout_ns, ferry_cancel *cancel) {
   const fy_declared_item *item = &site->item;
+  if (call->target == &fy_try_read_target) {
+    return ferry_infeed_try_read(feed, call->stream, item->shape, item->regions, item->leaf_count,
+                                 timeout_ns, cancel);
+  }
   if (site->link.kind == FY_ATTACHED_INFEED) {
     return ferry_infeed_read(feed, call->stream, item->shape, item->regions, item->leaf_count,
                              timeout_ns, cancel);

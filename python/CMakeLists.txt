@@ -68,14 +68,15 @@ endif()
 # A folder includes only the folders before it.
 set(sources
     runtime/arguments runtime/core runtime/errors runtime/owner runtime/pending runtime/wait
-    values/arrays values/conversion values/dlpack_tensor values/dtypes values/shape values/trees
-      values/values
+    values/arrays values/conform values/conversion values/dlpack_tensor values/dtypes values/shape
+      values/trees values/values
     device/buffer device/device device/download device/lease device/managers device/pinned
       device/registration device/upload
     dlpack/export dlpack/import
     classes/buffer_class classes/device_class
     programs/interrupts programs/launcher programs/sequence programs/signals programs/xla
     feeds/builders feeds/device_item feeds/feed feeds/infeed feeds/message feeds/outfeed
+      feeds/part_list
     calls/devices calls/entry calls/feed_failures calls/function calls/host_call calls/kernel_call
     module)
 list(TRANSFORM sources REPLACE ".+" "ext/\\0.c")

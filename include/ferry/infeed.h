@@ -14,6 +14,13 @@ extern "C" {
 // Counts its references.
 typedef struct ferry_infeed ferry_infeed;
 
+// What one device reads of each item, in an infeed that several devices share.
+typedef struct ferry_infeed_part {
+  ferry_device *device;
+  const size_t *leaves; // Indices among the leaves of the feed's shape. It reads a tuple of these.
+  size_t leaf_count;
+} ferry_infeed_part;
+
 typedef struct ferry_infeed_options {
   size_t struct_size;
   const char *name;         // Unique among the device's open infeeds. Null: none.
@@ -22,6 +29,11 @@ typedef struct ferry_infeed_options {
   uint64_t capacity_bytes;  // Default: 128 MiB.
   uint64_t padded;          // Nonzero: programs read dynamic leaves padded instead of compacted.
   const char *origin;       // Where it was made, such as a file and a line, for errors. Null: none.
+  // For a batch that is spread over devices of one manager. Give `shape` a leaf for each distinct
+  // shard, and each device a part. The host end is as ever, and stages each leaf once however many
+  // parts have it. The devices read with ferry_infeed_read_part. The list is copied.
+  const ferry_infeed_part *parts;
+  uint64_t part_count;
 } ferry_infeed_options;
 
 // `options` may be null. Reserves memory, which can wait for the whole device. A name that is taken
@@ -110,6 +122,26 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_try_read(ferry_infeed *feed, f
                                                            const ferry_region *leaves, size_t count,
                                                            int64_t timeout_ns,
                                                            ferry_cancel *cancel);
+
+// Zero for a feed that one device reads whole, and for null.
+FERRY_API size_t ferry_infeed_part_count(const ferry_infeed *feed);
+
+typedef struct ferry_infeed_reader {
+  size_t struct_size;
+  ferry_device *device;
+  int64_t run;            // The same on every device of one launch, and then new. Zero: unknown.
+  uint64_t stops_at_mark; // Nonzero: as ferry_infeed_try_read.
+} ferry_infeed_reader;
+
+// The device end of a feed that has parts, for one thread of each device at a time. The devices
+// must make the same reads, and each read has one outcome for all of them: the first to come to it
+// takes an item or a mark, meets the end, or times out. The item then counts as read. A device may
+// get up to 64 small items or two large ones ahead of another, and then waits for it. One that
+// begins a new run gives up the parts that it had yet to read, so a failed run leaves none behind.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_infeed_read_part(ferry_infeed *feed, const ferry_infeed_reader *reader, ferry_stream *stream,
+                       const ferry_shape *shape, const ferry_region *leaves, size_t count,
+                       int64_t timeout_ns, ferry_cancel *cancel);
 
 // Drops the items and marks that are queued, all at once, and returns how many items, which the
 // stats count as dropped. A put that is waiting goes ahead. It does not wait, but may call lenders'

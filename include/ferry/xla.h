@@ -41,9 +41,10 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_xla_bind_device(ferry_platform platfo
 // A feed under the name that programs on one device call it by.
 typedef struct ferry_xla_attachment ferry_xla_attachment;
 
-// Retains `feed`, which must belong to `device`, and gives it to the programs there that ask for
-// `name`. They wait on it for at most `timeout_ns` a call. It takes the name over from any earlier
-// attachment, and keeps it after the feed is closed, so that programs can drain the feed.
+// Retains `feed`, which must belong to `device` or have a part for it, and gives it to the programs
+// there that ask for `name`. They wait on it for at most `timeout_ns` a call. It takes the name
+// over from any earlier attachment, and keeps it after the feed is closed, so that programs can
+// drain the feed.
 FERRY_API FERRY_CHECKED ferry_error *ferry_xla_attach_infeed(ferry_device *device, const char *name,
                                                              ferry_infeed *feed, int64_t timeout_ns,
                                                              ferry_xla_attachment **out_attachment);

@@ -20,6 +20,7 @@
 #include "runtime/owner.h"
 #include "runtime/pending.h"
 #include "runtime/wait.h"
+#include "values/conform.h"
 #include "values/dtypes.h"
 #include "values/shape.h"
 
@@ -35,7 +36,7 @@ static bool fill(PyObject *module) {
          fy_device_class_init(module) && fy_pinned_init(module) && fy_registration_init(module) &&
          fy_buffer_class_init(module) && fy_dlpack_import_init(module) && add_feeds(module) &&
          fy_signals_init() && fy_function_init(module) && fy_call_devices_init(module) &&
-         fy_feed_failures_init(module) &&
+         fy_feed_failures_init(module) && fy_conform_init(module) &&
          PyModule_AddStringConstant(module, "__version__", ferry_version()) == 0;
 }
 

@@ -207,6 +207,9 @@ class Buffer:
     ) -> CapsuleType: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
+def conform(value: Any, shape: Shape, name: str, /) -> npt.NDArray[Any]:
+    """An array-like as the array that a feed would take for a leaf. Errors call it `name`."""
+
 def from_dlpack(x: Any, /) -> Buffer:
     """A buffer over the memory of another framework's dense array."""
 
@@ -260,7 +263,7 @@ class Feed:
     def _is_queue_closed(self, device_id: int, /) -> bool:
         """Whether one queue takes no more items."""
 
-    def _attachment_id(self, device_id: int, /) -> int:
+    def _attachment_ids(self, device_id: int, /) -> list[int]:
         """The number by which the function given to `xla_explain_feed_failures` knows a queue."""
 
     @property
@@ -288,6 +291,7 @@ class Infeed(Feed):
         timeout: float | None = None,
         plain_type: type | None = None,
         leaf_names: list[str] | None = None,
+        parts: tuple[tuple[Device, _Ints], ...] | None = None,
         capacity: int | None = None,
         capacity_bytes: int | None = None,
     ) -> None:
@@ -296,6 +300,8 @@ class Infeed(Feed):
         `plain_type` lets common values skip `flatten`: `numpy.ndarray` where an array is the one
         leaf, `tuple` or `list` where such a container of arrays is the leaves. An exception
         from `flatten` becomes InvalidArgument.
+
+        With `parts` it has one queue, from which each of those devices reads those leaves.
 
         Programs find the queues by `name` and wait on them for `timeout`. Messages call the feed
         `label`, such as "infeed 'batches'", and its leaves `leaf_names`, such as "value['x']".

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/sized.h"
+#include "feed/parts.h"
 #include "manager/backlog.h"
 
 #define DEFAULT_CAPACITY_BYTES (128 * FY_MIB)
@@ -36,6 +37,9 @@ static void retire(fy_entry *entry) {
   *link = feed->next;
   fy_unlock(&device->mutex);
   fy_queue_clear(&feed->queue);
+  if (feed->parts != NULL) {
+    fy_claims_clear(&feed->parts->claims);
+  }
   fy_arena_close(&feed->arena);
   // Its memory stays until the copies of its last items are known to have run. Mostly they have,
   // and then no watcher is left to race with the end of the process.
@@ -54,6 +58,7 @@ static void destroy(fy_entry *entry) {
   ferry_error_destroy(atomic_load(&feed->cancelled.reason));
   fy_reservation_destroy(&feed->pinned);
   fy_reservation_destroy(&feed->on_device);
+  fy_parts_destroy(feed->parts);
   ferry_shape_release(feed->shape);
   free(feed);
   atomic_fetch_sub(&device->references, 1);
@@ -107,23 +112,35 @@ static fy_feed *allocate(ferry_device *device, const fy_feed_kind *kind, fy_feed
   return feed;
 }
 
-// One feed must not take all of either kind of memory, or ask for a slab that could never be had.
-static ferry_error *prepare(fy_feed *feed) {
-  ferry_device *device = feed->device;
-  fy_reclaimer *backlog = &device->backlog.reclaimer;
+// The quarter is for the items that the two ends are working on.
+static size_t bytes_to_reserve(const fy_feed *feed) {
   size_t capacity = feed->queue.capacity_bytes;
-  // The quarter is for the items that the two ends are working on.
-  size_t limit = fy_saturating_add(capacity, capacity / 4 + SLACK_BYTES);
+  return fy_saturating_add(capacity, capacity / 4 + SLACK_BYTES);
+}
+
+// One feed must not take all of either kind of memory, or ask for a slab that could never be had.
+ferry_error *fy_feed_prepare_device(const fy_feed *feed, ferry_device *device,
+                                    fy_reservation *out_reservation) {
+  FY_TRY(fy_reservation_init(out_reservation, "a feed's device memory", device->memory,
+                             &device->backlog.reclaimer,
+                             fy_min(bytes_to_reserve(feed), device->context->memory_bytes / 4)));
+  return fy_lanes_prepare(device, FY_LANE_WATCHER);
+}
+
+static ferry_error *prepare(fy_feed *feed, const fy_feed_options *options) {
+  ferry_device *device = feed->device;
+  size_t capacity = feed->queue.capacity_bytes;
   // A write cannot wait for a message that has been taken, since its reader may never release it.
   // So there must be memory for a full queue beside the messages that a reader is working on.
   size_t pinned_limit = feed->kind->has_messages
                             ? fy_saturating_add(fy_saturating_multiply(capacity, 2), SLACK_BYTES)
-                            : limit;
-  FY_TRY(fy_reservation_init(&feed->pinned, "a feed's pinned memory", device->pinned, backlog,
+                            : bytes_to_reserve(feed);
+  FY_TRY(fy_reservation_init(&feed->pinned, "a feed's pinned memory", device->pinned,
+                             &device->backlog.reclaimer,
                              fy_min(pinned_limit, device->manager->pinned_limit_bytes / 2)));
-  FY_TRY(fy_reservation_init(&feed->on_device, "a feed's device memory", device->memory, backlog,
-                             fy_min(limit, device->context->memory_bytes / 4)));
-  FY_TRY(fy_lanes_prepare(device, FY_LANE_WATCHER));
+  FY_TRY(fy_feed_prepare_device(feed, device, &feed->on_device));
+  FY_TRY(options->part_count > 0 ? fy_parts_create(feed, options->parts, options->part_count)
+                                 : NULL);
   return feed->kind->prepare(feed);
 }
 
@@ -146,7 +163,8 @@ static ferry_error *check_name(const fy_feed_kind *kind, const char *name) {
   return fy_fork_check();
 }
 
-static void write_label(fy_feed *feed, const char *origin) {
+static void write_label(fy_feed *feed, const fy_feed_options *options) {
+  const char *origin = options->origin;
   char made_at[FY_MAX_ORIGIN_BYTES + sizeof " (made at )"] = "";
   if (origin != NULL) {
     size_t bytes = strlen(origin);
@@ -157,7 +175,7 @@ static void write_label(fy_feed *feed, const char *origin) {
     (void)snprintf(made_at, sizeof made_at, " (made at %s)", end);
   }
   const char *noun = feed->kind->noun;
-  const char *device = feed->device->label;
+  const char *device = options->part_count > 1 ? "several devices" : feed->device->label;
   if (feed->name[0] != '\0') {
     (void)snprintf(feed->label, sizeof feed->label, "the %s '%s'%s on %s", noun, feed->name,
                    made_at, device);
@@ -175,9 +193,9 @@ ferry_error *fy_feed_create(ferry_device *device, const fy_feed_kind *kind,
     return fy_out_of_memory();
   }
   (void)snprintf(feed->name, sizeof feed->name, "%s", name ? name : "");
-  write_label(feed, options->origin);
+  write_label(feed, options);
   fy_entry *rival = NULL;
-  ferry_error *error = prepare(feed);
+  ferry_error *error = prepare(feed, options);
   if (error == NULL && name != NULL) {
     error = fy_registry_add(&device->feed_names, &feed->entry, &rival);
   }
@@ -201,7 +219,7 @@ static ferry_error *create_default(ferry_device *device, const fy_feed_kind *kin
   }
   (void)snprintf(feed->label, sizeof feed->label, "the default %s on %s", kind->noun,
                  device->label);
-  ferry_error *error = prepare(feed);
+  ferry_error *error = prepare(feed, &(fy_feed_options){0});
   if (error != NULL) {
     return give_up(feed, error);
   }
@@ -302,6 +320,9 @@ ferry_error *fy_feed_get_stats(fy_feed *feed, ferry_feed_stats *out_stats) {
       .queued_marks = counts.marks,
       .greatest_tag_read = atomic_load(&feed->queue.out.greatest_tag_read),
   };
+  for (size_t i = 0; feed->parts != NULL && i < feed->parts->count; i++) {
+    stats.device_room_bytes += fy_reservation_bytes(&feed->parts->list[i].on_device);
+  }
   return fy_sized_write("ferry_feed_stats", out_stats, &stats, sizeof stats);
 }
 

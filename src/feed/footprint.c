@@ -21,17 +21,17 @@ fy_footprint fy_feed_measure(const fy_feed *feed, const fy_transport *transport,
   return footprint;
 }
 
-static size_t items_in_full_queue(const fy_feed *feed, const fy_footprint *footprint) {
+size_t fy_feed_count_reserved_items(const fy_feed *feed, size_t queue_bytes) {
   // Where either end can allocate, the reservation grows as it is needed.
   if (feed->device->driver->capabilities.allocates_without_wait) {
     return SPARE_ITEMS;
   }
-  size_t by_bytes = feed->queue.capacity_bytes / fy_max(footprint->queue_bytes, 1);
+  size_t by_bytes = feed->queue.capacity_bytes / fy_max(queue_bytes, 1);
   return fy_saturating_add(fy_min(feed->queue.capacity_items, by_bytes), SPARE_ITEMS);
 }
 
 ferry_error *fy_feed_reserve(fy_feed *feed, const fy_footprint *footprint) {
-  size_t items = items_in_full_queue(feed, footprint);
+  size_t items = fy_feed_count_reserved_items(feed, footprint->queue_bytes);
   size_t block_bytes = footprint->payload_bytes;
   size_t blocks = items;
   if (fy_footprint_shares_page(footprint)) {

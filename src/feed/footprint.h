@@ -15,4 +15,7 @@ FERRY_CHECKED ferry_error *fy_feed_reserve(fy_feed *feed, const fy_footprint *fo
 FERRY_CHECKED ferry_error *fy_feed_reserve_shape(fy_feed *feed, const fy_transport *transport,
                                                  const ferry_shape *shape);
 
+// For how many items of this size a feed reserves memory.
+size_t fy_feed_count_reserved_items(const fy_feed *feed, size_t queue_bytes);
+
 #endif

@@ -3,8 +3,12 @@
 
 #include "base/sized.h"
 #include "feed/footprint.h"
+#include "feed/scatter.h"
 
 static ferry_error *reserve(fy_feed *feed, const ferry_shape *shape) {
+  if (feed->parts != NULL) {
+    return fy_scatter_reserve(feed); // Its items have only one shape.
+  }
   const fy_transport *planned = fy_infeed_transport(feed, shape, false);
   FY_TRY(fy_feed_reserve_shape(feed, planned, shape));
   const fy_transport *actual = fy_infeed_transport(feed, shape, false); // Pinning may have failed.
@@ -32,7 +36,9 @@ ferry_error *ferry_infeed_create(ferry_device *device, const ferry_infeed_option
                             .capacity_items = known.capacity_items,
                             .capacity_bytes = known.capacity_bytes,
                             .shape = known.shape,
-                            .is_padded = known.padded != 0};
+                            .is_padded = known.padded != 0,
+                            .parts = known.parts,
+                            .part_count = known.part_count};
   fy_feed *feed;
   FY_TRY(fy_feed_create(device, &infeed_kind, &common, &feed));
   *out_feed = (ferry_infeed *)feed;

@@ -2,6 +2,8 @@
 #include "base/sized.h"
 #include "infeed/infeed.h"
 
+#include "feed/scatter.h"
+
 static ferry_error *check_shape(fy_feed_args *args) {
   const ferry_shape *own = args->feed->shape;
   if (args->shape == NULL) {
@@ -22,7 +24,8 @@ static ferry_error *check(fy_feed_args *args) {
 }
 
 static const fy_transport *choose(const fy_feed_args *args) {
-  return fy_infeed_transport(args->feed, args->shape, args->lender != NULL);
+  return args->feed->parts ? &fy_scatter_transport
+                           : fy_infeed_transport(args->feed, args->shape, args->lender != NULL);
 }
 
 static const fy_feed_operation put = {"ferry infeed put", "putting to", FY_HOST_END, check,
@@ -56,6 +59,9 @@ ferry_error *ferry_infeed_lend(ferry_infeed *feed, const ferry_shape *shape,
 }
 
 static ferry_error *check_on_device(fy_feed_args *args) {
+  if (args->feed->parts != NULL) {
+    return fy_error(FERRY_INVALID_ARGUMENT, "it has parts, so its items must come from the host");
+  }
   FY_TRY(check_shape(args));
   return fy_infeed_check_regions(args, "the item has");
 }

@@ -94,6 +94,10 @@ static bool select_queues(const fy_feed_object *self, PyObject *device_id, size_
 
 // A program that was launched with the queue goes on using it, so it is closed only after that.
 static void discard_queue(const fy_host_end_ops *ops, fy_device_queue *queue) {
+  for (ferry_xla_attachment **each = queue->other_attachments; each && *each; each++) {
+    ferry_xla_detach(*each);
+  }
+  free((void *)queue->other_attachments);
   ferry_xla_abandon(queue->attachment);
   ops->release(queue->handle);
   Py_DECREF((PyObject *)queue->device);
@@ -244,11 +248,21 @@ static PyObject *feed_is_queue_closed(fy_feed_object *self, PyObject *device_id)
   return ok ? PyBool_FromLong(stats.closed != 0) : NULL;
 }
 
-static PyObject *feed_attachment_id(fy_feed_object *self, PyObject *device_id) {
+static PyObject *feed_attachment_ids(fy_feed_object *self, PyObject *device_id) {
   size_t index;
-  return fy_feed_find_queue(self, device_id, &index)
-             ? PyLong_FromVoidPtr(self->queues[index].attachment)
-             : NULL;
+  if (!fy_feed_find_queue(self, device_id, &index)) {
+    return NULL;
+  }
+  fy_device_queue queue = self->queues[index];
+  PyObject *ids = Py_BuildValue("[N]", PyLong_FromVoidPtr(queue.attachment));
+  for (ferry_xla_attachment **each = queue.other_attachments; ids && each && *each; each++) {
+    PyObject *id = PyLong_FromVoidPtr(*each);
+    if (id == NULL || PyList_Append(ids, id) < 0) {
+      Py_CLEAR(ids);
+    }
+    Py_XDECREF(id);
+  }
+  return ids;
 }
 
 static PyStructSequence_Field stats_fields[] = {
@@ -334,8 +348,8 @@ static PyMethodDef methods[] = {
      "_raise_cancelled($self, /)\n--\n\nRaise the Closed of a feed that was cancelled."},
     {"_is_queue_closed", FY_METHOD(feed_is_queue_closed), METH_O,
      "_is_queue_closed($self, device_id, /)\n--\n\nWhether one queue takes no more items."},
-    {"_attachment_id", FY_METHOD(feed_attachment_id), METH_O,
-     "_attachment_id($self, device_id, /)\n--\n\nThe number by which failures know a queue."},
+    {"_attachment_ids", FY_METHOD(feed_attachment_ids), METH_O,
+     "_attachment_ids($self, device_id, /)\n--\n\nThe numbers by which failures know a queue."},
     {"close", FY_METHOD(feed_close), METH_NOARGS,
      "close($self, /)\n--\n\nWake every waiter. What is queued can still be read."},
     {"stats", FY_METHOD(feed_stats), METH_NOARGS,

@@ -11,6 +11,8 @@
 typedef struct fy_device_queue {
   void *handle;                     // A ferry_infeed or a ferry_outfeed.
   ferry_xla_attachment *attachment; // Null if another object owns the queue.
+  // Those on the other devices of a queue that has parts. The list ends with null, or is null.
+  ferry_xla_attachment **other_attachments;
   fy_device_object *device;
   int64_t device_id;
 } fy_device_queue;

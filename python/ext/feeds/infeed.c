@@ -2,6 +2,7 @@
 
 #include "feeds/device_item.h"
 #include "feeds/feed.h"
+#include "feeds/part_list.h"
 #include "runtime/arguments.h"
 #include "runtime/errors.h"
 #include "runtime/pending.h"
@@ -21,6 +22,7 @@ typedef struct infeed_object {
   PyObject *flatten;
   PyObject *plain_type;
   PyObject *leaf_names;
+  fy_part_list parts;
 
   // Caches _locate's answers: a dict from put's `device` to a queue's index, and None's index.
   PyObject *located;
@@ -32,6 +34,7 @@ typedef struct infeed_object {
 static PyTypeObject *infeed_type;
 
 static ferry_error *open_queue(const fy_feed_object *feed, fy_device_queue *queue) {
+  const fy_part_list *parts = &((const infeed_object *)feed)->parts;
   ferry_infeed_options options = {
       .struct_size = sizeof options,
       .name = feed->name,
@@ -40,6 +43,8 @@ static ferry_error *open_queue(const fy_feed_object *feed, fy_device_queue *queu
       .capacity_bytes = feed->capacity_bytes,
       .padded = true,
       .origin = feed->origin,
+      .parts = parts->parts,
+      .part_count = parts->count,
   };
   ferry_infeed *handle;
   ferry_error *error = ferry_infeed_create(queue->device->device, &options, &handle);
@@ -47,8 +52,9 @@ static ferry_error *open_queue(const fy_feed_object *feed, fy_device_queue *queu
     return error;
   }
   queue->handle = handle;
-  return ferry_xla_attach_infeed(queue->device->device, feed->name, handle,
-                                 feed->program_timeout_ns, &queue->attachment);
+  error = ferry_xla_attach_infeed(queue->device->device, feed->name, handle,
+                                  feed->program_timeout_ns, &queue->attachment);
+  return error ? error : fy_part_list_attach(parts, feed, queue);
 }
 
 static ferry_error *reserve_queue(void *handle, const ferry_shape *shape) {
@@ -94,22 +100,26 @@ static int infeed_clear(PyObject *object) {
 
 static void infeed_dealloc(infeed_object *self) {
   ferry_shape *shape = self->shape;
+  fy_part_list parts = self->parts;
   fy_feed_destroy(&self->feed, infeed_clear);
+  fy_part_list_free(&parts);
   ferry_shape_release(shape);
 }
 
 static int infeed_init(infeed_object *self, PyObject *args, PyObject *kwargs) {
-  static char *names[] = {"shape", "flatten", FY_FEED_KEYWORDS, "plain_type", "leaf_names", NULL};
+  static char *names[] = {"shape", "flatten", FY_FEED_KEYWORDS, "plain_type", "leaf_names",
+                          "parts", NULL};
   PyObject *shape;
   PyObject *flatten;
   fy_feed_arguments common = FY_FEED_DEFAULTS;
   PyObject *plain_type = Py_None;
   PyObject *leaf_names = Py_None;
-  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|$OOOOOOOO:Infeed", names, &shape, &flatten,
+  PyObject *parts = Py_None;
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "OO|$OOOOOOOOO:Infeed", names, &shape, &flatten,
                                    &common.name, &common.label, &common.origin, &common.timeout,
                                    &common.capacity, &common.capacity_bytes, &plain_type,
-                                   &leaf_names) ||
-      !fy_feed_configure(&self->feed, &common)) {
+                                   &leaf_names, &parts) ||
+      !fy_feed_configure(&self->feed, &common) || !fy_part_list_parse(&self->parts, parts)) {
     return -1;
   }
   self->shape = fy_shape_parse(shape);
@@ -142,6 +152,7 @@ static PyObject *infeed_share(infeed_object *self, PyObject *device_id) {
   other->located = PyDict_New();
   fy_device_queue queue = self->feed.queues[index];
   queue.attachment = NULL;
+  queue.other_attachments = NULL;
   if (other->located == NULL || !fy_feed_append_queue(&other->feed, &queue)) {
     Py_DECREF((PyObject *)other);
     return NULL;

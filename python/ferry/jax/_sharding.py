@@ -24,14 +24,21 @@ from ferry.jax._effects import ORDERED, jaxprs_of
 STATUS = jax.ShapeDtypeStruct((512,), jnp.uint8)
 
 
-def per_device_aval(dims: tuple[int, ...], dtype: Any, like: Sequence[Any] | None = None) -> Any:
+def per_device_aval(
+    dims: tuple[int, ...],
+    dtype: Any,
+    like: Sequence[Any] | None = None,
+    axes: frozenset[str] | None = None,
+) -> Any:
     """The type of an array that may differ on each device of an enclosing `shard_map`.
 
-    With `like`, it differs only along the axes that one of those types does.
+    With `like`, it differs only along the axes that one of those types does, and with `axes`
+    only along those.
     """
     mesh = jax.sharding.get_abstract_mesh()
     aval = private.ShapedArray(dims, dtype, sharding=NamedSharding(mesh, PartitionSpec()))
-    return _vary(aval, frozenset(mesh.manual_axes), like) if mesh.manual_axes else aval
+    manual = frozenset(mesh.manual_axes)
+    return _vary(aval, manual if axes is None else manual & axes, like) if manual else aval
 
 
 @features.SHARD_MAP.guard

@@ -12,6 +12,7 @@ struct ferry_xla_attachment {
   fy_entry entry;
   void *feed;
   int64_t timeout_ns;
+  bool has_parts;
   bool is_abandoned; // Set by the owner, and read only after the last use.
   char name[];
 };
@@ -20,6 +21,11 @@ static fy_registry attachments;
 
 static ferry_xla_attachment *attachment_of(fy_entry *entry) {
   return FY_CONTAINER_OF(entry, ferry_xla_attachment, entry);
+}
+
+static fy_feed_use use_of(fy_entry *entry) {
+  const ferry_xla_attachment *attachment = attachment_of(entry);
+  return (fy_feed_use){attachment->feed, attachment->timeout_ns, entry, attachment->has_parts};
 }
 
 static void release_feed(fy_attachment_kind kind, void *feed) {
@@ -70,6 +76,7 @@ static ferry_error *attach(const char *caller, fy_name name, void *feed, int64_t
   attachment->feed = name.kind == FY_ATTACHED_INFEED ? (void *)ferry_infeed_retain(feed)
                                                      : (void *)ferry_outfeed_retain(feed);
   attachment->timeout_ns = timeout_ns;
+  attachment->has_parts = name.kind == FY_ATTACHED_INFEED && ferry_infeed_part_count(feed) > 0;
   attachment->is_abandoned = false;
   ferry_error *error = fy_registry_replace(&attachments, &attachment->entry);
   if (error != NULL) {
@@ -130,7 +137,8 @@ static ferry_error *find_by_own_name(const fy_feed_link *link, ferry_device *dev
                     link->kind == FY_ATTACHED_INFEED ? "infeed" : "outfeed", link->name);
   }
   *out_use = (fy_feed_use){.feed = infeed ? (void *)infeed : (void *)outfeed,
-                           .timeout_ns = FERRY_XLA_DEFAULT_TIMEOUT_NS};
+                           .timeout_ns = FERRY_XLA_DEFAULT_TIMEOUT_NS,
+                           .has_parts = ferry_infeed_part_count(infeed) > 0};
   return error;
 }
 
@@ -152,7 +160,7 @@ ferry_error *fy_feed_link_acquire(fy_feed_link *link, ferry_device *device, fy_e
   if (entry == NULL) {
     return find_by_own_name(link, device, out_use);
   }
-  *out_use = (fy_feed_use){attachment_of(entry)->feed, attachment_of(entry)->timeout_ns, entry};
+  *out_use = use_of(entry);
   return NULL;
 }
 
@@ -168,7 +176,7 @@ bool fy_feed_link_find_attached(const fy_feed_link *link, const ferry_device *de
                                 fy_feed_use *out_use) {
   fy_entry *entry = fy_registry_find(&attachments, (fy_name){device, link->kind, link->name});
   if (entry != NULL) {
-    *out_use = (fy_feed_use){attachment_of(entry)->feed, attachment_of(entry)->timeout_ns, entry};
+    *out_use = use_of(entry);
   }
   return entry != NULL;
 }

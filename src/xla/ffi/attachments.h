@@ -25,6 +25,7 @@ typedef struct fy_feed_use {
   void *feed; // It is a ferry_infeed or a ferry_outfeed.
   int64_t timeout_ns;
   fy_entry *attachment; // It is null if the feed was found by its own name.
+  bool has_parts;
 } fy_feed_use;
 
 // A new use of the attachment that has the name now, or null.

@@ -44,9 +44,17 @@ static void finish(void *state) {
   fy_declared_item_free(&site->item);
 }
 
-static inline ferry_error *call_feed(const feed_site *site, const fy_call *call, void *feed,
-                                     int64_t timeout_ns, ferry_cancel *cancel) {
+static inline ferry_error *call_feed(const feed_site *site, const fy_call *call,
+                                     const fy_feed_use *use, int64_t timeout_ns,
+                                     ferry_cancel *cancel) {
   const fy_declared_item *item = &site->item;
+  void *feed = use->feed;
+  if (use->has_parts) {
+    ferry_infeed_reader reader = {sizeof reader, call->device, call->run.id,
+                                  .stops_at_mark = call->target == &fy_try_read_target};
+    return ferry_infeed_read_part(feed, &reader, call->stream, item->shape, item->regions,
+                                  item->leaf_count, timeout_ns, cancel);
+  }
   if (call->target == &fy_try_read_target) {
     return ferry_infeed_try_read(feed, call->stream, item->shape, item->regions, item->leaf_count,
                                  timeout_ns, cancel);
@@ -62,15 +70,19 @@ static inline ferry_error *call_feed(const feed_site *site, const fy_call *call,
 // Takes the `error` of a call on the feed, and returns the handler's error. DEADLINE_EXCEEDED is
 // either the timeout or the reason that the feed was closed with. A second attempt under a
 // triggered cancel tells them apart, because only a feed that would still wait gives CANCELLED.
-// That attempt may also succeed, and then the result is null.
+// That attempt may also succeed, and then the result is null. The parts of a feed get none, since
+// their devices have all timed out.
 __attribute__((cold)) static ferry_error *explain(const feed_site *site, const fy_call *call,
                                                   const fy_feed_use *use, ferry_error *error) {
   if (ferry_error_code(error) == FERRY_DEADLINE_EXCEEDED) {
     ferry_error_destroy(error);
+    if (use->has_parts) {
+      return fy_diagnose_timeout(&site->link, call, use);
+    }
     ferry_cancel *triggered;
     FY_TRY(ferry_cancel_create(&triggered));
     ferry_cancel_trigger(triggered, NULL);
-    error = call_feed(site, call, use->feed, FERRY_FOREVER, triggered);
+    error = call_feed(site, call, use, FERRY_FOREVER, triggered);
     ferry_cancel_destroy(triggered);
     if (ferry_error_code(error) == FERRY_CANCELLED) {
       ferry_error_destroy(error);
@@ -95,7 +107,7 @@ static ferry_error *move_item(feed_site *site, const fy_call *call) {
   }
   error = fy_run_check(&call->run);
   if (error == NULL) {
-    error = call_feed(site, call, use.feed, use.timeout_ns, site->cancel);
+    error = call_feed(site, call, &use, use.timeout_ns, site->cancel);
   }
   if (error != NULL) {
     error = explain(site, call, &use, error);

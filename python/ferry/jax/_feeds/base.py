@@ -100,7 +100,7 @@ class Feed(_core.Feed):
                     "which has the same id: give each platform a feed of its own"
                 )
             self._add_queue(device.id, _devices.bound(device))
-            _by_attachment[self._attachment_id(device.id)] = self
+            _by_attachment.update(dict.fromkeys(self._attachment_ids(device.id), self))
             for shape in self._shapes.values():
                 self._reserve(shape, device.id)
             self._devices[device.id] = device

@@ -61,6 +61,7 @@ def _explain(
 
 def _why_empty(feed: Infeed, device_id: int, guess: str) -> Iterator[str | None]:
     """The reasons that may hold, with the best first."""
+    device_id = feed._layout.devices[0].id if feed._layout else device_id  # It has one queue.
     loader = feed._loaders.at_work(device_id)
     if loader is not None and any(map(_is_unready, jax.tree.leaves(loader.value))):
         yield f"Its loader is stuck on a jax.Array, whose computation {_BEHIND}"

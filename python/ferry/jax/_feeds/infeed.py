@@ -14,16 +14,24 @@ from ferry.jax import _devices, _items, _labels, _structures
 from ferry.jax._bounded import is_bounded, live_part
 from ferry.jax._feeds import primitives
 from ferry.jax._feeds.base import Feed
+from ferry.jax._feeds.global_reads import Reader
+from ferry.jax._feeds.layouts import SHARDED_AS, Layout
 from ferry.jax._feeds.loaders import Loaders, put_through
+
+_DEFAULT_CAPACITY_BYTES = 128 << 20  # That of ferry/infeed.h, which is meant for one device.
 
 
 class Infeed(Feed, _core.Infeed):
-    """Carries values from the host into running programs, through one queue for each device.
+    """Carries values from the host into running programs.
 
     `spec` is a pytree whose leaves have a `shape` and a `dtype`, or are a `ferry.Shape` or its
     text. A queue holds at most `capacity` items and `capacity_bytes` bytes. A program waits on an
     empty one for `timeout` seconds, and None is for ever. Only a program whose feeds have a `name`
     can be exported. With `replace`, an open feed of that name is cancelled first.
+
+    `sharding` is a `jax.sharding.Sharding`, or a pytree prefix of them. With it the spec is global,
+    the feed has one queue of whole values, and a read gives arrays with that sharding. Without it
+    each device has a queue of its own.
     """
 
     __module__ = "ferry.jax._infeed"  # See `_stored_names`.
@@ -33,6 +41,7 @@ class Infeed(Feed, _core.Infeed):
         self,
         spec: Any,
         *,
+        sharding: Any = None,
         name: str | None = None,
         capacity: int | None = None,
         capacity_bytes: int | None = None,
@@ -43,34 +52,55 @@ class Infeed(Feed, _core.Infeed):
         self._outline = _structures.outline(self._structure)
         self._bounded = [bool(leaf.dynamic_axes) for leaf in self._shape.leaves]
         self._readers: set[jax.Device] = set()
-        flatten = _flatten_bounded if any(self._bounded) else _flatten
-        paths = jax.tree_util.tree_leaves_with_path(self._structure.unflatten(self._bounded))
-        is_leaf = self._structure == jax.tree.structure(0)
+        self._layout = None if sharding is None else Layout(self._shape, self._structure, sharding)
         super().__init__(
-            self._shape,
-            functools.partial(flatten, self._structure),
-            plain_type=np.ndarray if is_leaf else _labels.plain_container(self._structure),
-            leaf_names=[_items.leaf_name("value", path) for path, _ in paths],
+            **self._describe_items(capacity_bytes),
             capacity=capacity,
-            capacity_bytes=capacity_bytes,
             timeout=timeout,
             **self._name_as(name),
         )
         self._loaders = Loaders(self._label, capacity)
         self._publish(replace)
+        if self._layout is not None:
+            self._outline += self._layout.describe()
+            self._reader = Reader(self._name, self._layout, self._outline)
+            self._open_queue(self._layout.devices[0])
+
+    def _describe_items(self, capacity_bytes: int | None) -> dict[str, Any]:
+        """The options that tell the host end how a value becomes an item."""
+        if layout := self._layout:
+            default = _DEFAULT_CAPACITY_BYTES * len(layout.devices)
+            return {
+                "shape": layout.item,
+                "flatten": layout.flatten,
+                "parts": layout.parts,
+                "capacity_bytes": default if capacity_bytes is None else capacity_bytes,
+            }
+        flatten = _flatten_bounded if any(self._bounded) else _flatten
+        paths = jax.tree_util.tree_leaves_with_path(self._structure.unflatten(self._bounded))
+        is_leaf = self._structure == jax.tree.structure(0)
+        return {
+            "shape": self._shape,
+            "flatten": functools.partial(flatten, self._structure),
+            "plain_type": np.ndarray if is_leaf else _labels.plain_container(self._structure),
+            "leaf_names": [_items.leaf_name("value", path) for path, _ in paths],
+            "capacity_bytes": capacity_bytes,
+        }
 
     def read(self) -> Any:
         """In a program, the next value. It fails once the feed is closed and drained."""
-        return self._unflatten(
-            primitives.read(self._get_name_to_trace(), self._shape, self._outline, may_end=False)
-        )
+        return self._unflatten(self._read(may_end=False))
 
     def try_read(self) -> tuple[Any, jax.Array]:
         """In a program, `(value, ok)`. Once the feed is closed and drained, zeros and false."""
-        *buffers, ok = primitives.read(
-            self._get_name_to_trace(), self._shape, self._outline, may_end=True
-        )
+        *buffers, ok = self._read(may_end=True)
         return self._unflatten(buffers), ok
+
+    def _read(self, *, may_end: bool) -> list[Any]:
+        name = self._get_name_to_trace()
+        if self._layout is not None:
+            return self._reader.read(may_end=may_end)
+        return primitives.read(name, self._shape, self._outline, may_end=may_end)
 
     def feed(
         self,
@@ -104,13 +134,22 @@ class Infeed(Feed, _core.Infeed):
             if isinstance(self.put, types.BuiltinMethodType):
                 put = functools.partial(put_through, end, self._name, lend)
             else:  # A subclass's must not be passed over, though it keeps the feed alive.
-                put = functools.partial(self.put, device=device, lend=lend)
+                put = functools.partial(
+                    self.put, device=None if self._layout else device, lend=lend
+                )
             self._loaders.start(device.id, end, values, put, close)
 
     def _unflatten(self, buffers: Sequence[Any]) -> Any:
         return self._structure.unflatten(_items.gather_leaves(buffers, self._bounded))
 
     def _resolve(self, device: Any) -> jax.Device:
+        if self._layout is not None and device is not None:
+            raise InvalidArgument(
+                f"{self._label} has a sharding, so it takes whole values for all its devices: "
+                "leave out device="
+            )
+        if self._layout is not None:
+            return self._layout.devices[0]  # Its one queue goes by this device's id.
         if isinstance(device, jax.Device):
             return device
         if device is not None:
@@ -125,7 +164,7 @@ class Infeed(Feed, _core.Infeed):
     def _locate(self, device: Any, /) -> int:
         chosen = self._resolve(device)
         self._open_queue(chosen)
-        if device is None and jax.local_device_count() > 1:
+        if device is None and self._layout is None and jax.local_device_count() > 1:
             self._forget_devices()  # `jax.default_device` may change the answer at any time.
         return int(chosen.id)
 
@@ -137,7 +176,8 @@ class Infeed(Feed, _core.Infeed):
 
     def _check_structure(self, structure: str, shape: str) -> None:
         # The read itself refuses other leaves, and names them.
-        if structure and structure != self._outline and shape == str(self._shape):
+        is_sharded = self._layout is not None or SHARDED_AS in structure
+        if structure and structure != self._outline and (is_sharded or shape == str(self._shape)):
             own, wanted = _structures.contrast(self._outline, structure)
             raise InvalidArgument(
                 f"{self._label} has the structure {own}, but the program was traced for a feed "
@@ -146,6 +186,9 @@ class Infeed(Feed, _core.Infeed):
             )
 
     def _serve(self, devices: Sequence[jax.Device], shape: str) -> None:
+        if self._layout is not None:
+            self._layout.check_devices(self._label, devices)
+            return
         super()._serve(devices, shape)
         if not self._readers.issuperset(devices):
             self._readers.update(devices)
@@ -154,7 +197,8 @@ class Infeed(Feed, _core.Infeed):
     def _expect(self, devices: Sequence[jax.Device], shape: str) -> None:
         # A guess of one device may be wrong, and must not count as a reader.
         serve = self._serve if len(devices) > 1 else super()._serve
-        serve(devices, shape)
+        if self._layout is None:
+            serve(devices, shape)
 
 
 def _flatten(structure: Any, value: Any) -> list[Any]:

@@ -27,13 +27,22 @@ WRITE_TARGET = "ferry_outfeed_write"
 STRUCTURE_ATTRIBUTE = "ferry.structure"
 
 
-def read(feed: str, shape: Shape, outline: str = "", *, may_end: bool) -> list[Any]:
+def read(
+    feed: str,
+    shape: Shape,
+    outline: str = "",
+    *,
+    may_end: bool,
+    varying: tuple[frozenset[Any], ...] | None = None,
+) -> list[Any]:
     """The buffers of the next item, and with `may_end` whether there was one.
 
-    Given an `outline`, the program refuses a feed that has another structure.
+    Given an `outline`, the program refuses a feed that has another structure. In a `shard_map`
+    each result differs along its axes in `varying`, or with None along all.
     """
     _effects.require(ORDERED)
-    return list(_read_p.bind(feed=feed, shape=str(shape), outline=outline, may_end=may_end))
+    options = {"outline": outline, "may_end": may_end, "varying": varying}
+    return list(_read_p.bind(feed=feed, shape=str(shape), **options))
 
 
 def write(feed: str, value: Any) -> None:
@@ -54,9 +63,10 @@ def note_use(ctx: Any, target: str, feed: str, shape: str, structure: str) -> No
     _runs.attach(ctx, use)
 
 
-def _read_types(*, shape: str, may_end: bool, **_: Any) -> tuple[list[Any], set[Any]]:
+def _read_types(*, shape: str, may_end: bool, varying: Any, **_: Any) -> tuple[list[Any], set[Any]]:
     types = [*_items.buffer_types(Shape(shape)), *[((), np.dtype(bool))] * may_end]
-    return [per_device_aval(dims, dtype) for dims, dtype in types], {ORDERED}
+    pairs = zip(types, varying or [None] * len(types), strict=True)
+    return [per_device_aval(dims, dtype, axes=axes) for (dims, dtype), axes in pairs], {ORDERED}
 
 
 def _vmap_read(*_: Any, feed: str, **__: Any) -> None:
@@ -66,7 +76,9 @@ def _vmap_read(*_: Any, feed: str, **__: Any) -> None:
     )
 
 
-def _lower_read(ctx: Any, *, feed: str, shape: str, outline: str, may_end: bool) -> list[Any]:
+def _lower_read(
+    ctx: Any, *, feed: str, shape: str, outline: str, may_end: bool, **_: Any
+) -> list[Any]:
     if _sharding.is_partitioned(ctx):
         raise InvalidArgument(
             f"cannot read {origins.label('infeed', feed)} in a jit over "

@@ -1,0 +1,57 @@
+// Keeps the devices that read one queue in step.
+//
+// The first device to come to a read makes a claim: it waits on the queue for all of them, and the
+// claim keeps what it got, be that an item, a mark, the end of the data or a timeout. The others
+// find the claim when they come to the same read. So no race with the producer can tell them apart,
+// and while the queue is empty none of them goes on into a collective.
+//
+// A run that fails may leave some devices behind. Each claim therefore records its run, and a
+// device that begins a new run gives up its share of the claims before that run's first.
+#ifndef FY_FEED_CLAIMS_H
+#define FY_FEED_CLAIMS_H
+
+#include "feed/feed.h"
+
+#define FY_MAX_CLAIMS 64
+
+typedef struct fy_claim {
+  atomic_size_t references; // One for each reader, until it has finished with the claim.
+  int64_t run;
+  atomic_bool is_settled; // One of the next two has been set.
+  fy_item *item;
+  ferry_error *error;
+} fy_claim;
+
+typedef struct fy_claim_reader {
+  uint64_t next; // The position of its next claim.
+  int64_t run;
+  int64_t missed_run; // The latest run that it has skipped without having been in it, or 0.
+} fy_claim_reader;
+
+typedef struct fy_claims {
+  size_t limit; // How many reads one reader may be ahead of another.
+  size_t reader_count;
+  fy_signal changed; // A claim has been settled, or a reader has moved on.
+
+  fy_mutex mutex;
+  fy_claim_reader *readers;
+  uint64_t end; // The position of the next new claim.
+  fy_claim *ring[FY_MAX_CLAIMS];
+} fy_claims;
+
+// Zeroed claims are safe to clear and to destroy.
+FERRY_CHECKED ferry_error *fy_claims_init(fy_claims *claims, size_t reader_count,
+                                          size_t item_bytes);
+void fy_claims_destroy(fy_claims *claims);
+
+// Gives up every reader's share of the claims, whose items would otherwise keep their feed.
+void fy_claims_clear(fy_claims *claims);
+
+// Gives the claim for a reader's next read in `run`, which has an item. If it has an error instead,
+// that is returned. Only the wait for an item counts against the timeout.
+FERRY_CHECKED ferry_error *fy_claims_take(fy_claims *claims, fy_feed *feed, size_t reader,
+                                          int64_t run, fy_wait *wait, fy_claim **out_claim);
+
+void fy_claim_release(fy_claim *claim);
+
+#endif

@@ -77,7 +77,8 @@ set(sources
     programs/interrupts programs/launcher programs/sequence programs/signals programs/xla
     feeds/builders feeds/device_item feeds/feed feeds/infeed feeds/message feeds/outfeed
       feeds/part_list
-    calls/devices calls/entry calls/feed_failures calls/function calls/host_call calls/kernel_call
+    calls/abort_warnings calls/devices calls/entry calls/feed_failures calls/function
+    calls/host_call calls/kernel_call calls/side_call
     module)
 list(TRANSFORM sources REPLACE ".+" "ext/\\0.c")
 add_library(ferry_python MODULE ${sources})

@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 // The newest `version` attribute that this release understands.
-#define FERRY_XLA_CONTRACT_VERSION 3
+#define FERRY_XLA_CONTRACT_VERSION 4
 
 // One custom call on one platform. Only the library makes these, so it may grow at the end.
 typedef struct ferry_xla_handler {
@@ -67,7 +67,7 @@ typedef struct ferry_xla_feed_failure {
   const ferry_error *error;               // What happened, with the feed's counts after a timeout.
   const char *guess;  // The likely cause and remedy, to follow the error's message. May be empty.
   int64_t device_id;  // As given to ferry_xla_bind_device.
-  int64_t timeout_ns; // The timeout that ran out, or FERRY_FOREVER for any other failure.
+  int64_t timeout_ns; // How long it has waited, or FERRY_FOREVER if that is not the failure.
   bool is_infeed;
 } ferry_xla_feed_failure;
 
@@ -79,6 +79,13 @@ typedef ferry_error *ferry_xla_feed_failure_fn(void *context,
 // the program's thread and holds the program up. The end of a try_read's data is no failure. Null
 // removes the hook, though a failure already on its way may still reach it.
 FERRY_API void ferry_xla_set_feed_failure_hook(ferry_xla_feed_failure_fn *explain, void *context);
+
+// Sends `warn` the causes for which XLA may abort the process, while there is time to show them:
+// a failure that may leave other devices in a collective, and a wait on a feed that has lasted
+// `wait_ns`, to within a second, while some device of the run was not waiting too. Only calls with
+// the attribute `awaited` or `devices` count. A wait's text goes through the hook above. `warn`
+// runs on the program's thread and holds the program up. Null removes the hook, as above.
+FERRY_API void ferry_xla_set_abort_warning_hook(ferry_log_fn *warn, void *context, int64_t wait_ns);
 
 // The `label` attribute of the write whose messages carry `tag`, and its length, or null for any
 // other tag. Equal labels have equal tags. The bytes live as long as the process.

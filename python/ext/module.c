@@ -2,6 +2,7 @@
 #define FY_IMPORTS_NUMPY
 #include "runtime/core.h"
 
+#include "calls/abort_warnings.h"
 #include "calls/devices.h"
 #include "calls/feed_failures.h"
 #include "calls/function.h"
@@ -36,7 +37,8 @@ static bool fill(PyObject *module) {
          fy_device_class_init(module) && fy_pinned_init(module) && fy_registration_init(module) &&
          fy_buffer_class_init(module) && fy_dlpack_import_init(module) && add_feeds(module) &&
          fy_signals_init() && fy_function_init(module) && fy_call_devices_init(module) &&
-         fy_feed_failures_init(module) && fy_conform_init(module) &&
+         fy_feed_failures_init(module) && fy_abort_warnings_init(module) &&
+         fy_conform_init(module) &&
          PyModule_AddStringConstant(module, "__version__", ferry_version()) == 0;
 }
 

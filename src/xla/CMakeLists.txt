@@ -7,8 +7,8 @@ if(NOT TARGET ferry_ffi_headers)
 endif()
 
 add_library(ferry_xla SHARED
-  error.c ffi/api.c ffi/attachments.c ffi/attributes.c ffi/buffers.c ffi/devices.c
-  ffi/diagnosis.c ffi/dispatch.c
+  error.c ffi/abort_warnings.c ffi/api.c ffi/attachments.c ffi/attributes.c ffi/buffers.c
+  ffi/devices.c ffi/diagnosis.c ffi/dispatch.c
   ffi/feeds.c ffi/functions.c ffi/handlers.c ffi/joint_stop.c ffi/labels.c ffi/results.c ffi/runs.c
   ffi/sequences.c ffi/sites.c ffi/stop_points.c ffi/wait_hooks.c)
 add_library(ferry::ferry_xla ALIAS ferry_xla)

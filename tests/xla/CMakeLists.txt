@@ -18,6 +18,7 @@ foreach(topic IN ITEMS bundles contract diagnosis failures functions items joint
   ferry_add_standin_test(xla_${topic}_test PERSONALITIES cuda-13.0 hip-7.0)
 endforeach()
 
+ferry_add_test(xla_abort_warnings_test SOURCES abort_warnings_test.c LIBRARIES ferry_xla_rig)
 ferry_add_test(xla_wait_hook_test SOURCES wait_hook_test.c LIBRARIES ferry_xla_rig)
 
 ferry_add_test(xla_gpu_test NO_CTEST SOURCES gpu_test.c LIBRARIES ferry_xla_rig)

@@ -28,8 +28,7 @@ static atomic_bool main_thread_is_asked;
 static atomic_bool exiting;
 static atomic_int asking_threads;
 
-// Returns what a signal handler may have raised meanwhile, or null.
-static PyObject *log_warning(const char *text) {
+PyObject *fy_log_warning(const char *text) {
   PyObject *logging = PyImport_ImportModule("logging");
   PyObject *logger = logging ? PyObject_CallMethod(logging, "getLogger", "s", "ferry") : NULL;
   PyObject *result = logger ? PyObject_CallMethod(logger, "warning", "ss", "%s", text) : NULL;
@@ -67,7 +66,7 @@ void fy_pending_run(void) {
     if (item->object != NULL) {
       Py_DECREF(item->object);
     } else {
-      PyObject *raised = log_warning(item->warning);
+      PyObject *raised = fy_log_warning(item->warning);
       Py_XDECREF(interrupt ? raised : NULL);
       interrupt = interrupt ? interrupt : raised;
     }

@@ -20,6 +20,10 @@ void fy_pending_run(void);
 // already waiting for that, it is the one raised.
 void fy_pending_raise(PyObject *exception);
 
+// Logs a warning now, with the GIL. Returns what a signal handler may have raised meanwhile, or
+// null.
+PyObject *fy_log_warning(const char *text);
+
 // Adds a warning for that logger. Neither of these needs the GIL or blocks.
 void fy_pending_warn(const char *message);
 bool fy_pending_has_warning(void);

@@ -11,10 +11,11 @@
 #include "xla/ffi/buffers.h"
 #include "xla/ffi/runs.h"
 
-// A call's attributes `devices` and `meets`, which joint_stop.h is about.
+// A call's attributes `devices`, `meets` and `awaited`, which joint_stop.h is about.
 typedef struct fy_joint_options {
   size_t device_count;
   bool meets;
+  bool is_awaited;
 } fy_joint_options;
 
 typedef struct fy_call {

@@ -26,7 +26,7 @@ void ferry_xla_set_feed_failure_hook(ferry_xla_feed_failure_fn *explain, void *c
 
 // Takes `error`, which says what happened. The guess is used unless the front end knows better.
 static ferry_error *conclude(const fy_feed_link *link, const fy_call *call, const fy_feed_use *use,
-                             ferry_error *error, const char *guess, bool has_timed_out) {
+                             ferry_error *error, const char *guess, int64_t waited_ns) {
   fy_lock(&hook_mutex);
   failure_hook current = hook;
   fy_unlock(&hook_mutex);
@@ -36,7 +36,7 @@ static ferry_error *conclude(const fy_feed_link *link, const fy_call *call, cons
       .error = error,
       .guess = guess,
       .device_id = call->device_id,
-      .timeout_ns = has_timed_out ? use->timeout_ns : FERRY_FOREVER,
+      .timeout_ns = waited_ns,
       .is_infeed = link->kind == FY_ATTACHED_INFEED,
   };
   ferry_error *better = current.explain ? current.explain(current.context, &failure) : NULL;
@@ -146,8 +146,8 @@ static void describe_counts(fy_attachment_kind kind, const ferry_feed_stats *own
   }
 }
 
-ferry_error *fy_diagnose_timeout(const fy_feed_link *link, const fy_call *call,
-                                 const fy_feed_use *use) {
+static ferry_error *diagnose_wait(const fy_feed_link *link, const fy_call *call,
+                                  const fy_feed_use *use, const char *limit, int64_t waited_ns) {
   bool is_infeed = link->kind == FY_ATTACHED_INFEED;
   ferry_feed_stats own = stats_of(link->kind, use->feed);
   sibling best;
@@ -159,11 +159,21 @@ ferry_error *fy_diagnose_timeout(const fy_feed_link *link, const fy_call *call,
     describe_sibling(link, call, other, elsewhere);
   }
   ferry_error *error =
-      fy_error(FERRY_DEADLINE_EXCEEDED, "%s \"%s\" stayed %s for its timeout of %g s. %s%s",
-               is_infeed ? "infeed" : "outfeed", link->name, is_infeed ? "empty" : "full",
-               (double)use->timeout_ns / FY_SECOND_NS, here, elsewhere);
+      fy_error(FERRY_DEADLINE_EXCEEDED, "%s \"%s\" stayed %s for %s%g s. %s%s",
+               is_infeed ? "infeed" : "outfeed", link->name, is_infeed ? "empty" : "full", limit,
+               (double)waited_ns / FY_SECOND_NS, here, elsewhere);
   const char *guess = (is_infeed ? guess_why_empty : guess_why_full)(&own, other);
-  return conclude(link, call, use, error, guess, true);
+  return conclude(link, call, use, error, guess, waited_ns);
+}
+
+ferry_error *fy_diagnose_timeout(const fy_feed_link *link, const fy_call *call,
+                                 const fy_feed_use *use) {
+  return diagnose_wait(link, call, use, "its timeout of ", use->timeout_ns);
+}
+
+ferry_error *fy_diagnose_long_wait(const fy_feed_link *link, const fy_call *call,
+                                   const fy_feed_use *use, int64_t waited_ns) {
+  return diagnose_wait(link, call, use, "the last ", waited_ns - waited_ns % FY_SECOND_NS);
 }
 
 ferry_error *fy_diagnose_failure(const fy_feed_link *link, const fy_call *call,
@@ -175,5 +185,5 @@ ferry_error *fy_diagnose_failure(const fy_feed_link *link, const fy_call *call,
     (void)snprintf(guess, sizeof guess, "One of that name is served on %s device %" PRId64,
                    ferry_platform_name(other.platform), other.device_id);
   }
-  return conclude(link, call, use, error, guess, false);
+  return conclude(link, call, use, error, guess, FERRY_FOREVER);
 }

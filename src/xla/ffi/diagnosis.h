@@ -10,6 +10,10 @@
 FY_FAILURE ferry_error *fy_diagnose_timeout(const fy_feed_link *link, const fy_call *call,
                                             const fy_feed_use *use);
 
+// The same for a call that is still waiting.
+FY_FAILURE ferry_error *fy_diagnose_long_wait(const fy_feed_link *link, const fy_call *call,
+                                              const fy_feed_use *use, int64_t waited_ns);
+
 // Takes any other `error`, which names the feed already, and returns the handler's error. `use` is
 // null if no feed was found.
 FY_FAILURE ferry_error *fy_diagnose_failure(const fy_feed_link *link, const fy_call *call,

@@ -1,5 +1,6 @@
 #include "xla/ffi/dispatch.h"
 
+#include "xla/ffi/abort_warnings.h"
 #include "xla/ffi/joint_stop.h"
 #include "xla/ffi/sites.h"
 
@@ -82,6 +83,9 @@ static ferry_error *execute_at(fy_site *site, fy_call *call) {
     fy_devices_leave(call);
   }
   if (error != NULL && !call->has_finished_run) {
+    if (fy_is_awaited(call)) {
+      fy_warn_of_failure(call, error);
+    }
     error = fy_call_explain(call, error);
     fy_sequence_note_failure(&call->run, error);
     if (fy_is_joint(call)) {
@@ -141,8 +145,8 @@ XLA_FFI_Error *fy_dispatch(const fy_target *target, ferry_platform platform,
                   .stream = NULL,
                   .has_entered = false,
                   .has_finished_run = false,
-                  .joint = {0, false},
-                  .run = {0, 0, 0, 0, NULL, NULL, 0, 0, 0, false},
+                  .joint = {0, false, false},
+                  .run = {0, 0, 0, 0, NULL, NULL, 0, 0, 0, false, NULL},
                   .operands = {"operand", frame->args.args, (size_t)frame->args.size, 0},
                   .results = {"result", frame->rets.rets, (size_t)frame->rets.size, 0}};
   ferry_error *error = execute(&call);

@@ -1,5 +1,6 @@
 #include "xla/ffi/feeds.h"
 
+#include "xla/ffi/abort_warnings.h"
 #include "xla/ffi/attachments.h"
 #include "xla/ffi/diagnosis.h"
 #include "xla/ffi/joint_stop.h"
@@ -10,6 +11,7 @@ typedef struct feed_site {
   fy_feed_link link;
   fy_declared_item item;
   ferry_cancel *cancel;
+  ferry_cancel *cancel_for_watch;
   uint64_t tag;
   bool has_status;
 } feed_site;
@@ -18,6 +20,7 @@ static ferry_error *prepare(feed_site *site, fy_attachment_kind kind,
                             const fy_attributes *attributes) {
   site->link.kind = kind;
   FY_TRY(fy_run_cancel(&site->cancel));
+  FY_TRY(fy_run_cancel_for_watch(&site->cancel_for_watch));
   FY_TRY(fy_attributes_name(attributes, "feed", &site->link.name));
   FY_TRY(fy_attributes_flag(attributes, "status", &site->has_status));
   return fy_declared_item_prepare(&site->item, attributes, "shape", "bundle");
@@ -99,7 +102,17 @@ __attribute__((cold)) static ferry_error *explain(const feed_site *site, const f
   return fy_diagnose_failure(&site->link, call, use, error);
 }
 
-static ferry_error *move_item(feed_site *site, const fy_call *call) {
+// For a call that other devices may be waiting for.
+static ferry_error *call_feed_watched(const feed_site *site, fy_call *call,
+                                      const fy_feed_use *use) {
+  fy_feed_watch watch;
+  fy_feed_watch_begin(&watch, call, &site->link, use);
+  ferry_error *error = call_feed(site, call, use, use->timeout_ns, site->cancel_for_watch);
+  fy_feed_watch_end(&watch, call);
+  return error;
+}
+
+static ferry_error *move_item(feed_site *site, fy_call *call) {
   fy_feed_use use;
   ferry_error *error = fy_feed_link_acquire(&site->link, call->device, call->run.attachment, &use);
   if (error != NULL) {
@@ -107,7 +120,8 @@ static ferry_error *move_item(feed_site *site, const fy_call *call) {
   }
   error = fy_run_check(&call->run);
   if (error == NULL) {
-    error = call_feed(site, call, &use, use.timeout_ns, site->cancel);
+    error = fy_is_awaited(call) ? call_feed_watched(site, call, &use)
+                                : call_feed(site, call, &use, use.timeout_ns, site->cancel);
   }
   if (error != NULL) {
     error = explain(site, call, &use, error);

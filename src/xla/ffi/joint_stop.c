@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "xla/ffi/abort_warnings.h"
 #include "xla/ffi/sequences.h"
 
 enum {
@@ -61,9 +62,12 @@ static device_activity activities[ACTIVITY_SLOTS];
 
 ferry_error *fy_joint_options_read(fy_joint_options *options, const fy_attributes *attributes) {
   size_t meets;
+  size_t awaited;
   FY_TRY(fy_attributes_number(attributes, "devices", 3, MAX_DEVICES, &options->device_count));
   FY_TRY(fy_attributes_number(attributes, "meets", 3, 1, &meets));
+  FY_TRY(fy_attributes_number(attributes, "awaited", 4, 1, &awaited));
   options->meets = meets == 1;
+  options->is_awaited = awaited == 1;
   if (options->meets && options->device_count == 0) {
     return fy_error(FERRY_INVALID_ARGUMENT, "the attribute \"meets\" needs \"devices\"");
   }
@@ -251,7 +255,21 @@ void fy_joint_leave_call(const fy_call *call) {
   atomic_fetch_sub_explicit(&activity_of(call)->calls, 1, memory_order_relaxed);
 }
 
+// On the CPU a device can finish before another begins. It then keeps its results, and may take
+// them into the collective of a later program.
+static bool has_any_left(const fy_call *call) {
+  pthread_mutex_lock(&mutex);
+  run_device *device;
+  const joint_run *run = join(call, &device);
+  bool has_left = run != NULL && run->left_count > 0;
+  pthread_mutex_unlock(&mutex);
+  return has_left;
+}
+
 ferry_error *fy_joint_put_off_slowly(const fy_call *call, ferry_error *outcome) {
+  if (call->joint.is_awaited || has_any_left(call)) {
+    fy_warn_of_failure(call, outcome);
+  }
   pthread_mutex_lock(&mutex);
   run_device *device;
   joint_run *run = join(call, &device);

@@ -3,6 +3,7 @@
 //
 // So a call that has the attribute `devices` puts its failure off. The run is then stopping: its
 // calls do nothing and give zeros, and each device goes on to the same stop point, where all fail.
+// Where that cannot be relied on, a call has `awaited`, and abort_warnings.h warns of its failure.
 // docs/custom-calls.md has the contract, and stop_points.c the targets.
 #ifndef FY_XLA_FFI_JOINT_STOP_H
 #define FY_XLA_FFI_JOINT_STOP_H
@@ -10,7 +11,7 @@
 #include "xla/ffi/call.h"
 
 // The attributes that every call on a feed or a function accepts for this.
-#define FY_JOINT_ATTRIBUTES "devices", "meets"
+#define FY_JOINT_ATTRIBUTES "devices", "meets", "awaited"
 
 FERRY_CHECKED ferry_error *fy_joint_options_read(fy_joint_options *options,
                                                  const fy_attributes *attributes);
@@ -18,6 +19,11 @@ FERRY_CHECKED ferry_error *fy_joint_options_read(fy_joint_options *options,
 // A run without an ID cannot be told from others, so its calls fail at once.
 static inline bool fy_is_joint(const fy_call *call) {
   return call->joint.device_count > 0 && call->run.id != 0;
+}
+
+// Whether other devices may come to wait for the call's device.
+static inline bool fy_is_awaited(const fy_call *call) {
+  return call->joint.is_awaited || call->joint.device_count > 0;
 }
 
 // These surround each call of a joint run that is not a stop point.

@@ -31,6 +31,7 @@ static fy_mutex mutex; // It guards `failures`.
 static run_failure failures[REMEMBERED_FAILURES];
 static _Atomic(ferry_cancel *) plain_cancel;
 static _Atomic(ferry_cancel *) hooked_cancel; // For threads that have a wait hook.
+static _Atomic(ferry_cancel *) timed_cancel;  // For other threads' calls that have a watch.
 static _Thread_local const fy_run *current;
 
 const fy_run **fy_run_current(void) {
@@ -39,7 +40,11 @@ const fy_run **fy_run_current(void) {
 
 static ferry_error *check_current(void *context) {
   (void)context;
-  return current ? fy_run_check_wait(current) : NULL;
+  FY_TRY(current ? fy_run_check_wait(current) : NULL);
+  if (current != NULL && current->watch != NULL) {
+    current->watch->look(current->watch);
+  }
+  return NULL;
 }
 
 static ferry_error *check_current_and_run_hook(void *context) {
@@ -71,10 +76,16 @@ ferry_error *fy_run_cancel(ferry_cancel **out_cancel) {
                                : fy_run_cancel_for_any_thread(out_cancel);
 }
 
+ferry_error *fy_run_cancel_for_watch(ferry_cancel **out_cancel) {
+  return fy_wait_hook_is_set() ? fy_run_cancel(out_cancel)
+                               : get_cancel(&timed_cancel, check_current, FY_SECOND_NS, out_cancel);
+}
+
 // While a cancel is null nothing waits on it, and a later wait checks its run before it sleeps.
 static void wake_waiters(void) {
   ferry_cancel_recheck(atomic_load(&plain_cancel));
   ferry_cancel_recheck(atomic_load(&hooked_cancel));
+  ferry_cancel_recheck(atomic_load(&timed_cancel));
 }
 
 void ferry_xla_interrupt(void) {

@@ -16,6 +16,11 @@
 
 #define FY_RUN_BUCKETS 4096
 
+// A watch is called before its call first sleeps, and then at least once a second.
+typedef struct fy_wait_watch {
+  void (*look)(struct fy_wait_watch *watch);
+} fy_wait_watch;
+
 // This identifies a call's run and device, and holds the process's counts of interrupts and
 // failures from when the call began.
 typedef struct fy_run {
@@ -31,6 +36,8 @@ typedef struct fy_run {
   unsigned stops;     // The count of requests to stop, as early in the run as it is known.
   int64_t started_ns; // When the run began, if that was after such a request.
   bool is_repeat;     // Whether the run has made this call before.
+
+  fy_wait_watch *watch; // It is null for most calls.
 } fy_run;
 
 // Every call reads this state without a lock. Only runs.c changes it.
@@ -90,9 +97,10 @@ static inline void fy_run_leave(const fy_run *run, const ferry_error *error) {
 }
 
 // Gives the cancel that every wait of a run passes to libferry. It lives as long as the process,
-// and ends a wait when fy_run_check_wait fails for the waiting thread's current run. The first is
-// for the calling thread's waits, and also calls its wait hook.
+// and ends a wait when fy_run_check_wait fails for the waiting thread's current run. The first two
+// are for the calling thread's waits, and also call its wait hook.
 FERRY_CHECKED ferry_error *fy_run_cancel(ferry_cancel **out_cancel);
+FERRY_CHECKED ferry_error *fy_run_cancel_for_watch(ferry_cancel **out_cancel);
 FERRY_CHECKED ferry_error *fy_run_cancel_for_any_thread(ferry_cancel **out_cancel);
 
 // Gives the address of the calling thread's current run, which is null outside a run.

@@ -18,6 +18,10 @@ struct ferry_xla_sequence {
   _Atomic int64_t run_id; // That of the run whose record this is, or 0.
   atomic_bool has_looped;
 
+  // These are for abort_warnings.h.
+  atomic_size_t waiting_calls;
+  _Atomic uint64_t latest_warning; // The hash of its cause.
+
   // These never change.
   unsigned stops; // The process's count of requests to stop, when the sequence was made.
   ferry_device **devices;

@@ -18,14 +18,17 @@ from ferry.jax import _names
 from ferry.jax._feeds import base, consumers, origins
 from ferry.jax._feeds.infeed import Infeed
 
+LONG_WAIT_SECONDS = 10.0  # XLA aborts the process once a collective has lacked a device for 40.
+
 _NOT_FOUND = 5
 _REMEDY_FOR_STALE = "Make the feed once, or make the jit anew with it, or give the feeds one name"
 _BEHIND = "has probably queued behind this program, which is waiting for it. Use NumPy there"
 
 
 def install() -> None:
-    """Have the handlers ask here."""
+    """Have the handlers ask here, and log what may end in an abort."""
     _core.xla_explain_feed_failures(_explain)
+    _core.xla_warn_of_aborts(LONG_WAIT_SECONDS)
 
 
 def _explain(

@@ -11,6 +11,7 @@ import jax
 from ferry._core import InvalidArgument
 from ferry.jax import _effects, _labels, _names
 from ferry.jax._feeds import base, origins
+from ferry.jax._feeds.layouts import SHARDED_AS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +55,10 @@ class Use(base.User):
         """The feed's."""
         feed = base.find(self.kind, self.feed)
         return feed._get_cancellation() if feed else None
+
+    def fails_everywhere(self) -> bool:
+        """The devices share the one queue of an infeed that has a sharding."""
+        return self.kind == "infeed" and SHARDED_AS in self.structure
 
     @functools.cached_property
     def _written_feeds(self) -> "weakref.WeakValueDictionary[int, Any]":

@@ -42,6 +42,10 @@ class Resource:
         """Whether the calling thread may mean to put or get the items itself."""
         return False
 
+    def fails_everywhere(self) -> bool:
+        """Whether a call that fails does so on all the devices of the process."""
+        return False
+
     def is_in_order(self) -> bool:
         """Whether one thread's programs with such resources follow each other on a device."""
         return False

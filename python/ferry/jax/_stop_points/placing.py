@@ -14,6 +14,7 @@ from ferry.jax._stop_points.plan import Plan
 from ferry.jax._stop_points.survey import Survey
 
 _VERSION = 3
+_AWAITED_VERSION = 4
 _CHOICE_BYTES = 4
 
 
@@ -27,15 +28,15 @@ def is_for_several_devices(*values: Any) -> bool:
 def lower_with_stop_points(lower: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """An exported program gets them from its caller, since only that knows where the run ends."""
     lowered = lower(*args, **kwargs)
-    if (
-        any(isinstance(item, _runs.Resource) for item in lowered.keepalive)
-        and not kwargs["lowering_parameters"].for_export
-        and jax.config.values.get("jax_use_shardy_partitioner", True)
-        and _is_in_one_process(kwargs["axis_context"], kwargs["backend"])
-    ):
+    uses_ferry = any(isinstance(item, _runs.Resource) for item in lowered.keepalive)
+    if uses_ferry and not kwargs["lowering_parameters"].for_export:
+        may_place = jax.config.values.get("jax_use_shardy_partitioner", True) and (
+            _is_in_one_process(kwargs["axis_context"], kwargs["backend"])
+        )
+        is_for_cpu = set(kwargs["platforms"]) == {"cpu"}
         module = lowered.module.operation
         with module.context, module.location:
-            _place(module, lowered.keepalive, is_for_cpu=set(kwargs["platforms"]) == {"cpu"})
+            _protect(Survey(module), lowered.keepalive, may_place=may_place, is_for_cpu=is_for_cpu)
     return lowered
 
 
@@ -45,15 +46,30 @@ def _is_in_one_process(axes: Any, backend: Any) -> bool:
     return len({device.process_index for device in devices}) == 1
 
 
-def _place(module: Any, resources: list[Any], *, is_for_cpu: bool) -> None:
-    surveyed = Survey(module)
+def _protect(surveyed: Survey, resources: list[Any], *, may_place: bool, is_for_cpu: bool) -> None:
+    """Place the stop points. Where they may not prevent an abort, have the calls warn of it."""
     contents = surveyed.contents_of(surveyed.main)
-    # Nothing would keep the zeros of a stopping run from JAX's own callbacks.
-    if contents.has_foreign_effects or not contents.has_calls or are_independent(surveyed):
+    if not contents.has_calls:
         return
+    if are_independent(surveyed):
+        # The CPU's other devices take their results on to the next program and its collectives.
+        has_results = bool(surveyed.main.attributes["function_type"].value.results)
+        used = (item for item in resources if isinstance(item, _runs.Resource))
+        is_exposed = is_for_cpu and has_results and not all(x.fails_everywhere() for x in used)
+    elif not may_place or contents.has_foreign_effects:
+        is_exposed = True  # Nothing would keep a stopping run's zeros from JAX's own callbacks.
+    else:
+        is_exposed = not _place(surveyed, resources, is_for_cpu=is_for_cpu)
+    for call in surveyed.named_calls if is_exposed else ():
+        _add_settings(call, version=_AWAITED_VERSION, awaited=1)
+
+
+def _place(surveyed: Survey, resources: list[Any], *, is_for_cpu: bool) -> bool:
+    """Returns whether all devices are sure to come to the same stop point."""
     plan = Plan(surveyed, is_for_cpu=is_for_cpu)
     if not is_for_cpu and all(map(_fails_together, plan.calls)):
-        return
+        return False
+    may_part = any(_may_part_groups(surveyed, operation) for operation in plan.choices)
     editor = _Editor(surveyed.device_count)
     for call in plan.calls:
         editor.mark(call, meets=plan.must_meet(call) and not _fails_together(call))
@@ -67,6 +83,14 @@ def _place(module: Any, resources: list[Any], *, is_for_cpu: bool) -> None:
     editor.enclose(surveyed)
     if plan.choices:
         resources.append(_statuses.Use(_CHOICE_BYTES))
+    return not may_part
+
+
+def _may_part_groups(surveyed: Survey, choice: Any) -> bool:
+    """Whether groups of devices may go different ways there, around collectives of their own."""
+    contents = surveyed.contents_of(choice)
+    is_fixed = choice.name == survey.WHILE and survey.is_counted(choice)
+    return contents.has_collectives and not contents.has_collective_of_all and not is_fixed
 
 
 def _fails_together(call: Any) -> bool:
@@ -84,9 +108,7 @@ class _Editor:
 
     def mark(self, call: Any, *, meets: bool) -> None:
         """Have a call put its failure off."""
-        old = {each.name: each.attr for each in call.attributes["mhlo.backend_config"]}
-        new = self._settings(meets=1) if meets else self._settings()
-        call.attributes["mhlo.backend_config"] = private.ir.DictAttr.get(old | new)
+        _add_settings(call, **self._settings(**{"meets": 1} if meets else {}))
 
     def choose_together(self, operation: Any) -> None:
         """Pass a loop's condition or a branch's index through `ferry_choose`."""
@@ -180,9 +202,8 @@ class _Editor:
         end.erase()
         return name
 
-    def _settings(self, **more: int) -> dict[str, Any]:
-        settings = {"version": _VERSION, "devices": self._device_count, **more}
-        return {name: private.ir.Attribute.parse(f"{n} : i64") for name, n in settings.items()}
+    def _settings(self, **more: int) -> dict[str, int]:
+        return {"version": _VERSION, "devices": self._device_count, **more}
 
     def _call(self, target: str, operands: Sequence[Any], result: Any = None, **more: int) -> Any:
         """One with a result is kept alive by that, so it can stand outside a `shard_map`."""
@@ -194,8 +215,20 @@ class _Editor:
             call_target_name=ir.StringAttr.get(target),
             api_version=ir.Attribute.parse("4 : i32"),
             has_side_effect=ir.BoolAttr.get(result is None),
-            backend_config=ir.DictAttr.get(self._settings(**more)),
+            backend_config=ir.DictAttr.get(_as_attributes(self._settings(**more))),
         )
+
+
+def _as_attributes(settings: dict[str, int]) -> dict[str, Any]:
+    return {name: private.ir.Attribute.parse(f"{n} : i64") for name, n in settings.items()}
+
+
+def _add_settings(call: Any, **settings: int) -> None:
+    """The call keeps its version if that is the newer."""
+    old = {each.name: each.attr for each in call.attributes["mhlo.backend_config"]}
+    settings["version"] = max(settings["version"], old["version"].value)
+    new = old | _as_attributes(settings)
+    call.attributes["mhlo.backend_config"] = private.ir.DictAttr.get(new)
 
 
 def _create(

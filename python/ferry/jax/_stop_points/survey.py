@@ -50,6 +50,7 @@ class Survey:
             for mesh in [private.sdy.MeshAttr(operation.attributes["mesh"])]
         ]
         self._known: dict[Any, Contents] = {}
+        self.named_calls: dict[Any, None] = {}  # Those found so far on a feed or a function.
 
     def blocks_of(self, operation: Any) -> list[Any]:
         """Those of its regions, or of the function that it calls."""
@@ -61,6 +62,9 @@ class Survey:
         """Each block is searched once."""
         if operation.name == CUSTOM_CALL:
             if operation.attributes["call_target_name"].value.startswith("ferry_"):
+                settings = operation.attributes["mhlo.backend_config"]
+                if "feed" in settings or "function" in settings:
+                    self.named_calls[operation] = None
                 return Contents(has_calls=True)
             return Contents(has_collectives=True, has_foreign_effects=has_side_effect(operation))
         if operation.name.startswith(_COLLECTIVES):

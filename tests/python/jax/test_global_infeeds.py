@@ -67,8 +67,9 @@ def test_any_sharding_is_read_with_no_collective(kinds):
         P("x", "y"),
         P("y", "x"),
         P(("x", "y")),
-        P(None, ("y", "x")),
     ]
+    # No jit can return an automatic axis ahead of an explicit one.
+    specs += [P(None, ("y", "x"))] * (kinds != (EXPLICIT, AUTO))
     value = {
         "floats": [ROWS + 100 * i for i in range(len(specs))],
         "scalar": np.int32(7),
@@ -124,6 +125,14 @@ def test_the_forms_of_a_sharding(mesh):
         feed = fj.Infeed(value, sharding=given)
         feed.put(value)
         assert_same(feed.read(), jax.device_put(value, meant))
+
+
+def test_a_leaf_can_be_in_another_kind_of_memory(mesh):
+    sharding = NamedSharding(mesh, P("x"), memory_kind="pinned_host")
+    feed = fj.Infeed(ROWS, sharding=sharding)
+    feed.put(ROWS)
+    got = jax.jit(feed.read, out_shardings=sharding)()
+    assert_same(got, jax.device_put(ROWS, sharding))
 
 
 def test_it_is_read_under_another_mesh_of_the_same_devices(rows):
@@ -255,7 +264,8 @@ def test_in_a_shard_map_over_some_axes_the_rest_stay_sharded():
     @jax.jit
     @jax.shard_map(mesh=mesh, axis_names={"x"}, in_specs=(), out_specs=P("x"))
     def program():
-        assert (shard := feed.read()).shape == (4, 4)
+        shard = feed.read()
+        assert shard.shape == (4, 4)
         return shard + 1
 
     assert program().tolist() == (ROWS + 1).tolist()

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from ferry._core import InvalidArgument, Shape
 from ferry.jax import _devices, _items
@@ -96,17 +95,16 @@ def _broadcast(sharding: Any, shapes: Any) -> list[NamedSharding | None]:
 
 def _name(sharding: Any) -> NamedSharding:
     """The same as a `NamedSharding`, for all that `jax.device_put` takes for a sharding."""
-    if isinstance(sharding, jax.Device):
-        sharding = jax.sharding.SingleDeviceSharding(sharding)
-    if isinstance(sharding, jax.sharding.SingleDeviceSharding):
-        mesh = Mesh(np.array([*sharding.device_set]), ("ferry",))
-        return NamedSharding(mesh, PartitionSpec(), memory_kind=sharding.memory_kind)
+    kind = getattr(sharding, "memory_kind", None)
     if isinstance(sharding, NamedSharding) and isinstance(sharding.mesh, Mesh):
         return sharding
     if not isinstance(sharding, NamedSharding | PartitionSpec):
-        raise InvalidArgument(
-            f"sharding must be a jax.sharding.NamedSharding or a pytree of them, not {sharding!r}"
-        )
+        devices = sharding.device_set if isinstance(sharding, Sharding) else [sharding]
+        if len(devices) > 1 or not isinstance(next(iter(devices)), jax.Device):
+            raise InvalidArgument(
+                f"sharding must be a jax.sharding.NamedSharding or a pytree of them, not {sharding!r}"
+            )
+        return NamedSharding(Mesh([*devices], ("ferry",)), PartitionSpec(), memory_kind=kind)
     mesh = jax.sharding.get_mesh()
     if mesh.empty or getattr(sharding, "mesh", mesh.abstract_mesh) != mesh.abstract_mesh:
         raise InvalidArgument(
@@ -114,7 +112,7 @@ def _name(sharding: Any) -> NamedSharding:
             "or make the feed under jax.set_mesh"
         )
     spec = sharding if isinstance(sharding, PartitionSpec) else sharding.spec
-    return NamedSharding(mesh, spec, memory_kind=getattr(sharding, "memory_kind", None))
+    return NamedSharding(mesh, spec, memory_kind=kind)
 
 
 def _choose_mesh(shardings: Sequence[NamedSharding | None]) -> Any:

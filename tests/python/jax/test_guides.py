@@ -26,6 +26,13 @@ def test_the_guide_to_runs(run_python):
     assert losses == ["0.0", "0.0", "1.0", "3.0", "6.0"]
 
 
+def test_the_guide_to_global_batches(run_python):
+    script = "loader = [np.full((rows, 784), rows) for rows in (128, 5)]\n{}\n{}"
+    check = "print(*(mean_of_next_batch()[0] for _ in loader))"
+    example = python_blocks("docs/jax-meshes.md")[0]
+    assert run_python(script.format(example, check), devices=4) == "128.0 5.0"
+
+
 def test_the_guide_to_feeds(run_python):
     script = """
         params = 0.0

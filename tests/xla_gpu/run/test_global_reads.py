@@ -10,8 +10,6 @@ import ferry.jax as fj
 from support import standin
 from support.waiting import WAIT_LIMIT, in_thread, wait_until
 
-pytestmark = pytest.mark.skipif("jax.device_count() < 4", reason="it needs four devices")
-
 
 def make_feed(columns):
     """A feed of one sharded leaf and one replicated, and a value for it."""

@@ -26,7 +26,7 @@ void fy_claims_destroy(fy_claims *claims) {
   free(claims->readers);
 }
 
-void fy_claim_release(fy_claim *claim) {
+void fy_read_claim_release(fy_read_claim *claim) {
   if (atomic_fetch_sub(&claim->references, 1) > 1) {
     return;
   }
@@ -38,7 +38,7 @@ void fy_claim_release(fy_claim *claim) {
 }
 
 // Needs the mutex. Null if the reader has been through them all.
-static fy_claim *next_claim(const fy_claims *claims, const fy_claim_reader *reader) {
+static fy_read_claim *next_claim(const fy_claims *claims, const fy_claim_reader *reader) {
   return reader->next < claims->end ? claims->ring[reader->next % FY_MAX_CLAIMS] : NULL;
 }
 
@@ -47,7 +47,7 @@ static fy_claim *next_claim(const fy_claims *claims, const fy_claim_reader *read
 static void skip_to(fy_claims *claims, fy_claim_reader *reader, const int64_t *run) {
   for (;;) {
     fy_lock(&claims->mutex);
-    fy_claim *claim = next_claim(claims, reader);
+    fy_read_claim *claim = next_claim(claims, reader);
     bool is_stale = claim != NULL && (run == NULL || (reader->run != *run && claim->run != *run));
     if (is_stale) {
       reader->missed_run = claim->run != reader->run ? claim->run : reader->missed_run;
@@ -57,7 +57,7 @@ static void skip_to(fy_claims *claims, fy_claim_reader *reader, const int64_t *r
     if (!is_stale) {
       return;
     }
-    fy_claim_release(claim);
+    fy_read_claim_release(claim);
     fy_signal_notify(&claims->changed);
   }
 }
@@ -73,7 +73,7 @@ typedef struct arrival {
   fy_claims *claims;
   fy_claim_reader *reader;
   int64_t run;
-  fy_claim *claim; // Null if the reader is out of step, or if memory ran out.
+  fy_read_claim *claim; // Null if the reader is out of step, or if memory ran out.
   bool is_first;
 } arrival;
 
@@ -88,10 +88,10 @@ static bool has_space(const fy_claims *claims) {
 }
 
 // Needs the mutex.
-static fy_claim *add_claim(fy_claims *claims, int64_t run) {
-  fy_claim *claim = malloc(sizeof *claim);
+static fy_read_claim *add_claim(fy_claims *claims, int64_t run) {
+  fy_read_claim *claim = malloc(sizeof *claim);
   if (claim != NULL) {
-    *claim = (fy_claim){.references = claims->reader_count, .run = run};
+    *claim = (fy_read_claim){.references = claims->reader_count, .run = run};
     claims->ring[claims->end++ % FY_MAX_CLAIMS] = claim;
   }
   return claim;
@@ -102,7 +102,7 @@ static bool arrive(void *context) {
   fy_claims *claims = self->claims;
   skip_to(claims, self->reader, &self->run);
   fy_lock(&claims->mutex);
-  fy_claim *claim = next_claim(claims, self->reader);
+  fy_read_claim *claim = next_claim(claims, self->reader);
   bool was_missed = self->run != 0 && self->run == self->reader->missed_run;
   bool has_arrived = was_missed || claim != NULL || has_space(claims);
   self->is_first = has_arrived && !was_missed && claim == NULL;
@@ -144,30 +144,30 @@ static bool accept_any(void *context, fy_queue_node *node, const fy_queue_node *
   return true;
 }
 
-static void settle(fy_claim *claim, fy_feed *feed, fy_wait *wait) {
+static void settle(fy_read_claim *claim, fy_queue *queue, fy_wait *wait) {
   fy_queue_take take = {.capacity = 1, .accepts = accept_any};
-  claim->error = fy_cancel_reason(&feed->cancelled);
-  claim->error = claim->error ? claim->error : fy_queue_take_run(&feed->queue, &take, wait);
+  claim->error = fy_cancel_reason(wait->closed);
+  claim->error = claim->error ? claim->error : fy_queue_take_run(queue, &take, wait);
   if (claim->error == NULL) {
     claim->item = (fy_item *)take.first;
-    fy_queue_finish(&feed->queue, &take);
+    fy_queue_finish(queue, &take);
   } else { // A cancel also closes the queue, which must not pass for the end of the data.
-    claim->error = fy_error_first(fy_cancel_reason(&feed->cancelled), claim->error);
+    claim->error = fy_error_first(fy_cancel_reason(wait->closed), claim->error);
   }
   atomic_store(&claim->is_settled, true);
 }
 
 static bool is_settled(void *context) {
-  return atomic_load(&((fy_claim *)context)->is_settled);
+  return atomic_load(&((fy_read_claim *)context)->is_settled);
 }
 
-ferry_error *fy_claims_take(fy_claims *claims, fy_feed *feed, size_t reader, int64_t run,
-                            fy_wait *wait, fy_claim **out_claim) {
+ferry_error *fy_claims_take(fy_claims *claims, fy_queue *queue, size_t reader, int64_t run,
+                            fy_wait *wait, fy_read_claim **out_claim) {
   arrival self = {.claims = claims, .reader = &claims->readers[reader], .run = run};
   FY_TRY(find_claim(&self, wait));
-  fy_claim *claim = self.claim;
+  fy_read_claim *claim = self.claim;
   if (self.is_first) {
-    settle(claim, feed, wait);
+    settle(claim, queue, wait);
   }
   fy_signal_notify(&claims->changed);
   // The first reader's timeout serves for all.
@@ -179,6 +179,6 @@ ferry_error *fy_claims_take(fy_claims *claims, fy_feed *feed, size_t reader, int
     return NULL;
   }
   error = error ? error : fy_error_share(claim->error);
-  fy_claim_release(claim);
+  fy_read_claim_release(claim);
   return error;
 }

@@ -10,17 +10,17 @@
 #ifndef FY_FEED_CLAIMS_H
 #define FY_FEED_CLAIMS_H
 
-#include "feed/feed.h"
+#include "feed/arena.h"
 
 #define FY_MAX_CLAIMS 64
 
-typedef struct fy_claim {
+typedef struct fy_read_claim {
   atomic_size_t references; // One for each reader, until it has finished with the claim.
   int64_t run;
   atomic_bool is_settled; // One of the next two has been set.
   fy_item *item;
   ferry_error *error;
-} fy_claim;
+} fy_read_claim;
 
 typedef struct fy_claim_reader {
   uint64_t next; // The position of its next claim.
@@ -36,7 +36,7 @@ typedef struct fy_claims {
   fy_mutex mutex;
   fy_claim_reader *readers;
   uint64_t end; // The position of the next new claim.
-  fy_claim *ring[FY_MAX_CLAIMS];
+  fy_read_claim *ring[FY_MAX_CLAIMS];
 } fy_claims;
 
 // Zeroed claims are safe to clear and to destroy.
@@ -48,10 +48,11 @@ void fy_claims_destroy(fy_claims *claims);
 void fy_claims_clear(fy_claims *claims);
 
 // Gives the claim for a reader's next read in `run`, which has an item. If it has an error instead,
-// that is returned. Only the wait for an item counts against the timeout.
-FERRY_CHECKED ferry_error *fy_claims_take(fy_claims *claims, fy_feed *feed, size_t reader,
-                                          int64_t run, fy_wait *wait, fy_claim **out_claim);
+// that is returned. Only the wait for an item counts against the timeout. The wait's `closed` is
+// the feed's cancel.
+FERRY_CHECKED ferry_error *fy_claims_take(fy_claims *claims, fy_queue *queue, size_t reader,
+                                          int64_t run, fy_wait *wait, fy_read_claim **out_claim);
 
-void fy_claim_release(fy_claim *claim);
+void fy_read_claim_release(fy_read_claim *claim);
 
 #endif

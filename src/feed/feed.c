@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/sized.h"
-#include "feed/parts.h"
 #include "manager/backlog.h"
 
 #define DEFAULT_CAPACITY_BYTES (128 * FY_MIB)
@@ -119,8 +118,8 @@ static size_t bytes_to_reserve(const fy_feed *feed) {
 }
 
 // One feed must not take all of either kind of memory, or ask for a slab that could never be had.
-ferry_error *fy_feed_prepare_device(const fy_feed *feed, ferry_device *device,
-                                    fy_reservation *out_reservation) {
+static ferry_error *prepare_device(const fy_feed *feed, ferry_device *device,
+                                   fy_reservation *out_reservation) {
   FY_TRY(fy_reservation_init(out_reservation, "a feed's device memory", device->memory,
                              &device->backlog.reclaimer,
                              fy_min(bytes_to_reserve(feed), device->context->memory_bytes / 4)));
@@ -138,9 +137,13 @@ static ferry_error *prepare(fy_feed *feed, const fy_feed_options *options) {
   FY_TRY(fy_reservation_init(&feed->pinned, "a feed's pinned memory", device->pinned,
                              &device->backlog.reclaimer,
                              fy_min(pinned_limit, device->manager->pinned_limit_bytes / 2)));
-  FY_TRY(fy_feed_prepare_device(feed, device, &feed->on_device));
-  FY_TRY(options->part_count > 0 ? fy_parts_create(feed, options->parts, options->part_count)
-                                 : NULL);
+  FY_TRY(prepare_device(feed, device, &feed->on_device));
+  if (options->part_count > 0) {
+    FY_TRY(fy_parts_create(device, feed->shape, options->parts, options->part_count, &feed->parts));
+    for (size_t i = 0; i < options->part_count; i++) {
+      FY_TRY(prepare_device(feed, feed->parts->list[i].device, &feed->parts->list[i].on_device));
+    }
+  }
   return feed->kind->prepare(feed);
 }
 

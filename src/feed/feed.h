@@ -3,6 +3,7 @@
 #define FY_FEED_FEED_H
 
 #include "feed/arena.h"
+#include "feed/parts.h"
 #include "ferry/outfeed.h"
 #include "manager/device.h"
 
@@ -29,9 +30,9 @@ typedef struct fy_feed_options {
   size_t capacity_items;
   size_t capacity_bytes;
   ferry_when_full when_full;
-  const ferry_shape *shape; // If set, the shape of every item.
-  bool is_padded;           // The form of the dynamic leaves that the host end puts.
-  const struct ferry_infeed_part *parts; // They need a shape.
+  const ferry_shape *shape;       // If set, the shape of every item.
+  bool is_padded;                 // The form of the dynamic leaves that the host end puts.
+  const ferry_infeed_part *parts; // They need a shape.
   size_t part_count;
 } fy_feed_options;
 
@@ -46,7 +47,7 @@ struct fy_feed {
   ferry_cancel cancelled; // Holds the error for the device end.
   fy_reservation pinned;
   fy_reservation on_device;
-  struct fy_parts *parts; // Null unless several devices read it, each a part of every item.
+  fy_parts *parts; // Null unless several devices read it, each a part of every item.
   char name[FERRY_MAX_NAME_BYTES + 1]; // Empty for a default feed and for an unnamed one.
   // Such as "the infeed 'batches' on cuda:0".
   char label[FERRY_MAX_NAME_BYTES + FY_MAX_ORIGIN_BYTES + 80];
@@ -68,10 +69,6 @@ struct fy_feed {
 
 FERRY_CHECKED ferry_error *fy_feed_create(ferry_device *device, const fy_feed_kind *kind,
                                           const fy_feed_options *options, fy_feed **out_feed);
-
-// Gets a device ready to serve the feed, and starts an empty reservation of its memory.
-FERRY_CHECKED ferry_error *fy_feed_prepare_device(const fy_feed *feed, ferry_device *device,
-                                                  fy_reservation *out_reservation);
 
 // A null name gives the device's default feed, which is made if need be.
 FERRY_CHECKED ferry_error *fy_feed_find(ferry_device *device, const fy_feed_kind *kind,

@@ -4,34 +4,35 @@
 
 #include "value/check.h"
 
-static ferry_error *check(const fy_feed *feed, const ferry_infeed_part *part) {
+static ferry_error *check(fy_parts *parts, const ferry_device *home, const ferry_shape *shape,
+                          const ferry_infeed_part *part) {
   if (part->device == NULL || (part->leaves == NULL && part->leaf_count > 0)) {
     return fy_error(FERRY_INVALID_ARGUMENT, "its device or its list of leaves is null");
   }
-  if (part->device->manager != feed->device->manager) {
+  if (part->device->manager != home->manager) {
     return fy_error(FERRY_INVALID_ARGUMENT, "%s belongs to another manager than %s",
-                    part->device->label, feed->device->label);
+                    part->device->label, home->label);
   }
-  if (fy_parts_find(feed->parts, part->device) != NULL) {
+  if (fy_parts_find(parts, part->device) != NULL) {
     return fy_error(FERRY_INVALID_ARGUMENT, "%s has an earlier part", part->device->label);
   }
   for (size_t i = 0; i < part->leaf_count; i++) {
-    if (part->leaves[i] >= feed->shape->leaf_count) {
+    if (part->leaves[i] >= shape->leaf_count) {
       return fy_error(FERRY_INVALID_ARGUMENT, "it has leaf %zu, but the shape has %zu leaves",
-                      part->leaves[i], feed->shape->leaf_count);
+                      part->leaves[i], shape->leaf_count);
     }
   }
   return NULL;
 }
 
-static ferry_error *pick_leaves(const fy_feed *feed, const ferry_infeed_part *given,
+static ferry_error *pick_leaves(const ferry_shape *shape, const ferry_infeed_part *given,
                                 fy_part *part) {
   size_t count = given->leaf_count;
   part->leaves = (const fy_leaf **)calloc(count + 1, sizeof(const fy_leaf *));
   const ferry_shape **shapes = (const ferry_shape **)calloc(count + 1, sizeof(const ferry_shape *));
   ferry_error *error = part->leaves && shapes ? NULL : fy_out_of_memory();
   for (size_t i = 0; part->leaves && shapes && i < count; i++) {
-    part->leaves[i] = &fy_offsets_of(feed->shape)->leaves[given->leaves[i]];
+    part->leaves[i] = &fy_offsets_of(shape)->leaves[given->leaves[i]];
     shapes[i] = part->leaves[i]->shape;
   }
   error = error ? error : ferry_shape_create_tuple(shapes, count, &part->shape);
@@ -39,29 +40,31 @@ static ferry_error *pick_leaves(const fy_feed *feed, const ferry_infeed_part *gi
   return error ? error : fy_check_shape(part->shape);
 }
 
-static ferry_error *add(fy_feed *feed, const ferry_infeed_part *given) {
-  FY_TRY(check(feed, given));
-  fy_part *part = &feed->parts->list[feed->parts->count++];
+static ferry_error *add(fy_parts *parts, const ferry_device *home, const ferry_shape *shape,
+                        const ferry_infeed_part *given) {
+  FY_TRY(check(parts, home, shape, given));
+  fy_part *part = &parts->list[parts->count++];
   part->device = given->device;
   atomic_fetch_add(&part->device->references, 1);
-  FY_TRY(pick_leaves(feed, given, part));
-  return fy_feed_prepare_device(feed, part->device, &part->on_device);
+  return pick_leaves(shape, given, part);
 }
 
-ferry_error *fy_parts_create(fy_feed *feed, const ferry_infeed_part *parts, size_t count) {
-  if (parts == NULL || feed->shape == NULL) {
+ferry_error *fy_parts_create(const ferry_device *home, const ferry_shape *shape,
+                             const ferry_infeed_part *given, size_t count, fy_parts **out_parts) {
+  if (given == NULL || shape == NULL) {
     return fy_error(FERRY_INVALID_ARGUMENT, "it is to have %zu parts, but `%s` is null", count,
-                    parts == NULL ? "parts" : "shape");
+                    given == NULL ? "parts" : "shape");
   }
-  FY_TRY(fy_check_shape(feed->shape));
-  feed->parts = calloc(
-      1, fy_saturating_add(sizeof(fy_parts), fy_saturating_multiply(count, sizeof(fy_part))));
-  if (feed->parts == NULL) {
+  FY_TRY(fy_check_shape(shape));
+  size_t bytes =
+      fy_saturating_add(sizeof(fy_parts), fy_saturating_multiply(count, sizeof(fy_part)));
+  fy_parts *parts = *out_parts = calloc(1, bytes);
+  if (parts == NULL) {
     return fy_out_of_memory();
   }
-  FY_TRY(fy_claims_init(&feed->parts->claims, count, feed->shape->total_packed_bytes));
+  FY_TRY(fy_claims_init(&parts->claims, count, shape->total_packed_bytes));
   for (size_t i = 0; i < count; i++) {
-    ferry_error *error = add(feed, &parts[i]);
+    ferry_error *error = add(parts, home, shape, &given[i]);
     if (error != NULL) {
       return fy_error_wrap(error, "part %zu", i);
     }

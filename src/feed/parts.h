@@ -5,6 +5,7 @@
 
 #include "feed/claims.h"
 #include "ferry/infeed.h"
+#include "manager/device.h"
 
 typedef struct fy_part {
   ferry_device *device;
@@ -19,9 +20,11 @@ typedef struct fy_parts {
   fy_part list[];
 } fy_parts;
 
-// Gives a new feed its parts, which last as long as it does.
-FERRY_CHECKED ferry_error *fy_parts_create(fy_feed *feed, const ferry_infeed_part *parts,
-                                           size_t count);
+// Makes the parts of a feed on `home`, whose shape must outlive them. Their reservations are left
+// zeroed. Destroy them even after a failure.
+FERRY_CHECKED ferry_error *fy_parts_create(const ferry_device *home, const ferry_shape *shape,
+                                           const ferry_infeed_part *given, size_t count,
+                                           fy_parts **out_parts);
 
 // Accepts null.
 void fy_parts_destroy(fy_parts *parts);

@@ -139,14 +139,14 @@ const fy_transport fy_scatter_transport = {
 
 // One device's copy of its part into a program's memory.
 typedef struct part_read {
-  fy_claim *claim;
+  fy_read_claim *claim;
   fy_part *part;
   ferry_region *sources; // Where each leaf is in the item's pinned memory.
   int64_t live[];        // The part's live sizes, unless the item is plain.
 } part_read;
 
 // Null when memory runs out.
-static part_read *begin_read(fy_part *part, fy_claim *claim) {
+static part_read *begin_read(fy_part *part, fy_read_claim *claim) {
   const fy_item *item = claim->item;
   const int64_t *live = fy_item_live(item);
   size_t dim_count = part->shape->dim_count;
@@ -207,18 +207,18 @@ static void finish_read(void *context, ferry_error *error) {
   part_read *read = context;
   fy_feed *feed = fy_item_feed(read->claim->item);
   fy_entry_retain(&feed->entry); // The item may be all that keeps the feed's memory.
-  fy_claim_release(read->claim);
+  fy_read_claim_release(read->claim);
   fy_reservation_end_flight(&feed->pinned);
   fy_reservation_end_flight(&read->part->on_device);
   free(read);
   fy_entry_release(&feed->entry);
 }
 
-ferry_error *fy_scatter_read(fy_feed_call *call, fy_part *part, fy_claim *claim) {
+ferry_error *fy_scatter_read(fy_feed_call *call, fy_part *part, fy_read_claim *claim) {
   part_read *read = begin_read(part, claim);
   ferry_error *error = read ? copy_part(call, read) : fy_out_of_memory();
   if (read == NULL || error != NULL || !call->lease.is_borrowed) {
-    fy_claim_release(claim);
+    fy_read_claim_release(claim);
     free(read);
     return error;
   }

@@ -4,7 +4,6 @@
 #ifndef FY_FEED_SCATTER_H
 #define FY_FEED_SCATTER_H
 
-#include "feed/parts.h"
 #include "feed/transports.h"
 
 extern const fy_transport fy_scatter_transport;
@@ -14,6 +13,6 @@ FERRY_CHECKED ferry_error *fy_scatter_reserve(fy_feed *feed);
 
 // Copies a part of the claim's item to the program's memory, in place or by the call's lease. It
 // takes the reader's reference to the claim, and the lease if the copy outlasts the call.
-FERRY_CHECKED ferry_error *fy_scatter_read(fy_feed_call *call, fy_part *part, fy_claim *claim);
+FERRY_CHECKED ferry_error *fy_scatter_read(fy_feed_call *call, fy_part *part, fy_read_claim *claim);
 
 #endif

@@ -31,13 +31,13 @@ static ferry_error *read_part(fy_feed_call *call, const ferry_infeed_reader *rea
     FY_TRY(fy_stream_lease_open(part->device, call->args.stream, FY_HOST_TO_DEVICE, &call->lease));
   }
   for (;;) {
-    fy_claim *claim;
-    FY_TRY(fy_claims_take(&feed->parts->claims, feed, (size_t)(part - feed->parts->list),
+    fy_read_claim *claim;
+    FY_TRY(fy_claims_take(&feed->parts->claims, &feed->queue, (size_t)(part - feed->parts->list),
                           reader->run, &call->wait, &claim));
     if (!fy_item_is_mark(claim->item)) {
       return fy_scatter_read(call, part, claim);
     }
-    fy_claim_release(claim);
+    fy_read_claim_release(claim);
     FY_TRY(reader->stops_at_mark ? fy_end_of_epoch() : NULL);
   }
 }

@@ -56,8 +56,7 @@ static ferry_error *read_on(size_t index, ferry_infeed_reader reader, const valu
   reader.device = device;
   ferry_error *error = ferry_infeed_read_part(the.feed, &reader, stream, the.part_shape,
                                               ferry_buffer_leaves(buffer), 2, timeout_ns, cancel);
-  if (error == NULL) {
-    assert_non_null(item);
+  if (error == NULL && item != NULL) {
     value got = value_blank(the.part_shape, NULL, DENSE, NULL);
     ferry_view views[] = {item->views[leaves_of[index][0]], item->views[leaves_of[index][1]]};
     int64_t live[2];

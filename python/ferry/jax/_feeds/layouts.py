@@ -84,6 +84,7 @@ def axes_of(entry: Any) -> tuple[Any, ...]:
 
 def _broadcast(sharding: Any, shapes: Any) -> list[NamedSharding | None]:
     """One for each leaf, where None is replicated."""
+    structure: Any
     prefix, structure = jax.tree.flatten(sharding, is_leaf=lambda node: node is None)
     named = [each if each is None else _name(each) for each in prefix]
     try:

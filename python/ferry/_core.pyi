@@ -232,6 +232,20 @@ class FeedStats(structseq[int], tuple[int, ...]):
     program_waits: int
     program_wait_ns: int
 
+@final
+class QueueState(structseq[int], tuple[int, ...]):
+    """How far one of a feed's queues has come."""
+
+    __match_args__: Final[tuple[str, ...]]
+
+    written: int
+    read: int
+    queued_items: int
+    queued_bytes: int
+    queued_marks: int
+    closed: int
+    tag_read: int
+
 @disjoint_base
 class Feed:
     """The host end of a feed: one queue for each device, under the front end's device ids.
@@ -241,6 +255,9 @@ class Feed:
     Once it is collected, each queue is closed when no program is using it. Instances can be weakly
     referenced.
     """
+
+    _held_launches: int  # Launches that waited for the host, which count as waits of a program.
+    _held_ns: int
 
     def _add_queue(self, device_id: int, device: Device, /) -> None:
         """Make the queue for `device_id` unless it exists. It is closed if the feed is.
@@ -260,8 +277,8 @@ class Feed:
     def _raise_cancelled(self) -> NoReturn:
         """Raise the Closed of a put or get on a cancelled feed. A subclass may say more."""
 
-    def _is_queue_closed(self, device_id: int, /) -> bool:
-        """Whether one queue takes no more items."""
+    def _queue_state(self, device_id: int, /) -> QueueState:
+        """How far one queue has come."""
 
     def _attachment_ids(self, device_id: int, /) -> list[int]:
         """The number by which the function given to `xla_explain_feed_failures` knows a queue."""
@@ -310,6 +327,18 @@ class Infeed(Feed):
 
     def _share(self, device_id: int, /) -> Infeed:
         """Another host end of one queue, which keeps neither this one alive nor the queue open."""
+
+    def _put_tagged(self, put: Callable[[Any], object], value: Any, tag: int, /) -> object:
+        """Call `put(value)`, and give the tag to what this thread puts into this end's queue."""
+
+    def _stop(self) -> None:
+        """From now on, a put inside this end's `_put_tagged` raises Closed where it would wait."""
+
+    def _end_epoch(self, device_id: int, /) -> None:
+        """Add a mark to one queue. It does not wait."""
+
+    def _clear(self, device_id: int, /) -> int:
+        """Drop and count one queue's items, and open it again unless the whole feed is closed."""
 
     def _locate(self, device: Any, /) -> int:
         """For subclasses: the id of the queue that put's `device`, which may be None, means.

@@ -10,6 +10,7 @@
 #include "values/shape.h"
 
 static PyTypeObject *stats_type;
+static PyTypeObject *queue_state_type;
 
 static bool copy_name(fy_feed_object *self, PyObject *name) {
   const char *text = fy_parse_text(name, "name");
@@ -240,12 +241,25 @@ static PyObject *feed_raise_cancelled(fy_feed_object *self, PyObject *Py_UNUSED(
                     fy_raise(FERRY_OUT_OF_RANGE, "%U was cancelled", self->label));
 }
 
-static PyObject *feed_is_queue_closed(fy_feed_object *self, PyObject *device_id) {
+static PyStructSequence_Field queue_state_fields[] = {
+    {"written", "Items accepted."},
+    {"read", "Items handed out."},
+    {"queued_items", "Items waiting now."},
+    {"queued_bytes", "Their size."},
+    {"queued_marks", "Marks waiting now."},
+    {"closed", "Whether it takes no more items."},
+    {"tag_read", "The greatest tag among the items that were handed out."},
+    {0},
+};
+
+static PyObject *feed_queue_state(fy_feed_object *self, PyObject *device_id) {
   size_t index;
   ferry_feed_stats stats = {.struct_size = sizeof stats};
   bool ok = fy_feed_find_queue(self, device_id, &index) &&
             fy_check(self->ops->get_stats(self->queues[index].handle, &stats));
-  return ok ? PyBool_FromLong(stats.closed != 0) : NULL;
+  uint64_t fields[] = {stats.written,      stats.read,   stats.queued_items,     stats.queued_bytes,
+                       stats.queued_marks, stats.closed, stats.greatest_tag_read};
+  return ok ? fy_counters(queue_state_type, fields, FY_COUNT_OF(fields)) : NULL;
 }
 
 static PyObject *feed_attachment_ids(fy_feed_object *self, PyObject *device_id) {
@@ -284,6 +298,8 @@ static PyStructSequence_Field stats_fields[] = {
 enum {
   READ = 1,
   DROPPED = 2,
+  PROGRAM_WAITS = 10,
+  PROGRAM_WAIT_NS = 11,
   COUNTERS = FY_COUNT_OF(stats_fields) - 1
 };
 
@@ -305,6 +321,8 @@ static PyObject *feed_stats(fy_feed_object *self, PyObject *Py_UNUSED(unused)) {
   }
   sums[READ] -= self->passed_over;
   sums[DROPPED] += self->passed_over;
+  sums[PROGRAM_WAITS] += self->held_launches;
+  sums[PROGRAM_WAIT_NS] += self->held_ns;
   return fy_counters(stats_type, sums, COUNTERS);
 }
 
@@ -346,8 +364,8 @@ static PyMethodDef methods[] = {
      "_cancel($self, reason, /)\n--\n\nClose the feed, and fail the programs that use it."},
     {"_raise_cancelled", FY_METHOD(feed_raise_cancelled), METH_NOARGS,
      "_raise_cancelled($self, /)\n--\n\nRaise the Closed of a feed that was cancelled."},
-    {"_is_queue_closed", FY_METHOD(feed_is_queue_closed), METH_O,
-     "_is_queue_closed($self, device_id, /)\n--\n\nWhether one queue takes no more items."},
+    {"_queue_state", FY_METHOD(feed_queue_state), METH_O,
+     "_queue_state($self, device_id, /)\n--\n\nHow far one queue has come."},
     {"_attachment_ids", FY_METHOD(feed_attachment_ids), METH_O,
      "_attachment_ids($self, device_id, /)\n--\n\nThe numbers by which failures know a queue."},
     {"close", FY_METHOD(feed_close), METH_NOARGS,
@@ -360,6 +378,9 @@ static PyMethodDef methods[] = {
 static PyMemberDef members[] = {
     {"closed", T_BOOL, offsetof(fy_feed_object, is_closed), READONLY,
      "Whether the whole feed has been closed."},
+    {"_held_launches", T_ULONGLONG, offsetof(fy_feed_object, held_launches), 0,
+     "Launches that waited for the host. The stats count them as waits of a program."},
+    {"_held_ns", T_ULONGLONG, offsetof(fy_feed_object, held_ns), 0, "The time that they took."},
     {"__weaklistoffset__", T_PYSSIZET, offsetof(fy_feed_object, weak_references), READONLY, NULL},
     {0},
 };
@@ -378,6 +399,10 @@ PyTypeObject *fy_feed_init(PyObject *module) {
   static PyStructSequence_Desc stats = {
       "ferry.FeedStats", "A feed's counters, summed over its devices.", stats_fields, COUNTERS};
   static PyType_Spec spec = {"ferry._core.Feed", sizeof(fy_feed_object), 0, FY_FEED_FLAGS, slots};
+  static PyStructSequence_Desc queue_state = {
+      "ferry._core.QueueState", "How far one of a feed's queues has come.", queue_state_fields,
+      FY_COUNT_OF(queue_state_fields) - 1};
   stats_type = fy_add_counters_type(module, &stats);
-  return stats_type ? fy_add_type(module, &spec, NULL) : NULL;
+  queue_state_type = stats_type ? fy_add_counters_type(module, &queue_state) : NULL;
+  return queue_state_type ? fy_add_type(module, &spec, NULL) : NULL;
 }

@@ -47,7 +47,10 @@ struct fy_feed_object {
   atomic_uint changes; // Counts changes to the last two, for waiting readers, which lack the GIL.
   ferry_error *close_reason;
   bool is_cancelled;
-  char *cancel_reason;  // May be null.
+  char *cancel_reason;    // May be null.
+  atomic_bool is_stopped; // For a loader's own end: its puts are to wait no more.
+  uint64_t held_launches; // Launches that waited for the host, in place of their runs.
+  uint64_t held_ns;
   uint64_t passed_over; // Items that were taken from a queue, but could not be handed out.
   PyObject *weak_references;
 };

@@ -2,6 +2,7 @@
 
 #include "feeds/device_item.h"
 #include "feeds/feed.h"
+#include "feeds/loading.h"
 #include "feeds/part_list.h"
 #include "runtime/arguments.h"
 #include "runtime/errors.h"
@@ -232,6 +233,7 @@ static bool blame_leaf(const infeed_object *self, size_t index) {
 typedef struct infeed_item {
   fy_values values;
   fy_device_item on_device;
+  const fy_loading *loading; // Null unless it is a loader's.
 } infeed_item;
 
 // Some libraries, such as JAX, give NumPy a copy of a value on a GPU. If this one does not, the
@@ -307,18 +309,21 @@ static bool add_leaves(const infeed_object *self, infeed_item *item, PyObject *v
 
 static ferry_error *offer(ferry_infeed *handle, const infeed_item *item, fy_decref *decref,
                           int64_t timeout_ns, ferry_cancel *cancel) {
-  const fy_device_item *on_device = &item->on_device;
-  if (on_device->regions != NULL) {
-    return ferry_infeed_put_from_device(handle, NULL, NULL, on_device->regions,
-                                        ferry_shape_leaf_count(on_device->shape), timeout_ns,
-                                        cancel);
+  const ferry_region *regions = item->on_device.regions;
+  const ferry_view *views = regions ? NULL : item->values.views;
+  size_t count = regions ? ferry_shape_leaf_count(item->on_device.shape) : item->values.count;
+  ferry_completion_fn *done = decref ? fy_decref_on_completion : NULL;
+  if (item->loading != NULL && item->loading->tag != 0) {
+    ferry_infeed_item tagged = {
+        sizeof tagged, .views = views,    .regions = regions,       .count = count,
+        .done = done,  .context = decref, .tag = item->loading->tag};
+    return ferry_infeed_put_item(handle, &tagged, timeout_ns, cancel);
   }
-  const fy_values *values = &item->values;
-  if (decref == NULL) {
-    return ferry_infeed_put(handle, NULL, values->views, values->count, timeout_ns, cancel);
+  if (regions != NULL) {
+    return ferry_infeed_put_from_device(handle, NULL, NULL, regions, count, timeout_ns, cancel);
   }
-  return ferry_infeed_lend(handle, NULL, values->views, values->count, fy_decref_on_completion,
-                           decref, timeout_ns, cancel);
+  return decref ? ferry_infeed_lend(handle, NULL, views, count, done, decref, timeout_ns, cancel)
+                : ferry_infeed_put(handle, NULL, views, count, timeout_ns, cancel);
 }
 
 // Takes `error`.
@@ -340,12 +345,16 @@ static bool enqueue(infeed_object *self, fy_device_queue queue, const infeed_ite
       return check_offer(self, error);
     }
   }
-  fy_pywait wait = {0};
+  fy_pywait wait = {.should_end = fy_loading_is_stopped, .context = item->loading};
   ferry_error *error = offer(queue.handle, item, decref, timeout_ns, fy_pywait_begin(&wait));
   bool has_timed_out = fy_discard_timeout(&error, timeout_ns);
   if (!fy_pywait_end(&wait, NULL)) {
     ferry_error_destroy(error);
     return false;
+  }
+  if (wait.has_ended_early) {
+    ferry_error_destroy(error);
+    return fy_raise(FERRY_OUT_OF_RANGE, "%U was cleared, which stops its loader", self->feed.label);
   }
   return check_offer(self, error) &&
          (!has_timed_out || fy_raise_timeout(self->feed.label, "it stayed full for", timeout_ns));
@@ -355,6 +364,7 @@ static bool put(infeed_object *self, size_t index, PyObject *value, int64_t time
   fy_device_queue queue = self->feed.queues[index];
   infeed_item item;
   fy_values_init(&item.values);
+  item.loading = fy_loading_find(queue.handle);
   item.on_device = (fy_device_item){.device = queue.device, .shape = self->shape};
   bool ok = add_leaves(self, &item, value) || fy_blame("%U", self->feed.label);
   fy_decref *decref = NULL;
@@ -397,6 +407,14 @@ static PyMethodDef methods[] = {
      "conversion."},
     {"_share", FY_METHOD(infeed_share), METH_O,
      "_share($self, device_id, /)\n--\n\nAnother host end of one queue, which does not own it."},
+    {"_put_tagged", FY_METHOD(fy_loading_put_tagged), METH_FASTCALL,
+     "_put_tagged($self, put, value, tag, /)\n--\n\nCall put(value), and tag what it puts here."},
+    {"_stop", FY_METHOD(fy_loading_stop), METH_NOARGS,
+     "_stop($self, /)\n--\n\nEnd the waits inside _put_tagged, from now on."},
+    {"_end_epoch", FY_METHOD(fy_loading_end_epoch), METH_O,
+     "_end_epoch($self, device_id, /)\n--\n\nAdd a mark to one queue."},
+    {"_clear", FY_METHOD(fy_loading_clear), METH_O,
+     "_clear($self, device_id, /)\n--\n\nEmpty one queue, and open it unless the feed is closed."},
     {"_locate", FY_METHOD(infeed_locate), METH_O,
      "_locate($self, device, /)\n--\n\nThe id of the queue that put's device means."},
     {"_forget_devices", FY_METHOD(infeed_forget_devices), METH_NOARGS,

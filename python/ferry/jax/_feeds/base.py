@@ -1,5 +1,6 @@
 """What infeeds and outfeeds share: a name, a queue for each device that uses them, and `with`."""
 
+import math
 import threading
 import weakref
 from collections.abc import Sequence
@@ -30,8 +31,9 @@ class Feed(_core.Feed):
         self._label = origins.label(self._KIND, self._name)
         return {"name": self._name, "label": self._label, "origin": origin}
 
-    def _publish(self, replace: bool) -> None:
+    def _publish(self, replace: bool, timeout: float | None) -> None:
         """The last step of construction: let programs find the feed."""
+        self._timeout = math.inf if timeout is None else float(timeout)
         self._lock = threading.Lock()
         self._maker = threading.get_ident()
         self._devices: dict[int, jax.Device] = {}

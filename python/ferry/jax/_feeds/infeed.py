@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -10,13 +10,13 @@ import numpy as np
 
 from ferry import _core
 from ferry._core import Closed, InvalidArgument
-from ferry.jax import _devices, _items, _labels, _structures
+from ferry.jax import _devices, _items, _labels, _runs, _structures
 from ferry.jax._bounded import is_bounded, live_part
 from ferry.jax._feeds import primitives
 from ferry.jax._feeds.base import Feed
 from ferry.jax._feeds.global_reads import Reader
 from ferry.jax._feeds.layouts import SHARDED_AS, Layout
-from ferry.jax._feeds.loaders import Loaders, put_through
+from ferry.jax._feeds.loaders import Ending, Loaders, Source, put_through
 
 _DEFAULT_CAPACITY_BYTES = 128 << 20  # That of ferry/infeed.h, which is meant for one device.
 
@@ -60,7 +60,7 @@ class Infeed(Feed, _core.Infeed):
             **self._name_as(name),
         )
         self._loaders = Loaders(self._label, capacity)
-        self._publish(replace)
+        self._publish(replace, timeout)
         if self._layout is not None:
             self._outline += self._layout.describe()
             self._reader = Reader(self._name, self._layout, self._outline)
@@ -92,7 +92,10 @@ class Infeed(Feed, _core.Infeed):
         return self._unflatten(self._read(may_end=False))
 
     def try_read(self) -> tuple[Any, jax.Array]:
-        """In a program, `(value, ok)`. Once the feed is closed and drained, zeros and false."""
+        """In a program, `(value, ok)`. Once the feed is closed and drained, zeros and false.
+
+        It gives the same once at each mark of `end_epoch`.
+        """
         *buffers, ok = self._read(may_end=True)
         return self._unflatten(buffers), ok
 
@@ -109,27 +112,114 @@ class Infeed(Feed, _core.Infeed):
         device: jax.Device | None = None,
         close: bool = True,
         lend: bool = False,
+        end_epoch: bool = False,
+        state: Callable[[], Any] | None = None,
     ) -> None:
         """Put each value from a background thread, then by default close that device's queue.
 
+        With `end_epoch` the queue gets a mark instead, and stays open whatever `close` says.
+        `state` is called before the first value is drawn and after each, for `loader_state`.
+
         Iterables for one device follow each other in the order of the calls. If one raises or
         yields a wrong value, the program that would have read that value fails, with that exception
-        as its cause. The thread ends when the feed is closed or collected.
+        as its cause. The thread ends when the feed is closed, cleared or collected.
         """
+        if state is not None and not callable(state):
+            raise InvalidArgument(
+                f"{self._label}: state must be a function, such as an iterator's get_state, "
+                f"not {state!r}"
+            )
         try:
             values = iter(iterable)
         except TypeError as error:
             raise InvalidArgument(f"{self._label}: feed needs an iterable: {error}") from error
         device = self._resolve(device)
         self._open_queue(device)
+        if state is not None:
+            self._check_not_ended(device)
+            self._loaders.note_start(device.id, state)
+        ending = Ending.MARK if end_epoch else Ending.CLOSE if close else Ending.NONE
+        self._start_loader(device, Source(values, state), ending, lend)
+
+    def end_epoch(self, *, device: jax.Device | None = None) -> None:
+        """Queue a mark, at which one `try_read` gives false. `read` passes over it.
+
+        It follows the values of earlier calls of `feed`, and does not wait. Without `device`, every
+        queue gets one. An iterable that is being fed can call it, to mark its own place.
+        """
+        own, chosen = self._loaders.find_own(), self._select(device)
+        if own is not None and own.device_id in (each.id for each in chosen):
+            own.mark()
+            return
+        for each in chosen:
+            self._check_not_ended(each)
+        for each in chosen:
+            if self._loaders.at_work(each.id):
+                self._start_loader(each, Source(iter(())), Ending.MARK, lend=False)
+            else:
+                self._end_epoch(each.id)
+
+    def clear(self, *, device: jax.Device | None = None) -> int:
+        """Stop the loaders, drop what is queued, and return how many items that was.
+
+        This thread's runs first take their items. A queue that a loader has ended is opened again,
+        but a feed that was closed or cancelled stays so. Without `device`, it clears every queue.
+        """
+        device_ids = [each.id for each in self._select(device)]
+        self._wait_for_own_reads(device_ids)
+        return self._loaders.clear(self, device_ids, self._timeout)
+
+    def loader_state(self, *, device: jax.Device | None = None) -> Any:
+        """What `feed`'s `state` gave for the last item that was read, or before the first.
+
+        This thread's runs first take their items, so the state goes with the latest run's results.
+        `device` is needed only if several queues have loaders with a `state`.
+        """
+        states = self._loaders.states.copy()
+        device_ids = list(states) if device is None else [self._resolve(device).id]
+        if len(device_ids) > 1:
+            raise InvalidArgument(
+                f"{self._label} has a loader's state for each of {len(device_ids)} devices: "
+                "say which one is meant, with device=..."
+            )
+        if states.keys().isdisjoint(device_ids):
+            where = "" if device is None else f" for {device}"
+            raise InvalidArgument(
+                f"{self._label}: loader_state needs feed(..., state=...), which was not given{where}"
+            )
+        self._wait_for_own_reads(device_ids)
+        return states[device_ids[0]].get(self)
+
+    def _select(self, device: Any) -> list[jax.Device]:
+        """The devices of the queues that are meant, where None means all."""
+        if device is not None or not self._devices:
+            device = self._resolve(device)
+            self._open_queue(device)
+            return [device]
+        return list(self._devices.copy().values())
+
+    def _wait_for_own_reads(self, device_ids: Sequence[int]) -> None:
+        def would_wait(device_id: int) -> bool:
+            """Then only the caller could let a run go on."""
+            if self._loaders.at_work(device_id):
+                return False
+            queue = self._queue_state(device_id)
+            return not (queue.queued_items or queue.queued_marks or queue.closed)
+
+        _runs.let_finish(self._is_used_by, until=lambda: all(map(would_wait, device_ids)))
+
+    def _check_not_ended(self, device: jax.Device) -> None:
+        if self.closed:
+            self._raise_closed()
+        if self._loaders.will_close(device.id):
+            raise Closed(
+                f"{self._label} ends on {device} with the iterable of an earlier feed(): "
+                "pass close=False to all but the last"
+            )
+
+    def _start_loader(self, device: jax.Device, source: Source, ending: Ending, lend: bool) -> None:
         with self._lock:
-            if self.closed:
-                self._raise_closed()
-            if self._loaders.will_close(device.id):
-                raise Closed(
-                    f"{self._label} ends on {device} with the iterable of an earlier feed(): "
-                    "pass close=False to all but the last"
-                )
+            self._check_not_ended(device)
             end = self._share(device.id)
             if isinstance(self.put, types.BuiltinMethodType):
                 put = functools.partial(put_through, end, self._name, lend)
@@ -137,7 +227,7 @@ class Infeed(Feed, _core.Infeed):
                 put = functools.partial(
                     self.put, device=None if self._layout else device, lend=lend
                 )
-            self._loaders.start(device.id, end, values, put, close)
+            self._loaders.start(device.id, end, source, put, ending)
 
     def _unflatten(self, buffers: Sequence[Any]) -> Any:
         return self._structure.unflatten(_items.gather_leaves(buffers, self._bounded))
@@ -172,7 +262,7 @@ class Infeed(Feed, _core.Infeed):
         return self.stats().queued_items < calls
 
     def _has_server(self) -> bool:
-        return bool(self._loaders.iterators)
+        return any(map(self._loaders.at_work, self._devices.copy()))
 
     def _check_structure(self, structure: str, shape: str) -> None:
         # The read itself refuses other leaves, and names them.

@@ -52,7 +52,7 @@ class Outfeed(Feed, _core.Outfeed):
         )
         limits = capacity or _DEFAULT_CAPACITY, capacity_bytes or _DEFAULT_CAPACITY_BYTES
         self._limits = limits if when_full == "block" else None  # Past these, a write waits.
-        self._publish(replace)
+        self._publish(replace, timeout)
 
     def write(self, value: Any) -> None:
         """In a program, send a pytree. It waits for neither the copy nor the reader."""

@@ -10,7 +10,14 @@ from ferry.jax._runs.endings import let_out, stop_for_exit
 from ferry.jax._runs.launches import run_eagerly
 from ferry.jax._runs.programs import Resource, attach
 from ferry.jax._runs.sequences import follow_name, release_users_of, retire_users_of
-from ferry.jax._runs.waits import catch_up, finish_own, is_any_running, wait_after, wait_for
+from ferry.jax._runs.waits import (
+    catch_up,
+    finish_own,
+    is_any_running,
+    let_finish,
+    wait_after,
+    wait_for,
+)
 
 __all__ = [
     "Resource",
@@ -20,6 +27,7 @@ __all__ = [
     "follow_name",
     "install",
     "is_any_running",
+    "let_finish",
     "let_out",
     "release_users_of",
     "retire_users_of",

@@ -69,8 +69,18 @@ def catch_up(wanted: _Wanted) -> bool:
     return all(_catch_up(sequence, is_patient=True) for sequence in users)
 
 
-def _catch_up(sequence: Sequence, is_patient: bool) -> bool:
-    if sequence.has_started():
+def let_finish(wanted: _Wanted, until: Callable[[], bool]) -> None:
+    """Likewise, until those runs have ended or `until` holds. It raises none of their failures."""
+    for sequence in _using(wanted, threads.list_own()):
+        if not _catch_up(sequence, is_patient=True, until=until):
+            return
+
+
+def _catch_up(
+    sequence: Sequence, is_patient: bool, until: Callable[[], bool] | None = None
+) -> bool:
+    until = until or sequence.has_started
+    if until():
         return True
 
     def get_progress() -> tuple[list[int], list[int | None]]:
@@ -79,7 +89,7 @@ def _catch_up(sequence: Sequence, is_patient: bool) -> bool:
         return [own.state().started for own in mine], stalls
 
     progress = get_progress()
-    while not sequence.wait(_STALL_SECONDS, until=sequence.has_started):
+    while not sequence.wait(_STALL_SECONDS, until=until):
         earlier, progress = progress, get_progress()
         is_stalled = any(count is not None for count in progress[1])
         # With no thread to watch it, a run that makes no call would never be seen to end.

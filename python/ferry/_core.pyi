@@ -153,6 +153,14 @@ class Device:
     def put(self, value: Any, shape: Shape | str | None = None, lend: bool = False) -> Buffer:
         """Copy an array, or nested tuples of arrays, into a new buffer."""
 
+    def _start_upload(
+        self, arrays: tuple[Any, ...], addresses: tuple[int, ...], owner: object, /
+    ) -> Buffer:
+        """Start to copy each array to an address in the device's memory, which `owner` keeps valid.
+
+        The arrays must not change until the result's `_wait` has returned.
+        """
+
     def pinned_empty(
         self,
         shape: SupportsIndex | Sequence[SupportsIndex],
@@ -195,6 +203,9 @@ class Buffer:
 
     def view(self, shape: Shape | str) -> Buffer:
         """The same memory under another array shape that fits in it."""
+
+    def _wait(self) -> None:
+        """Wait until the memory holds the value."""
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn: ...
     def __dlpack__(

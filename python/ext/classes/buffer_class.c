@@ -18,6 +18,10 @@ static PyObject *buffer_read_shape(fy_buffer_object *self, PyObject *Py_UNUSED(u
   return fy_shape_adopt(fy_buffer_live_shape(self));
 }
 
+static PyObject *buffer_wait(fy_buffer_object *self, PyObject *Py_UNUSED(unused)) {
+  return fy_none_if(fy_buffer_wait(self));
+}
+
 static void release_base(void *buffer) {
   ferry_buffer_release(buffer);
 }
@@ -90,6 +94,8 @@ static PyMethodDef methods[] = {
      "The live elements as NumPy arrays, in nested tuples for a tuple."},
     {"view", FY_METHOD(buffer_view), METH_VARARGS | METH_KEYWORDS,
      "view($self, /, shape)\n--\n\nThe same memory under another array shape that fits in it."},
+    {"_wait", FY_METHOD(buffer_wait), METH_NOARGS,
+     "_wait($self, /)\n--\n\nWait until the memory holds the value."},
     {"__array__", FY_METHOD(buffer_array), METH_VARARGS | METH_KEYWORDS,
      "__array__($self, /, dtype=None, copy=None)\n--\n\nRefused: use get or from_dlpack."},
     {"__dlpack__", FY_METHOD(fy_buffer_dlpack), METH_VARARGS | METH_KEYWORDS,

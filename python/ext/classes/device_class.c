@@ -135,6 +135,9 @@ static PyMethodDef methods[] = {
     {"put", FY_METHOD(fy_device_put), METH_FASTCALL | METH_KEYWORDS,
      "put($self, /, value, shape=None, lend=False)\n--\n\n"
      "Copy an array, or nested tuples of arrays, into a new buffer."},
+    {"_start_upload", FY_METHOD(fy_device_start_upload), METH_VARARGS,
+     "_start_upload($self, arrays, addresses, owner, /)\n--\n\n"
+     "Start to copy each array to an address in the device's memory, which owner keeps valid."},
     {"pinned_empty", FY_METHOD(fy_device_pinned_empty), METH_VARARGS | METH_KEYWORDS,
      "pinned_empty($self, /, shape, dtype, *, exported=False)\n--\n\n"
      "An uninitialised array in the pinned pool.\n\n"

@@ -20,10 +20,17 @@ fy_buffer_object *fy_buffer_adopt(ferry_buffer *buffer, fy_device_object *device
 fy_buffer_object *fy_buffer_wrap(fy_device_object *device, const ferry_shape *shape,
                                  ferry_region region, void (*release)(void *context),
                                  void *context) {
+  return fy_buffer_wrap_leaves(device, shape, &region, release, context);
+}
+
+fy_buffer_object *fy_buffer_wrap_leaves(fy_device_object *device, const ferry_shape *shape,
+                                        const ferry_region *regions, void (*release)(void *context),
+                                        void *context) {
+  size_t count = ferry_shape_leaf_count(shape);
   ferry_wrap_options options = {
       .struct_size = sizeof options, .release = release, .release_context = context};
   ferry_buffer *buffer;
-  if (!fy_check(ferry_buffer_wrap(device->device, shape, &region, 1, &options, &buffer))) {
+  if (!fy_check(ferry_buffer_wrap(device->device, shape, regions, count, &options, &buffer))) {
     release(context);
     return NULL;
   }

@@ -32,6 +32,11 @@ fy_buffer_object *fy_buffer_wrap(fy_device_object *device, const ferry_shape *sh
                                  ferry_region region, void (*release)(void *context),
                                  void *context);
 
+// The same for any shape, with a region for each leaf. A tuple gets no index table.
+fy_buffer_object *fy_buffer_wrap_leaves(fy_device_object *device, const ferry_shape *shape,
+                                        const ferry_region *regions, void (*release)(void *context),
+                                        void *context);
+
 // Waits for `filling`, and raises if the lease has ended. It does not wait for a program's stream:
 // fy_lease_make_ready does that.
 bool fy_buffer_wait(fy_buffer_object *self);

@@ -11,4 +11,7 @@ fy_buffer_object *fy_upload(fy_device_object *device, PyObject *value, PyObject 
 PyObject *fy_device_put(fy_device_object *self, PyObject *const *arguments, Py_ssize_t count,
                         PyObject *keywords);
 
+// Device._start_upload.
+PyObject *fy_device_start_upload(fy_device_object *self, PyObject *args);
+
 #endif

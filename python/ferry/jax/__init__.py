@@ -20,6 +20,9 @@ from ferry.jax._feeds.infeed import Infeed
 from ferry.jax._feeds.outfeed import Outfeed
 from ferry.jax._jit import jit
 from ferry.jax._memory import pinned_stats, trim
+from ferry.jax._transfers import prefetch as _prefetch
+from ferry.jax._transfers.prefetch import prefetch
+from ferry.jax._transfers.put import device_put
 
 __all__ = [
     "Bounded",
@@ -28,10 +31,12 @@ __all__ = [
     "Outfeed",
     "debug_callback",
     "device_call",
+    "device_put",
     "export_checks",
     "io_callback",
     "jit",
     "pinned_stats",
+    "prefetch",
     "pure_callback",
     "register",
     "trim",
@@ -42,5 +47,6 @@ _lowering.install()
 _diagnosis.install()
 _loaders.install()
 _runs.install()
+_prefetch.install()
 _call_uses.install()
 _start.adapt_to_jax()

@@ -19,6 +19,11 @@ from ferry.jax._compat import private
 _UNCARRIED = re.compile(r"b?complex32|float6_.*|float8_e5m3fnu|u?int1")
 
 
+def is_carried(dtype: Any) -> bool:
+    """Whether ferry and XLA agree on the bytes of this type of number."""
+    return not _UNCARRIED.fullmatch(np.dtype(dtype).name)
+
+
 def leaf_name(root: str, path: Any) -> str:
     """What messages call a leaf, such as "value['x']"."""
     return root + jax.tree_util.keystr(path)
@@ -70,7 +75,7 @@ def _array_shape(name: str, dtype: Any, dims: Sequence[Any], dynamic: Sequence[i
         )
     if jax.dtypes.issubdtype(dtype, jax.dtypes.extended) or dtype == jax.dtypes.float0:  # type: ignore[attr-defined]
         raise InvalidArgument(f"{name} has the type {dtype}, which has no bytes: leave it out")
-    if _UNCARRIED.fullmatch(np.dtype(dtype).name):
+    if not is_carried(dtype):
         raise InvalidArgument(
             f"{name} has the type {np.dtype(dtype)}, which XLA cannot pass to a custom call: "
             "convert it to a wider type with astype"

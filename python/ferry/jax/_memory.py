@@ -4,13 +4,15 @@ import jax
 
 from ferry._core import InvalidArgument, PinnedStats
 from ferry.jax import _devices
+from ferry.jax._transfers import blanks
 
 
 def trim() -> None:
-    """Give the idle memory of feeds and callbacks back to the driver.
+    """Give the idle memory of feeds, callbacks and transfers back.
 
     It can wait for all the work on each device. A feed keeps its own memory until it is collected.
     """
+    blanks.drop_spares()
     for device in _devices.all_bound():
         device.trim()
 

@@ -39,6 +39,7 @@ ONLY_LOGGED = {
     features.NO_TOKEN,
     features.SHORT_CUT,
     features.MARKERS,
+    features.DEVICE_PUT,
     features.PROMPT_INTERRUPT,
 }
 

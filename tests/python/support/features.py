@@ -123,6 +123,12 @@ class Programs:
             step(x)
         return python_calls_in(step, x) == []
 
+    def device_put(self):
+        return self.fj.device_put(ONE) == 1
+
+    def prefetch(self):
+        return list(self.fj.prefetch([ONE])) == [1]
+
     def debug_nans(self):
         with jax.debug_nans(True), contextlib.suppress(FloatingPointError):
             jax.jit(self.step)(np.float32("nan"))

@@ -135,12 +135,16 @@ def bytes_over_the_link():
     return tuple(sum(each[way] for each in moved) for way in (HOST_TO_DEVICE, DEVICE_TO_HOST))
 
 
-def stream_of_last_copy(direction, size):
-    """The stream on which a copy of `size` bytes was last queued."""
+def copies_queued(direction):
+    """The latest in this direction, oldest first."""
     log = (_Entry * 4096)()
     count = controls().read_log(log, len(log))
-    wanted = (COPY_QUEUED, direction, size)
-    return [e.stream for e in log[:count] if (e.what, e.direction, e.bytes) == wanted][-1]
+    return [e for e in log[:count] if (e.what, e.direction) == (COPY_QUEUED, direction)]
+
+
+def stream_of_last_copy(direction, size):
+    """The stream on which a copy of `size` bytes was last queued."""
+    return [copy.stream for copy in copies_queued(direction) if copy.bytes == size][-1]
 
 
 def violations_printed(errors):

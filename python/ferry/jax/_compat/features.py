@@ -107,6 +107,7 @@ SHARDED_JIT = Feature("ferry calls in a sharded jit, outside shard_map")
 SHARD_MAP = Feature("reads and device calls in shard_map")
 DEBUG_NANS = Feature("feeds under jax_debug_nans or jax_debug_infs")
 EXPORT_WITHOUT_ARGUMENTS = Feature("exporting a program that uses no argument")
+PREFETCH = Feature("prefetch")
 
 # JAX's code does these to a program, so the fence refuses them.
 CONTROL_FLOW = Feature("ferry calls in loops and conditionals")
@@ -141,4 +142,5 @@ DEBUG_REPLAY = Feature("repeating a debug_callback in the backward pass of jax.c
 NO_TOKEN = Feature("launching a program with ordered calls without uploading a token")
 SHORT_CUT = Feature("the C++ dispatch path under ferry.jax.jit")
 MARKERS = Feature("waiting for a launch that left no token, which ferry.jax.jit needs")
+DEVICE_PUT = Feature("its own pipeline under device_put and prefetch")
 PROMPT_INTERRUPT = Feature("raising KeyboardInterrupt in place of an interrupted program's failure")

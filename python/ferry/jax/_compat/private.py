@@ -164,3 +164,23 @@ make_dispatcher = _need(f"{_EXTENSION}.pjit", features.SHORT_CUT)
 trace_state_clean = _need("jax._src.core:trace_state_clean", features.SHORT_CUT)
 _need_attributes(f"{_EXTENSION}.PjitFunction", "_cache_miss", features.SHORT_CUT)
 _need_attributes("jax._src.interpreters.pxla:MeshExecutable", "_unsafe_call", features.SHORT_CUT)
+
+# Transfers.
+batched_device_put = _need(f"{_EXTENSION}.batched_device_put", features.DEVICE_PUT)
+ArrayImpl = _need("jax._src.array:ArrayImpl", features.DEVICE_PUT)
+trace_context = _need("jax._src.config:trace_context", features.DEVICE_PUT)
+get_concrete_mesh = _need("jax._src.mesh:get_concrete_mesh", features.DEVICE_PUT)
+upload_guard = _need("jax._src.config:transfer_guard_host_to_device", features.DEVICE_PUT)
+for _target in (
+    "jax.core:ShapedArray",
+    "jax.extend.mlir.ir",
+    "jax.interpreters.mlir:dtype_to_ir_type",
+    "jax._src.compiler:get_compile_options",
+    "jax._src.core:trace_state_clean",
+    f"{_EXTENSION}.DeviceList",
+    f"{_EXTENSION}.Client.compile_and_load",
+):
+    _need(_target, features.DEVICE_PUT)
+options = _need("jax._src.config:config_states", features.PREFETCH)
+UNSET = _need(f"{_EXTENSION}.config.unset", features.PREFETCH)
+_need("jax._src.mesh:get_concrete_mesh", features.PREFETCH)

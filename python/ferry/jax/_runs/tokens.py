@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from ferry.jax import _replicas
 from ferry.jax._compat import features, private
 from ferry.jax._effects import ORDERED
 
@@ -99,11 +100,4 @@ def wait_with_marker(devices: tuple[jax.Device, ...], stream: int) -> None:
 
 @functools.cache
 def _compile_marker(devices: tuple[jax.Device, ...]) -> Any:
-    """It has replicas on local devices alone, so no other process takes part."""
-    options = private.get_compile_options(
-        num_replicas=len(devices),
-        num_partitions=1,
-        device_assignment=[[device.id] for device in devices],
-    )
-    module = "func.func @main() { return }"
-    return devices[0].client.compile_and_load(module, private.DeviceList(devices), options)
+    return _replicas.compile_on(devices, "func.func @main() { return }")

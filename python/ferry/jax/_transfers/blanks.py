@@ -1,0 +1,146 @@
+"""New arrays that XLA owns and that nothing is using, for ferry to write into.
+
+On a GPU XLA hands out memory that queued kernels may still be using, so a new array is safe only
+once the compute stream has come that far. That is why JAX's uploads queue behind compute. Here the
+arrays for the next uploads are asked for ahead of need, and are ready by the time that they come.
+
+They are the results of a program that does nothing else. It is compiled and launched below
+`jax.jit`, so it has no effects, reads none of the user's options and stays out of JAX's caches.
+"""
+
+import collections
+import dataclasses
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from ferry.jax import _replicas
+from ferry.jax._compat import private
+
+_Types = tuple[tuple[tuple[int, ...], Any], ...]  # Each array's shape and dtype.
+
+_MAX_PROGRAMS = 64
+# How many uploads may be ahead of the device, and the memory that this may take on each device.
+_MAX_SPARES = 2
+_MAX_SPARE_BYTES = 512 << 20
+# A larger tree that has come only once is likely to be a checkpoint, and gets no spares.
+_MAX_FIRST_SPARE_BYTES = 16 << 20
+# Compiling costs as much as this many uploads save, so shapes that keep changing must do without.
+_UPLOADS_PER_COMPILATION = 256
+_FREE_COMPILATIONS = 32
+# Compiling is little beside the upload of this many bytes to each device.
+_ALWAYS_COMPILED_BYTES = 256 << 20
+
+
+@dataclasses.dataclass
+class _Maker:
+    executable: Any
+    nbytes: int  # On each device.
+    is_new: bool = True
+    spares: collections.deque[list[list[Any]]] = dataclasses.field(
+        default_factory=collections.deque
+    )
+
+    def launch(self) -> list[list[Any]]:
+        return list(self.executable.execute_sharded([]).disassemble_into_single_device_arrays())
+
+
+class _Stock:
+    """The programs and their spare results, with the least recently used first."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._makers: dict[tuple[tuple[jax.Device, ...], _Types], _Maker] = {}
+        self._credit = _FREE_COMPILATIONS * _UPLOADS_PER_COMPILATION
+
+    def take(
+        self, devices: tuple[jax.Device, ...], types: _Types, insists: bool
+    ) -> list[list[Any]] | None:
+        with self._lock:
+            self._credit = min(self._credit + 1, _FREE_COMPILATIONS * _UPLOADS_PER_COMPILATION)
+            maker = self._makers.pop((devices, types), None)
+            if maker is not None:
+                self._makers[devices, types] = maker
+        if maker is None and (maker := self._add(devices, types, insists)) is None:
+            return None
+        try:
+            arrays = maker.spares.popleft()
+        except IndexError:
+            arrays = maker.launch()
+        self._restock(maker, devices)
+        return arrays
+
+    def drop_spares(self) -> None:
+        with self._lock:
+            for maker in self._makers.values():
+                maker.spares.clear()
+
+    def _add(self, devices: tuple[jax.Device, ...], types: _Types, insists: bool) -> _Maker | None:
+        nbytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
+        if not insists and nbytes < _ALWAYS_COMPILED_BYTES:
+            with self._lock:
+                if self._credit < _UPLOADS_PER_COMPILATION:
+                    return None
+                self._credit -= _UPLOADS_PER_COMPILATION
+        maker = _Maker(_replicas.compile_on(devices, _write_module(types)), nbytes)
+        with self._lock:
+            self._makers[devices, types] = maker
+            if len(self._makers) > _MAX_PROGRAMS:
+                del self._makers[next(iter(self._makers))]
+        return maker
+
+    def _restock(self, maker: _Maker, devices: tuple[jax.Device, ...]) -> None:
+        is_new, maker.is_new = maker.is_new, False
+        if is_new and maker.nbytes > _MAX_FIRST_SPARE_BYTES:
+            return
+        wanted = min(_MAX_SPARES, _MAX_SPARE_BYTES // maker.nbytes)
+        if len(maker.spares) + 1 < wanted or (wanted == 1 and not maker.spares):
+            self._make_space(maker, devices, _MAX_SPARE_BYTES - wanted * maker.nbytes)
+        try:
+            while len(maker.spares) < wanted:
+                maker.spares.append(maker.launch())
+        except jax.errors.JaxRuntimeError:  # The device is full, and has better uses for memory.
+            self.drop_spares()
+
+    def _make_space(self, user: _Maker, devices: tuple[jax.Device, ...], allowed: int) -> None:
+        """Drop the oldest spares of the other programs on these devices, down to `allowed` bytes."""
+        with self._lock:
+            for (others, _), maker in reversed(self._makers.items()):
+                if maker is not user and not set(others).isdisjoint(devices):
+                    allowed -= len(maker.spares) * maker.nbytes
+                    if allowed < 0:
+                        maker.spares.clear()
+
+
+_stock = _Stock()
+
+
+def drop_spares() -> None:
+    """Give XLA back the arrays that were asked for ahead of need."""
+    _stock.drop_spares()
+
+
+def take(
+    devices: tuple[jax.Device, ...], types: _Types, *, insists: bool
+) -> list[list[Any]] | None:
+    """For each type an array on each device, which is safe once it is ready.
+
+    Gives None if compiling for them would not pay, unless the caller `insists`.
+    """
+    return _stock.take(devices, types, insists)
+
+
+def _write_module(types: Sequence[tuple[tuple[int, ...], Any]]) -> str:
+    with private.ir.Context():
+        names = {dtype: str(private.dtype_to_ir_type(dtype)) for _, dtype in types}
+    tensors = [f"tensor<{'x'.join([*map(str, shape), names[dtype]])}>" for shape, dtype in types]
+    calls = [
+        f"%{index} = stablehlo.custom_call @AllocateBuffer() : () -> {tensor}\n"
+        for index, tensor in enumerate(tensors)
+    ]
+    results, values = ", ".join(tensors), ", ".join(f"%{index}" for index in range(len(types)))
+    body = f"{''.join(calls)} return {values} : {results}"
+    return f"module @ferry_blanks {{ func.func @main() -> ({results}) {{ {body} }} }}"

@@ -1,0 +1,271 @@
+"""`prefetch`: a thread that draws an iterable's items and sends them ahead of the loop.
+
+The thread holds its `Prefetcher` only while it works, since the iterator often refers to the
+owner of that. So one that is abandoned is collected, which ends the thread.
+"""
+
+import atexit
+import contextlib
+import contextvars
+import operator
+import os
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import jax
+
+from ferry._core import Closed, InvalidArgument
+from ferry.jax import _runs
+from ferry.jax._compat import features
+from ferry.jax._transfers import put, settings
+
+_Entry = tuple[Any, Any, BaseException | None]  # An item and the loader's state, or an exception.
+
+_NOTHING: Any = object()
+_END: _Entry = _NOTHING, None, None
+_CLOSE_SECONDS = 1.0
+_SIGNAL_SECONDS = 0.05  # A signal that another thread receives does not end a wait.
+
+# Passing an item between threads costs more than a draw and a step that are as quick as these.
+_QUICK_DRAW_SECONDS, _QUICK_STEP_SECONDS = 25e-6, 250e-6
+_ITEMS_TO_JUDGE = 32
+_WATCH_SECONDS = 0.01
+
+_open: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
+_threads: set[threading.Thread] = set()
+
+
+def install() -> None:
+    """Stop the threads at exit, and tell a forked child that it has none."""
+    atexit.register(_stop_all)
+    os.register_at_fork(after_in_child=_disown_all)
+
+
+def _stop_all() -> None:
+    for each in list(_open):
+        each._stop()
+    _runs.let_out(_threads.copy())
+
+
+def _disown_all() -> None:
+    _threads.clear()
+    for each in list(_open):
+        each._is_inherited = True
+
+
+def prefetch(
+    iterable: Iterable[Any],
+    sharding: Any = None,
+    *,
+    size: int = 2,
+    state: Callable[[], Any] | None = None,
+) -> "Prefetcher":
+    """The iterable's items as `device_put(item, sharding)` gives them, with `size` on their way.
+
+    The iterable's exception is raised in its item's place. `state` is called before the first item
+    is drawn and after each, for `loader_state`. The caller's settings of JAX apply throughout.
+    """
+    features.PREFETCH.require()
+    if isinstance(size, bool) or not hasattr(size, "__index__") or operator.index(size) < 1:
+        raise InvalidArgument(f"prefetch: size must be an integer of at least 1, not {size!r}")
+    if state is not None and not callable(state):
+        raise InvalidArgument(
+            f"prefetch: state must be a function, such as an iterator's get_state, not {state!r}"
+        )
+    try:
+        values = iter(iterable)
+    except TypeError as error:
+        raise InvalidArgument(f"prefetch needs an iterable: {error}") from error
+    return Prefetcher(values, sharding, operator.index(size), state)
+
+
+class _Pace:
+    """Whether the loop is so quick that it had better draw its own items."""
+
+    def __init__(self) -> None:
+        self.is_quick = False
+        self.items = self.delays = 0  # Since the last judgement.
+        self._since = time.perf_counter()
+
+    def judge(self) -> None:
+        """Decide again, if there is enough to go on. A few delays are the scheduler's doing."""
+        now = time.perf_counter()
+        if now - self._since >= _WATCH_SECONDS if self.is_quick else self.items >= _ITEMS_TO_JUDGE:
+            self.is_quick = 8 * self.delays < self.items
+            self.items, self.delays, self._since = 0, 0, now
+
+
+class Prefetcher:
+    """What `prefetch` returns: an iterator, and a context manager that closes it."""
+
+    def __init__(self, values: Any, target: Any, size: int, state: Any) -> None:
+        self._values, self._size, self._get_state = values, size, state
+        self._state = state() if state is not None else None
+        self._settings, self._fingerprint = settings.take_snapshot(), settings.fingerprint()
+        self._context = contextvars.copy_context()
+        self._sender = put.find_sender(target, self._fingerprint)
+        # Across processes JAX's part may be a collective, which must keep its place in the loop.
+        self._leaves_rest = jax.process_count() > 1
+        self._ready = queue.SimpleQueue[_Entry]()
+        self._calls = calls = queue.SimpleQueue[object]()  # Each wakes the thread.
+        self._drawing = threading.Lock()
+        self._drawn = _NOTHING  # It is kept until it has been sent, so that Ctrl-C loses nothing.
+        self._pace = _Pace()
+        self._handed_at = 0.0
+        self._is_drained = self._is_closed = self._is_inherited = False
+        arguments = weakref.ref(self, calls.put), calls, self._settings
+        self._thread = threading.Thread(None, _serve, "ferry prefetch", arguments, daemon=True)
+        _open.add(self)
+        self._thread.start()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._is_inherited:
+            raise Closed("this prefetch belongs to the parent process: a fork has no thread for it")
+        if self._is_closed:
+            raise StopIteration
+        pace = self._pace
+        pace.delays += time.perf_counter() - self._handed_at > _QUICK_STEP_SECONDS
+        entry = self._draw_here() if pace.is_quick else None
+        if entry is None:
+            entry = self._take()
+        if entry is _END:
+            self._stop()
+            raise StopIteration
+        item, state, error = entry
+        if error is not None:
+            try:
+                raise error
+            finally:
+                del error, entry  # The traceback holds this frame.
+        if type(item) is put.Rest:
+            with self._settings.applied():
+                item = item.finish()
+        pace.items += 1
+        self._state, self._handed_at = state, time.perf_counter()
+        return item
+
+    def loader_state(self) -> Any:
+        """What `state` gave for the last item that was handed out, or from before the first."""
+        if self._get_state is None:
+            raise InvalidArgument(
+                "loader_state needs prefetch(..., state=...), which was not given"
+            )
+        return self._state
+
+    def close(self) -> None:
+        """Stop drawing, and drop the items that are on their way. Iteration then ends.
+
+        It waits for a draw that has begun, but not for more than a second.
+        """
+        if not self._is_inherited:
+            self._stop()
+            if self._thread is not threading.current_thread():
+                self._thread.join(_CLOSE_SECONDS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _stop(self) -> None:
+        self._is_closed = True
+        self._calls.put(None)
+        self._empty()
+
+    def _empty(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self._ready.get_nowait()
+        self._ready.put(_END)  # For another thread that is waiting for an item.
+
+    def _has_own_settings(self) -> bool:
+        return self._fingerprint is not None and settings.fingerprint() == self._fingerprint
+
+    def _take(self) -> _Entry:
+        while True:
+            with contextlib.suppress(queue.Empty):
+                entry = self._ready.get(timeout=_SIGNAL_SECONDS)
+                self._calls.put(None)
+                return entry
+
+    def _draw_here(self) -> _Entry | None:
+        """The next item, unless the thread has it or is the one to get it."""
+        if not self._ready.empty():
+            return None
+        if not self._has_own_settings():
+            self._pace.is_quick = False
+            self._calls.put(None)
+            return None
+        with self._drawing:
+            if not self._ready.empty() or self._is_drained:
+                return None
+            return self._context.run(self._draw, Exception)
+
+    def _draw(self, caught: type[BaseException]) -> _Entry:
+        try:
+            if self._drawn is _NOTHING:
+                start = time.perf_counter()
+                self._drawn = next(self._values, _NOTHING)
+                self._pace.delays += time.perf_counter() - start > _QUICK_DRAW_SECONDS
+            if self._drawn is _NOTHING:
+                self._is_drained = True
+                return _END
+            state = None if self._get_state is None else self._get_state()
+            entry = self._sender.send(self._drawn, leaves_rest=self._leaves_rest), state, None
+        except StopIteration as error:  # It would pass for the end of the data.
+            self._drawn, failure = _NOTHING, RuntimeError("prefetch: state raised StopIteration")
+            failure.__cause__ = error
+            return None, None, failure
+        except caught as error:
+            self._drawn = _NOTHING
+            return None, None, error
+        self._drawn = _NOTHING
+        return entry
+
+    def _work(self) -> float | None:
+        """The thread's turn. Gives the seconds after which it wants another, if it does."""
+        while not (self._is_closed or self._is_drained):
+            # A generator may hold settings of its own, which then tie it to this thread.
+            if self._has_own_settings():
+                self._pace.judge()
+            if self._pace.is_quick:
+                return _WATCH_SECONDS
+            if self._ready.qsize() >= self._size:
+                break
+            with self._drawing:
+                if not self._is_drained:
+                    self._ready.put(self._context.run(self._draw, BaseException))
+        return None
+
+    def _let_go(self) -> None:
+        """The thread's last act, so that a generator ends on the thread that it ran on."""
+        with self._drawing:
+            self._values, self._is_drained = None, True
+        if self._is_closed:
+            self._empty()
+
+
+def _serve(
+    held: "weakref.ref[Prefetcher]", calls: "queue.SimpleQueue[object]", own: settings.Snapshot
+) -> None:
+    _threads.add(threading.current_thread())
+    try:
+        with own.applied():
+            while (owner := held()) is not None:
+                timeout = owner._work()
+                if owner._is_closed or owner._is_drained:
+                    owner._let_go()
+                    return
+                del owner
+                with contextlib.suppress(queue.Empty):
+                    calls.get(timeout=timeout)
+    finally:
+        _threads.discard(threading.current_thread())

@@ -1,0 +1,170 @@
+"""What an array in host memory becomes on the devices, and which part goes to each.
+
+JAX has many rules for a result's type and placement. None is repeated here: JAX is given an empty
+array of the same type, rank and target, and its answer is copied.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from ferry.jax import _devices, _items
+from ferry.jax._compat import private
+
+# Up to this size a converted copy of an array is no burden.
+SMALL_BYTES = 16 << 20
+_MAX_SHAPES = 4096
+
+
+class Route:
+    """The way to the devices for arrays of one shape and dtype."""
+
+    def __init__(self, sample: "_Sample", shape: tuple[int, ...], dtype: Any) -> None:
+        self._sample = sample
+        self.aval, self.devices = sample.aval.update(shape=shape), sample.devices
+        self.shard_shape: tuple[int, ...] = sample.sharding.shard_shape(shape)
+        # Gives a view of an array for each device. Those with equal `starts` get the same part.
+        self.cut: Callable[[Any], Sequence[Any]]
+        if self.shard_shape == shape:
+            count = len(self.devices)
+            self.cut, self.starts = lambda array: (array,) * count, [()] * count
+        else:
+            indices = list(map(sample.sharding.devices_indices_map(shape).get, self.devices))
+            self.cut = operator.itemgetter(*indices)
+            self.starts = [tuple(each.start for each in index) for index in indices]
+        # Has XLA copy an array into memory of its own, before it returns.
+        self.copy = self._make_copy()
+        # Whether ferry writes the shards instead.
+        self.is_filled = sample.can_fill and self.aval.size > 0
+        if self.devices[0].platform == "cpu":
+            # Nothing beats XLA's single copy, unless it would first convert a large array whole.
+            nbytes = self.aval.size * self.aval.dtype.itemsize
+            self.is_filled &= self.aval.dtype != dtype and nbytes > SMALL_BYTES
+
+    def join(self, shards: list[Any]) -> Any:
+        """The array that consists of these, one for each device."""
+        return private.ArrayImpl(
+            self.aval, self._sample.sharding, shards, self._sample.is_committed, True
+        )
+
+    def copy_shards(self, views: Sequence[Any]) -> list[Any]:
+        """An array on each device, by XLA's own copy."""
+        aval = self._sample.shard_aval.update(shape=self.shard_shape)
+        return [
+            private.batched_device_put(aval, sharding, [view], [device], True, True)
+            for device, sharding, view in zip(
+                self.devices, self._sample.shardings, views, strict=True
+            )
+        ]
+
+    def _make_copy(self) -> Callable[[Any], Any]:
+        put, aval, sharding, cut = (
+            private.batched_device_put,
+            self.aval,
+            self._sample.sharding,
+            self.cut,
+        )
+        devices, is_committed = list(self.devices), self._sample.is_committed
+        if len(devices) == 1:
+            return lambda array: put(aval, sharding, [array], devices, is_committed, True)
+        # Before JAX 0.12, jaxlib fails a forced copy if only some of the views share an address.
+        are_apart = aval.size > 0 and len(set(self.starts)) == len(devices)
+        is_replicated = sharding.is_fully_replicated
+
+        def copy(array: npt.NDArray[Any]) -> Any:
+            if is_replicated or (are_apart and array.flags.forc):
+                return put(aval, sharding, cut(array), devices, is_committed, True)
+            return self.join(self.copy_shards(cut(array)))
+
+        return copy
+
+
+class _Sample(NamedTuple):
+    """What JAX made of an empty array."""
+
+    aval: Any
+    sharding: Any
+    is_committed: bool
+    devices: tuple[jax.Device, ...]
+    shard_aval: Any
+    shardings: list[Any]  # Those of its shards.
+    can_fill: bool
+
+
+class Routes(dict[tuple[tuple[int, ...], Any], Route | None]):
+    """Those for one target under one thread's settings, by shape and dtype, found on first use.
+
+    A Python scalar's type stands for its dtype. None means that the leaf is JAX's to move or refuse.
+    """
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+        self._samples: dict[tuple[int, Any], _Sample | None] = {}
+
+    @functools.cached_property
+    def replicated(self) -> "Routes":
+        """Those that give a whole array to each of the same devices."""
+        if isinstance(self.target, jax.NamedSharding):
+            return Routes(self.target.update(spec=jax.P()))
+        return Routes(jax.P()) if isinstance(self.target, jax.P) else self
+
+    def __missing__(self, key: tuple[tuple[int, ...], Any]) -> Route | None:
+        if len(self) >= _MAX_SHAPES:
+            self.clear()
+        route = self[key] = self._find(*key)
+        return route
+
+    def _find(self, shape: tuple[int, ...], dtype: Any) -> Route | None:
+        if (len(shape), dtype) not in self._samples:
+            self._samples[len(shape), dtype] = _ask_jax(self.target, len(shape), dtype)
+        if (sample := self._samples[len(shape), dtype]) is None:
+            return None
+        try:
+            return Route(sample, shape, dtype)
+        except ValueError:  # The sharding does not divide the shape.
+            return None
+
+
+def _ask_jax(target: Any, rank: int, dtype: Any) -> _Sample | None:
+    if not (target is None or isinstance(target, jax.Device | jax.sharding.Sharding | jax.P)):
+        return None
+    where = private.get_concrete_mesh() if isinstance(target, jax.P) else target
+    # Across processes JAX compares the values, in a collective that a sample must not start.
+    if getattr(where, "is_multi_process", False) or not getattr(
+        where, "is_fully_addressable", True
+    ):
+        return None
+    if getattr(getattr(target, "spec", target), "unreduced", None):
+        return None
+    try:
+        empty = dtype() if isinstance(dtype, type) else np.zeros((0,) * rank, dtype)
+        sample = jax.device_put(empty, target)
+    except Exception:  # JAX raises it again for the leaf itself.
+        return None
+    if not isinstance(sample, jax.Array) or not sample.is_fully_addressable:
+        return None
+    if not (jax.numpy.issubdtype(sample.dtype, np.number) or sample.dtype == np.bool_):
+        return None
+    if dtype == jax.dtypes.float0:
+        return None
+    shards = [shard.data for shard in sample.addressable_shards]
+    devices = tuple(shard.device for shard in shards)
+    can_fill = (
+        _devices.platform_of(devices[0]) in ("cpu", "cuda", "rocm")
+        and sample.sharding.memory_kind == devices[0].default_memory().kind
+        and _items.is_carried(sample.dtype)
+    )
+    return _Sample(
+        jax.typeof(sample),
+        sample.sharding,
+        sample.committed,
+        devices,
+        jax.typeof(shards[0]),
+        [shard.sharding for shard in shards],
+        can_fill,
+    )

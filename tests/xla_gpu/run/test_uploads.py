@@ -1,0 +1,136 @@
+"""How `device_put` and `prefetch` use the link, the streams and the devices' memory."""
+
+import contextlib
+import gc
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import ferry
+import ferry.jax as fj
+from ferry.jax._transfers import blanks
+from support import standin
+from support.waiting import WAIT_LIMIT, in_thread
+
+LARGE = np.arange(1 << 18, dtype=np.float32).reshape(256, -1)
+SMALL = np.arange(64, dtype=np.int32)
+
+
+@pytest.fixture(autouse=True)
+def _as_in_a_new_process(monkeypatch):
+    """Earlier tests' shapes would count against the compilations that these may have."""
+    monkeypatch.setattr(blanks, "_stock", blanks._Stock())
+
+
+@pytest.fixture(params=["device_put", "prefetch"])
+def put(request):
+    def through_prefetch(tree, target=None):
+        with fj.prefetch([tree], target) as items:
+            return next(items)
+
+    standin.controls().clear_counters()
+    yield fj.device_put if request.param == "device_put" else through_prefetch
+    assert standin.take_violations() == []
+
+
+def over_all(*spec):
+    return NamedSharding(Mesh(jax.devices(), ("x",)), P(*spec))
+
+
+def bytes_up():
+    return standin.bytes_over_the_link()[0]
+
+
+def pageable_copies():
+    return sum(tally.counters.pageable_copies for tally in standin.tallies())
+
+
+def test_no_copy_is_pageable(put):
+    tree = SMALL, LARGE, LARGE.T, LARGE.astype(np.float64)
+    sent = put(tree, over_all("x"))
+    assert bytes_up() == SMALL.nbytes + 3 * LARGE.nbytes
+    assert pageable_copies() == 0
+    for array, source in zip(sent, tree, strict=True):
+        np.testing.assert_array_equal(array, source)
+
+    ferry.Device("cuda", pinned_limit=1).put(LARGE)  # The stand-in does not count XLA's copies.
+    assert pageable_copies() > 0
+
+
+@contextlib.contextmanager
+def busy_compute_stream():
+    streams = []
+    fj.device_call(
+        lambda context, *_: streams.append(context.stream), SMALL, SMALL
+    ).block_until_ready()
+    standin.controls().stall(streams[0])
+    try:
+        yield
+    finally:
+        standin.controls().resume(streams[0])
+
+
+@pytest.mark.parametrize("source", [SMALL, LARGE], ids=["small", "large"])
+def test_an_upload_does_not_queue_behind_compute(put, source):
+    def upload(put, value):
+        return put(value).block_until_ready()
+
+    upload(put, source)
+    with busy_compute_stream():
+        ours = [in_thread(upload, put, source + n).result(WAIT_LIMIT) for n in range(2)]
+        for n, array in enumerate(ours):
+            arrived = np.empty_like(source)
+            address = array.unsafe_buffer_pointer()
+            standin.controls().peek(arrived.ctypes.data, address, arrived.nbytes)
+            np.testing.assert_array_equal(arrived, source + n)
+        theirs = in_thread(upload, jax.device_put, source)
+        with pytest.raises(TimeoutError):
+            theirs.result(0.2)
+    theirs.result(WAIT_LIMIT)
+
+
+@pytest.mark.parametrize(("sizes", "spec"), [((5, 64), ()), ((5, 7), ()), ((20, 7), ("x",))])
+def test_a_bounded_sends_only_its_live_bytes(put, sizes, spec):
+    data, devices = LARGE[:64, :64], len(jax.devices())
+    sent = put(fj.Bounded(data, sizes), over_all(*spec))
+    live = data[: sizes[0], : sizes[1]]
+    # Each device also gets the whole's sizes, and those of its own part.
+    assert bytes_up() == live.nbytes * (1 if spec else devices) + 2 * 8 * devices
+    np.testing.assert_array_equal(sent.data, np.pad(live, [(0, 64 - size) for size in sizes]))
+
+    standin.controls().clear_counters()
+    put(data, over_all(*spec))
+    assert bytes_up() == data.nbytes * (1 if spec else devices)
+
+
+def test_a_replicated_leaf_is_staged_once(put):
+    sent = put(LARGE, over_all())
+    copies = standin.copies_queued(standin.HOST_TO_DEVICE)
+    assert len(copies) == len(jax.devices())
+    assert {(copy.source, copy.bytes) for copy in copies} == {(copies[0].source, LARGE.nbytes)}
+    for shard in sent.addressable_shards:
+        np.testing.assert_array_equal(shard.data, LARGE)
+
+
+def test_a_checkpoint_takes_no_more_memory_than_its_own():
+    def in_use():
+        gc.collect()
+        return sum(array.nbytes for array in jax.live_arrays())
+
+    tree = [np.full(3 << 20, n, np.float32) for n in range(2)]
+    fj.device_put(SMALL)
+    fj.trim()
+    before = in_use()
+    standin.controls().clear_counters()
+    sent = fj.device_put(tree)
+    assert in_use() - before == sum(array.nbytes for array in sent)
+    assert sum(tally.counters.device_allocations for tally in standin.tallies()) == 0
+
+    del sent
+    fj.device_put(tree)  # One that comes again is a batch.
+    assert in_use() > before
+    fj.trim()
+    assert in_use() == before

@@ -6,6 +6,7 @@
 
 import contextlib
 import ctypes
+import gc
 import shutil
 import subprocess
 import textwrap
@@ -57,6 +58,12 @@ def _on_the_right_back_end(record_testsuite_property):
         pytest.exit("the tests are for four devices at most: set FERRY_TEST_DEVICES=4", 1)
     record_testsuite_property("jax_backend", backend.NAME)
     record_testsuite_property("jax_devices", jax.device_count())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _keep_collections_short():
+    """Many tests collect garbage, and need not search JAX and the tests' own modules for it."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

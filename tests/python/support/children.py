@@ -8,9 +8,15 @@ from support import backend, standin
 from support.waiting import TESTS
 
 # A child inherits an ignored SIGINT, as from a shell's background job, for which Python then
-# installs no handler.
+# installs no handler. Collecting garbage is a tenth of the cost of importing JAX, and finds next to
+# none. Freezing and thawing makes those objects old, as the collections would have.
 SETTINGS = f"""\
+import gc
+gc.disable()
 import jax, signal, sys
+gc.freeze()
+gc.unfreeze()
+gc.enable()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.path.append({str(TESTS)!r})
 import support.backend

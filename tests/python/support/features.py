@@ -6,6 +6,7 @@ forked before ferry is imported, and gives a line of JSON.
 
 import contextlib
 import functools
+import gc
 import json
 import logging
 import os
@@ -365,6 +366,7 @@ def _bypassing(patch):
 
 
 def main():
+    gc.freeze()  # Otherwise each fork's collections would copy all of JAX's pages.
     for trial in json.loads(sys.argv[1]):
         if (child := os.fork()) == 0:
             try:

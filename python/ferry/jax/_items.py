@@ -48,6 +48,23 @@ def shape_of_spec(spec: Any) -> tuple[Shape, Any]:
     return Shape.tuple(leaves), structure
 
 
+def find_sharded_leaf(spec: Any) -> str | None:
+    """The name of a leaf of a spec that has been given a sharding over several devices."""
+    for path, leaf in jax.tree_util.tree_leaves_with_path(spec, is_leaf=is_bounded):
+        array = leaf.data if is_bounded(leaf) else leaf
+        sharding = getattr(array, "sharding", None)
+        if not isinstance(sharding, jax.sharding.Sharding) or sharding.num_devices <= 1:
+            continue
+        # Under `jax.set_mesh`, JAX itself replicates any array, and any result of `eval_shape`.
+        mesh = getattr(sharding, "mesh", None)
+        is_jaxs_choice = isinstance(mesh, jax.sharding.AbstractMesh) or (
+            isinstance(array, jax.Array) and not jax.sharding.get_abstract_mesh().empty
+        )
+        if not (is_jaxs_choice and sharding.is_fully_replicated):
+            return leaf_name("spec", path)
+    return None
+
+
 def _spec_shapes(path: Any, spec: Any) -> Any:
     """A row-major shape in the types that JAX computes in, or nested tuples of them."""
     name = leaf_name("spec", path)

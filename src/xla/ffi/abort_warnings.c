@@ -1,6 +1,7 @@
 #include "xla/ffi/abort_warnings.h"
 
 #include <string.h>
+#include <time.h>
 
 #include "base/clock.h"
 #include "base/mutex.h"
@@ -39,20 +40,30 @@ static void warn(const fy_call *call, ferry_error *cause) {
   ferry_error_destroy(cause);
 }
 
-// Several devices can fail alike, and so can every launch of a loop that ignores its results.
-// The lines after the first, such as a traceback, may still differ.
-static bool is_repeat(ferry_xla_sequence *sequence, const char *message) {
-  uint64_t hash = fy_hash_bytes(message, strcspn(message, "\n"));
-  return sequence != NULL && atomic_exchange(&sequence->latest_warning, hash) == hash;
-}
-
 void fy_warn_of_failure(const fy_call *call, const ferry_error *error) {
-  // A call that is stopped from outside is not the cause.
   ferry_error *stop = fy_run_check_wait(&call->run);
-  if (stop == NULL && !is_repeat(call->run.sequence, ferry_error_message(error))) {
-    warn(call, ferry_error_create(ferry_error_code(error), ferry_error_message(error)));
+  if (stop != NULL) { // A call that is stopped from outside is not the cause.
+    ferry_error_destroy(stop);
+    return;
   }
-  ferry_error_destroy(stop);
+  const char *message = ferry_error_message(error);
+  ferry_xla_sequence *sequence = call->run.sequence;
+  if (sequence == NULL) {
+    warn(call, ferry_error_create(ferry_error_code(error), message));
+    return;
+  }
+  // Several devices can fail alike, and so can every launch of a loop that ignores its results.
+  // The lines after the first, such as a traceback, may still differ.
+  uint64_t hash = fy_hash_bytes(message, strcspn(message, "\n"));
+  atomic_fetch_add(&sequence->warning_calls, 1);
+  if (atomic_exchange(&sequence->latest_warning, hash) != hash) {
+    warn(call, ferry_error_create(ferry_error_code(error), message));
+  }
+  // No device fails ahead of the warning, since its caller might then end the process.
+  atomic_fetch_sub(&sequence->warning_calls, 1);
+  while (atomic_load(&sequence->warning_calls) > 0) {
+    nanosleep(&(struct timespec){.tv_nsec = FY_SECOND_NS / 1000}, NULL);
+  }
 }
 
 // While all the devices wait on feeds, as they do for a slow loader, none is in a collective.

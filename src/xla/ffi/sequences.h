@@ -20,6 +20,7 @@ struct ferry_xla_sequence {
 
   // These are for abort_warnings.h.
   atomic_size_t waiting_calls;
+  atomic_size_t warning_calls;
   _Atomic uint64_t latest_warning; // The hash of its cause.
 
   // These never change.

@@ -12,7 +12,7 @@ from ferry import _core
 from ferry._core import Closed, InvalidArgument
 from ferry.jax import _devices, _items, _labels, _runs, _structures
 from ferry.jax._bounded import is_bounded, live_part
-from ferry.jax._feeds import primitives
+from ferry.jax._feeds import origins, primitives
 from ferry.jax._feeds.base import Feed
 from ferry.jax._feeds.global_reads import Reader
 from ferry.jax._feeds.layouts import SHARDED_AS, Layout
@@ -49,6 +49,12 @@ class Infeed(Feed, _core.Infeed):
         replace: bool = False,
     ) -> None:
         self._shape, self._structure = _items.shape_of_spec(spec)
+        if sharding is None and (leaf := _items.find_sharded_leaf(spec)):
+            origins.warn(
+                self,
+                f"the sharding of {leaf} is ignored, so each device has a queue of its own, for "
+                "items of the spec's whole shape: pass sharding=... to Infeed to shard its values",
+            )
         self._outline = _structures.outline(self._structure)
         self._bounded = [bool(leaf.dynamic_axes) for leaf in self._shape.leaves]
         self._readers: set[jax.Device] = set()

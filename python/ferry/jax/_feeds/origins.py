@@ -6,6 +6,7 @@ not cost it the compilation cache. It outlives the feed, since a stale program c
 
 import collections
 import sys
+import warnings
 from types import FrameType
 
 _MAX_BYTES = 100  # A failure on one device of a mesh has 512 bytes for its whole message.
@@ -16,13 +17,15 @@ _origins: collections.OrderedDict[str, str] = collections.OrderedDict()
 
 def note(name: str, feed: object) -> str:
     """Remember and return the file and line that are constructing `feed`."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None and _is_constructing(frame, feed):
-        frame = frame.f_back
-    _origins[name] = origin = sys.intern(place_of(frame))
+    _origins[name] = origin = sys.intern(place_of(_find_maker(feed)[0]))
     if len(_origins) > _MAX_KEPT:
         _origins.popitem(last=False)
     return origin
+
+
+def warn(feed: object, message: str) -> None:
+    """Give a warning at the line that is constructing `feed`."""
+    warnings.warn(message, stacklevel=_find_maker(feed)[1])
 
 
 def label(kind: str, name: str) -> str:
@@ -41,6 +44,14 @@ def place_of(frame: FrameType) -> str:
 def package_of(frame: FrameType) -> str:
     """The top-level package whose code a frame is running."""
     return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _find_maker(feed: object) -> tuple[FrameType, int]:
+    """The frame that is constructing `feed`, and its level, where this function's caller is 1."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back is not None and _is_constructing(frame, feed):
+        frame, level = frame.f_back, level + 1
+    return frame, level
 
 
 def _is_constructing(frame: FrameType, feed: object) -> bool:

@@ -83,8 +83,9 @@ def _lower_read(
         raise InvalidArgument(
             f"cannot read {origins.label('infeed', feed)} in a jit over "
             f"{_sharding.device_count(ctx)} devices, "
-            "since each has its own queue: read inside a jax.shard_map over all of the mesh's "
-            "axes, and put each device's part with put(value, device=...)"
+            "since each has its own queue: make the feed with Infeed(spec, sharding=...), which "
+            "takes whole values. Or read inside a jax.shard_map over all of the mesh's axes, and "
+            "put each device's part with put(value, device=...)"
         )
     target = TRY_READ_TARGET if may_end else READ_TARGET
     note_use(ctx, target, feed, shape, outline)

@@ -33,6 +33,16 @@ def test_the_guide_to_global_batches(run_python):
     assert run_python(script.format(example, check), devices=4) == "128.0 5.0"
 
 
+def test_the_guide_to_a_queue_for_each_device(run_python):
+    script = """
+        mesh = jax.make_mesh((4,), ("data",))
+        sources = [[np.full((84, 84), n)] for n in range(4)]
+    """
+    (example,) = (block for block in python_blocks("docs/jax-meshes.md") if "sources" in block)
+    script = textwrap.dedent(script) + example + "print(brightness())"
+    assert run_python(script, devices=4) == "1.5"
+
+
 def test_the_guide_to_feeds(run_python):
     script = """
         params = 0.0

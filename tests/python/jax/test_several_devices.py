@@ -1,7 +1,7 @@
-"""Each device has its own queue, under shard_map, in a sharded jit and across processes."""
+"""Each device has its own queue, under shard_map and in a sharded jit."""
 
 import contextlib
-import socket
+import inspect
 import types
 
 import jax
@@ -15,7 +15,6 @@ from jax.sharding import PartitionSpec as P
 import ferry
 import ferry.jax as fj
 from ferry.jax import _devices
-from support import standin
 
 pytestmark = pytest.mark.devices(4)
 
@@ -191,8 +190,33 @@ def test_nested_shard_maps_use_each_devices_queues(outfeed):
 
 def test_a_sharded_jit_cannot_read(mesh, numbers):
     rows = jax.device_put(ROWS, NamedSharding(mesh, P("x")))
-    with pytest.raises(ferry.InvalidArgument, match="jit over 4 devices.*shard_map"):
+    with pytest.raises(ferry.InvalidArgument, match="jit over 4 devices.*sharding=.*shard_map"):
         jax.jit(lambda rows: rows * numbers.read()).lower(rows)
+
+
+def test_a_sharding_on_a_spec_is_ignored_with_a_warning_at_the_callers_line(mesh):
+    class Batches(fj.Infeed):
+        def __init__(self, spec):
+            super().__init__({"x": spec})
+
+    rows, whole = NamedSharding(mesh, P("x")), NamedSharding(mesh, P())
+    sharded = jax.device_put(ROWS, rows)
+    structs = [jax.ShapeDtypeStruct(ROWS.shape, ROWS.dtype, sharding=s) for s in (rows, whole)]
+    for spec in *structs, sharded, jax.device_put(ROWS, whole), fj.Bounded(sharded, 3):
+        with pytest.warns(UserWarning, match=r"spec\['x'\] is ignored.*sharding=") as caught:
+            feed, line = Batches(spec), inspect.currentframe().f_lineno
+        assert [(each.filename, each.lineno) for each in caught] == [(__file__, line)]
+        with feed:
+            feed.put({"x": ROWS}, device=jax.devices()[1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_ordinary_spec_gets_no_warning_and_nor_does_a_feed_with_a_sharding(mesh):
+    rows = NamedSharding(mesh, P("x"))
+    fj.Infeed(jax.device_put(ROWS, rows), sharding=rows).close()
+    fj.Infeed([ROWS, jnp.asarray(ROWS), "f32[2]", jax.ShapeDtypeStruct((), bool)]).close()
+    with jax.set_mesh(jax.make_mesh((4,), ("x",), (AxisType.Explicit,))):
+        fj.Infeed([jnp.zeros(2), jax.eval_shape(lambda: jnp.zeros(2))]).close()
 
 
 def test_a_failed_write_in_a_sharded_jit_fails_all_devices_together(mesh):
@@ -206,61 +230,6 @@ def test_a_failed_write_in_a_sharded_jit_fails_all_devices_together(mesh):
     with pytest.raises(jax.errors.JaxRuntimeError, match="full"):
         program(jax.device_put(ROWS, NamedSharding(mesh, P("x")))).block_until_ready()
     assert outfeed.stats().written == 2
-
-
-ONE_OF_TWO_PROCESSES = """
-    rank, port, has_collectives = map(int, sys.argv[1:])
-    address = f"127.0.0.1:{port}"
-    jax.distributed.initialize(
-        address,
-        2,
-        rank,
-        local_device_ids=[2 * rank, 2 * rank + 1],
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=address,
-    )
-    mesh = jax.sharding.Mesh(jax.devices(), ("x",))
-    infeed, shards, whole = fj.Infeed(np.zeros(1, np.int32)), fj.Outfeed(), fj.Outfeed()
-
-    @jax.shard_map(mesh=mesh, in_specs=(), out_specs=P("x"))
-    def per_device():
-        value = infeed.read()
-        shards.write((value, lax.psum(value, "x") if has_collectives else value))
-        return value
-
-    for device in jax.local_devices():
-        infeed.put([device.id], device=device)
-    with shards, whole:
-        jax.jit(lambda: whole.write(per_device()) if has_collectives else per_device())()
-
-    ids = [device.id for device in jax.devices()]
-    assert sorted((m.device, *map(np.ndarray.item, m.value)) for m in shards) == [
-        (d.id, d.id, sum(ids) if has_collectives else d.id) for d in jax.local_devices()
-    ]
-    assert [m.value.tolist() for m in whole] == ([ids] if has_collectives and rank == 0 else [])
-    try:
-        infeed.put([0], device=jax.devices()[2 * (1 - rank)])
-    except ferry.InvalidArgument as error:
-        print(error)
-"""
-
-
-@pytest.mark.parametrize("has_collectives", [False, True], ids=["apart", "with collectives"])
-def test_two_processes_each_feed_their_own_devices(start_python, has_collectives):
-    if has_collectives and standin.NAME:
-        pytest.skip("a stand-in's collectives stay within one process")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    options = {"devices": 2, "NCCL_SOCKET_IFNAME": "lo"}
-    children = [
-        start_python(ONE_OF_TWO_PROCESSES, rank, port, int(has_collectives), **options)
-        for rank in range(2)
-    ]
-    for rank, child in enumerate(children):
-        out, errors = child.communicate(timeout=60)
-        assert child.returncode == 0, errors
-        assert f"belongs to process {1 - rank}" in out
 
 
 @pytest.mark.devices(1)

@@ -18,7 +18,7 @@ from ferry.jax import _names
 from ferry.jax._feeds import base, consumers, origins
 from ferry.jax._feeds.infeed import Infeed
 
-LONG_WAIT_SECONDS = 10.0  # XLA aborts the process once a collective has lacked a device for 40.
+LONG_WAIT_SECONDS = 10.0  # XLA aborts once a collective has lacked a device for a minute.
 
 _NOT_FOUND = 5
 _REMEDY_FOR_STALE = "Make the feed once, or make the jit anew with it, or give the feeds one name"

@@ -1,0 +1,205 @@
+"""Feeds and callbacks under `jax.distributed`. Both processes run the body of each test."""
+
+import logging.handlers
+import pathlib
+import re
+
+import jax
+import numpy as np
+import pytest
+from jax import lax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import ferry
+import ferry.jax as fj
+from support import standin
+from support.processes import Pair, in_both, meet
+from support.waiting import WAIT_LIMIT, in_thread
+
+pytestmark = pytest.mark.devices(4)
+
+needs_collectives = pytest.mark.skipif(
+    bool(standin.NAME), reason="a stand-in's collectives stay within one process"
+)
+
+WHOLE = np.arange(32, dtype=np.float32).reshape(8, 4)
+
+
+@pytest.fixture(scope="module")
+def pair():
+    pair = Pair(__file__)
+    yield pair
+    pair.close()
+
+
+def by_rows():
+    return NamedSharding(Mesh(jax.devices(), ("data",)), P("data"))
+
+
+def own_part(sharding, whole=WHOLE):
+    indices = sharding.addressable_devices_indices_map(whole.shape).values()
+    kept = [
+        sorted({at for index in indices for at in range(size)[index[axis]]})
+        for axis, size in enumerate(whole.shape)
+    ]
+    return whole[np.ix_(*kept)]
+
+
+def make_global(sharding, whole=WHOLE):
+    return jax.make_array_from_process_local_data(sharding, own_part(sharding, whole), whole.shape)
+
+
+def assert_same(array, expected):
+    assert array.sharding.is_equivalent_to(expected.sharding, array.ndim)
+    for shard, other in zip(array.addressable_shards, expected.addressable_shards, strict=True):
+        np.testing.assert_array_equal(shard.data, other.data, strict=True)
+
+
+def list_shardings():
+    """On the second mesh a process's shards are not neighbours."""
+    devices = np.array(jax.devices())
+    specs = P(), P("a"), P("b"), P(None, "a"), P(("a", "b")), P(("b", "a"))
+    square, crossed = (Mesh(devices[at], ("a", "b")) for at in ([[0, 1], [2, 3]], [[0, 2], [3, 1]]))
+    return [
+        [NamedSharding(square, spec) for spec in (*specs, P("a", "b"))],
+        [NamedSharding(crossed, spec) for spec in specs],
+    ]
+
+
+@pytest.mark.parametrize("has_collectives", [False, pytest.param(True, marks=needs_collectives)])
+@in_both
+def test_each_process_serves_its_own_devices(has_collectives):
+    infeed, shards = fj.Infeed(np.zeros(1, np.int32)), fj.Outfeed()
+
+    @fj.jit
+    @jax.shard_map(mesh=by_rows().mesh, in_specs=(), out_specs=P("data"))
+    def step():
+        value = infeed.read()
+        shards.write((value, lax.psum(value, "data") if has_collectives else value))
+        return value
+
+    for device in jax.local_devices():
+        infeed.feed([[device.id]] * 20, device=device)
+    with shards:
+        for _ in range(20):
+            step()
+
+    total = sum(device.id for device in jax.devices())
+    assert sorted((m.device, *map(np.ndarray.item, m.value)) for m in shards) == sorted(
+        [(d.id, d.id, total if has_collectives else d.id) for d in jax.local_devices()] * 20
+    )
+    other = 1 - jax.process_index()
+    with pytest.raises(ferry.InvalidArgument, match=f"belongs to process {other}"):
+        infeed.put([0], device=jax.local_devices(other)[0])
+
+
+@needs_collectives
+@in_both
+def test_a_sharded_jit_writes_and_calls_back_in_the_first_process_and_fails_in_both():
+    outfeed, seen = fj.Outfeed(name="whole"), []
+
+    @fj.jit
+    def step(rows):
+        outfeed.write((rows, rows.sum()))
+        doubled = fj.pure_callback(lambda whole: 2 * whole, rows, rows)
+        fj.debug_callback(lambda total: seen.append(float(total)), doubled.sum(), ordered=True)
+        return doubled.sum()
+
+    rows = make_global(by_rows())
+    with outfeed:
+        assert [float(step(rows)) for _ in range(5)] == [2 * WHOLE.sum()] * 5
+    jax.effects_barrier()
+    count = 5 * (jax.process_index() == 0)
+    messages = [jax.tree.map(np.ndarray.tolist, message.value) for message in outfeed]
+    assert messages == [(WHOLE.tolist(), WHOLE.sum())] * count
+    assert seen == [2 * WHOLE.sum()] * count
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r'outfeed "whole".*closed'):
+        step(rows).block_until_ready()
+
+
+@in_both
+def test_a_process_puts_its_part_or_the_whole_as_jax_takes_them():
+    for shardings in list_shardings():
+        expected = [make_global(sharding) for sharding in shardings]
+        with fj.Infeed([WHOLE] * len(shardings), sharding=shardings) as feed:
+            feed.feed([list(map(own_part, shardings)), [WHOLE] * len(shardings), expected])
+            read = fj.jit(feed.read)
+            for _ in range(3):
+                jax.tree.map(assert_same, read(), expected)
+
+
+@needs_collectives
+@in_both
+def test_a_short_batch_has_global_sizes():
+    with fj.Infeed("f32[<=8,4]", sharding=by_rows()) as feed:
+        with pytest.raises(ferry.InvalidArgument, match=r"pad its own.*Bounded\(part, sizes\)"):
+            feed.put(WHOLE[:3])
+        step = fj.jit(lambda: ((batch := feed.read()).data.sum(), batch.sizes))
+        for size in 8, 5, 3, 0:
+            feed.put(fj.Bounded(own_part(by_rows()), size))
+            total, sizes = step()
+            assert (float(total), np.asarray(sizes).tolist()) == (WHOLE[:size].sum(), [size, 4])
+
+
+@pytest.mark.cpu_only("a collective that has waited for a later run is Gloo's")
+@pytest.mark.parametrize(
+    ("mishap", "cause"),
+    [("end", "closed"), ("timeout", "stayed empty"), ("bad item", r"array of shape \(3, 4\)")],
+)
+@in_both
+def test_a_failed_read_is_logged_and_raised_there_and_leaves_the_other_waiting(mishap, cause):
+    def open_feed(timeout=WAIT_LIMIT):
+        return fj.Infeed(WHOLE, sharding=by_rows(), name="rows", timeout=timeout, replace=True)
+
+    feed = open_feed()
+    step = fj.jit(lambda: feed.read().sum())
+    feed.feed([WHOLE] * 2)
+    assert float(step()) == WHOLE.sum()
+    if jax.process_index() == 0:
+        waiting = in_thread(lambda: float(step()))
+        meet(f"{mishap} has happened")
+        assert not waiting.done()
+        meet(f"{mishap} has been waited for")
+        assert waiting.result(WAIT_LIMIT) == WHOLE.sum()
+        return
+
+    feed = open_feed(0.01 if mishap == "timeout" else WAIT_LIMIT)
+    feed.feed([WHOLE[:3]] * (mishap == "bad item"), close=mishap == "end")
+    logging.getLogger("ferry").addHandler(log := logging.handlers.BufferingHandler(100))
+    with pytest.raises(jax.errors.JaxRuntimeError, match=cause):
+        step().block_until_ready()
+    logging.getLogger("ferry").removeHandler(log)
+    assert re.search(f'XLA can abort.*infeed "rows".*{cause}', log.buffer[0].getMessage())
+    meet(f"{mishap} has happened")
+    meet(f"{mishap} has been waited for")
+    feed = open_feed()
+    feed.put(WHOLE)
+    assert float(step()) == WHOLE.sum()
+
+
+@needs_collectives
+@in_both
+def test_try_read_tells_only_its_own_process_of_the_end():
+    is_first = jax.process_index() == 0
+    with fj.Infeed(WHOLE, sharding=by_rows()) as feed:
+        feed.feed([WHOLE] * is_first)
+        total, ok = jax.jit(lambda: ((pair := feed.try_read())[0].sum(), pair[1]))()
+    assert (float(total), bool(ok)) == (WHOLE[:4].sum(), is_first)
+
+
+@needs_collectives
+@pytest.mark.parametrize(("agreement", "batches"), [("any", 2 + 4), ("all", 2 + 2)])
+@in_both
+def test_the_guides_way_to_agree_on_the_end(agreement, batches):
+    page = (pathlib.Path(__file__).parents[3] / "docs/jax-meshes.md").read_text()
+    example = re.search(r"## Several processes.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    names = globals() | {
+        "mesh": by_rows().mesh,
+        "loader": [np.ones((64, 784))] * (2 + 2 * jax.process_index()),
+        "params": np.int32(0),
+        "update": lambda params, rows, live: params + (live & (rows[:, 0] == 1)).sum(),
+    }
+    exec(example.replace(".any()", f".{agreement}()"), names)
+    names["batches"].close()
+    assert int(names["params"]) == 64 * batches

@@ -109,7 +109,6 @@ static bool arrive(void *context) {
   claim = self->is_first ? add_claim(claims, self->run) : claim;
   self->claim = claim != NULL && claim->run == self->run && !was_missed ? claim : NULL;
   if (self->claim != NULL) {
-    self->reader->next++;
     self->reader->run = self->run;
   }
   fy_unlock(&claims->mutex);
@@ -168,17 +167,24 @@ ferry_error *fy_claims_take(fy_claims *claims, fy_queue *queue, size_t reader, i
   fy_read_claim *claim = self.claim;
   if (self.is_first) {
     settle(claim, queue, wait);
+    fy_signal_notify(&claims->changed);
   }
-  fy_signal_notify(&claims->changed);
   // The first reader's timeout serves for all.
   fy_wait endless = {.timeout_ns = FERRY_FOREVER, .cancel = wait->cancel, .fault = wait->fault};
-  ferry_error *error =
-      is_settled(claim) ? NULL : fy_wait_for(&endless, &claims->changed, is_settled, claim);
-  if (error == NULL && claim->error == NULL) {
+  FY_TRY(is_settled(claim) ? NULL : fy_wait_for(&endless, &claims->changed, is_settled, claim));
+  if (claim->error == NULL) {
     *out_claim = claim;
     return NULL;
   }
-  error = error ? error : fy_error_share(claim->error);
+  ferry_error *error = fy_error_share(claim->error);
+  fy_claims_pass(claims, reader);
   fy_read_claim_release(claim);
   return error;
+}
+
+void fy_claims_pass(fy_claims *claims, size_t reader) {
+  fy_lock(&claims->mutex);
+  claims->readers[reader].next++;
+  fy_unlock(&claims->mutex);
+  fy_signal_notify(&claims->changed);
 }

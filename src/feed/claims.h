@@ -53,6 +53,10 @@ void fy_claims_clear(fy_claims *claims);
 FERRY_CHECKED ferry_error *fy_claims_take(fy_claims *claims, fy_queue *queue, size_t reader,
                                           int64_t run, fy_wait *wait, fy_read_claim **out_claim);
 
+// Moves a reader past the claim that it was given, whose reference is then the caller's. Until then
+// its next read in that run gets the same claim, so a copy that fails loses nothing.
+void fy_claims_pass(fy_claims *claims, size_t reader);
+
 void fy_read_claim_release(fy_read_claim *claim);
 
 #endif

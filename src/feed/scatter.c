@@ -15,7 +15,7 @@ typedef struct part_upload {
   ferry_block *block; // Null if the part is not uploaded ahead.
   fy_copy *copies;
   size_t copy_count;
-  ferry_error *error;
+  bool has_succeeded;
   atomic_bool is_done;
 } part_upload;
 
@@ -49,7 +49,9 @@ static void run_upload(fy_task *task) {
   const fy_trace_hooks *trace = fy_trace_begin("ferry upload");
   fy_stream_lease lease = upload->lease;
   upload->lease.lane = NULL;
-  upload->error = fy_copy_paced(&lease, FY_HOST_TO_DEVICE, upload->copies, upload->copy_count);
+  ferry_error *error = fy_copy_paced(&lease, FY_HOST_TO_DEVICE, upload->copies, upload->copy_count);
+  upload->has_succeeded = error == NULL;
+  ferry_error_destroy(error); // The read then copies from pinned memory, or meets the same fault.
   fy_trace_end(trace);
   atomic_store(&upload->is_done, true);
   fy_signal_notify(&fy_item_feed(&item->base)->parts->claims.changed);
@@ -102,7 +104,6 @@ static void destroy(fy_item *item) {
     part_upload *upload = &self->uploads[i];
     fy_stream_lease_close(&upload->lease);
     ferry_block_release(upload->block);
-    ferry_error_destroy(upload->error);
     free(upload->copies);
   }
   free(self->uploads);
@@ -192,8 +193,8 @@ static ferry_error *copy_part(fy_feed_call *call, const part_read *read) {
     // The other devices have the item by now, so this one must not time out.
     fy_wait wait = fy_device_wait(read->part->device, FERRY_FOREVER, call->args.cancel);
     FY_TRY(fy_wait_for(&wait, &parts->claims.changed, is_done, upload));
-    FY_TRY(fy_error_share(upload->error));
-    copy.from.payload = ferry_block_data(upload->block);
+    is_on_device = upload->has_succeeded;
+    copy.from.payload = is_on_device ? ferry_block_data(upload->block) : NULL;
   }
   FY_TRY(
       fy_copy_value(&call->lease, is_on_device ? FY_DEVICE_TO_DEVICE : FY_HOST_TO_DEVICE, &copy));
@@ -217,10 +218,16 @@ static void finish_read(void *context, ferry_error *error) {
 ferry_error *fy_scatter_read(fy_feed_call *call, fy_part *part, fy_read_claim *claim) {
   part_read *read = begin_read(part, claim);
   ferry_error *error = read ? copy_part(call, read) : fy_out_of_memory();
-  if (read == NULL || error != NULL || !call->lease.is_borrowed) {
-    fy_read_claim_release(claim);
+  if (read == NULL || error != NULL) {
     free(read);
     return error;
+  }
+  fy_parts *parts = call->args.feed->parts;
+  fy_claims_pass(&parts->claims, (size_t)(part - parts->list));
+  if (!call->lease.is_borrowed) {
+    fy_read_claim_release(claim);
+    free(read);
+    return NULL;
   }
   // A put waits for this copy before it spills. It cannot settle another device's backlog to end
   // that wait, so a watcher follows the fence.

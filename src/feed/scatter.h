@@ -11,8 +11,8 @@ extern const fy_transport fy_scatter_transport;
 // Reserves memory for a full queue, on the host and on each part's device.
 FERRY_CHECKED ferry_error *fy_scatter_reserve(fy_feed *feed);
 
-// Copies a part of the claim's item to the program's memory, in place or by the call's lease. It
-// takes the reader's reference to the claim, and the lease if the copy outlasts the call.
+// Copies a part of the claim's item to the program's memory, in place or by the call's lease.
+// Unless it fails it passes the claim, and takes the lease if the copy outlasts the call.
 FERRY_CHECKED ferry_error *fy_scatter_read(fy_feed_call *call, fy_part *part, fy_read_claim *claim);
 
 #endif

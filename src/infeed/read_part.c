@@ -30,13 +30,15 @@ static ferry_error *read_part(fy_feed_call *call, const ferry_infeed_reader *rea
   if (!fy_works_in_place(part->device, call->args.stream)) {
     FY_TRY(fy_stream_lease_open(part->device, call->args.stream, FY_HOST_TO_DEVICE, &call->lease));
   }
+  size_t index = (size_t)(part - feed->parts->list);
   for (;;) {
     fy_read_claim *claim;
-    FY_TRY(fy_claims_take(&feed->parts->claims, &feed->queue, (size_t)(part - feed->parts->list),
-                          reader->run, &call->wait, &claim));
+    FY_TRY(fy_claims_take(&feed->parts->claims, &feed->queue, index, reader->run, &call->wait,
+                          &claim));
     if (!fy_item_is_mark(claim->item)) {
       return fy_scatter_read(call, part, claim);
     }
+    fy_claims_pass(&feed->parts->claims, index);
     fy_read_claim_release(claim);
     FY_TRY(reader->stops_at_mark ? fy_end_of_epoch() : NULL);
   }

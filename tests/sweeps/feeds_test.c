@@ -30,20 +30,33 @@ static ferry_error *offer_from_device(size_t number) {
                                       ferry_shape_leaf_count(the.shape), WAIT_LIMIT_NS, NULL);
 }
 
-static void put_and_read(ferry_error *(*put)(size_t number)) {
+static ferry_error *read_next(void) {
+  const ferry_region *regions = ferry_buffer_leaves(the.buffer);
+  size_t count = ferry_shape_leaf_count(the.shape);
+  ferry_infeed_reader reader = {sizeof reader, .device = the.device};
+  return ferry_infeed_part_count(the.infeed) > 0
+             ? ferry_infeed_read_part(the.infeed, &reader, the.stream, the.shape, regions, count,
+                                      WAIT_LIMIT_NS, NULL)
+             : ferry_infeed_read(the.infeed, the.stream, the.shape, regions, count, WAIT_LIMIT_NS,
+                                 NULL);
+}
+
+// `part` may be null.
+static void put_and_read(ferry_error *(*put)(size_t number), const ferry_infeed_part *part) {
   ferry_infeed_options options = {.struct_size = sizeof options,
                                   .name = "swept",
                                   .shape = the.shape,
                                   .capacity_items = SWEEP_ITEMS,
-                                  .padded = the.flags & PADDED};
+                                  .padded = the.flags & PADDED,
+                                  .parts = part,
+                                  .part_count = part != NULL};
   STEP(ferry_infeed_create(the.device, &options, &the.infeed));
   for (size_t number = 0; number < SWEEP_ITEMS; number++) {
     STEP(put(number));
   }
   ferry_infeed_close(the.infeed, NULL);
   for (size_t number = 0; number < SWEEP_ITEMS; number++) {
-    STEP(ferry_infeed_read(the.infeed, the.stream, the.shape, ferry_buffer_leaves(the.buffer),
-                           ferry_shape_leaf_count(the.shape), WAIT_LIMIT_NS, NULL));
+    STEP(read_next());
     sweep_assert_stored(number);
   }
   ferry_feed_stats stats = {.struct_size = sizeof stats};
@@ -52,11 +65,15 @@ static void put_and_read(ferry_error *(*put)(size_t number)) {
 }
 
 static void infeed(void) {
-  put_and_read(offer);
+  put_and_read(offer, NULL);
+}
+
+static void infeed_with_a_part(void) {
+  put_and_read(offer, &(ferry_infeed_part){the.device, (size_t[]){0, 1}, 2});
 }
 
 static void infeed_from_device(void) {
-  put_and_read(offer_from_device);
+  put_and_read(offer_from_device, NULL);
 }
 
 static void assert_taken(size_t number) {
@@ -103,6 +120,8 @@ int main(void) {
       SWEEP(infeed_of_items_on_the_device, infeed_from_device, "s32[<=6]", ON_STREAM),
       SWEEP(infeed_on_a_stream, infeed, "(" MANY_LEAVES "s32[<=6])", ON_STREAM | PADDED),
       SWEEP(infeed_of_lent_items, infeed, "(s32[], u8[20000])", ON_STREAM | PINNED),
+      SWEEP(infeed_of_large_parts, infeed_with_a_part, "(s32[<=6], u8[270000])",
+            ON_STREAM | PINNED),
       SWEEP(outfeed_of_small_items, outfeed, "(s32[<=6], u8[7])", ON_STREAM),
       SWEEP(outfeed_of_snapshots, outfeed, "u8[270000]", ON_STREAM),
       SWEEP(outfeed_of_live_rows, outfeed, "(" MANY_LEAVES "u8[<=900,300])", ON_STREAM | PADDED),

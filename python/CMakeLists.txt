@@ -72,7 +72,7 @@ set(sources
       values/trees values/values
     device/buffer device/device device/download device/lease device/managers device/pinned
       device/registration device/upload
-    dlpack/export dlpack/import
+    dlpack/blocks dlpack/export dlpack/import
     classes/buffer_class classes/device_class
     programs/interrupts programs/launcher programs/sequence programs/signals programs/xla
     feeds/builders feeds/device_item feeds/feed feeds/infeed feeds/message feeds/outfeed

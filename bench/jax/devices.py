@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from harness import Benchmark
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, Sharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, Sharding
 
 import ferry.jax as fj
 
@@ -35,7 +35,7 @@ class Devices:
     def sharding(self, spec: Any) -> Sharding:
         """How an array with that spec lies on these devices."""
         if len(self.all) == 1:
-            return SingleDeviceSharding(self.all[0])
+            return jax.device_put(0, self.all[0]).sharding
         return NamedSharding(self._mesh, spec)
 
     def put(self, tree: Any, spec: Any) -> Any:

@@ -33,7 +33,7 @@ import ferry.jax as fj
 PREFETCH, PUT, GET, WRITE = "ferry, prefetch", "ferry, device_put", "ferry", "ferry, write"
 JAX_PUT, THREAD, JAX_GET = "jax.device_put", "the same on a thread", "jax.device_get"
 PLAIN, DEBUG_CALLBACK, IO_CALLBACK = "no host call", "jax.debug.callback", "io_callback"
-PYTORCH = "PyTorch"
+INFEED, PYTORCH = "ferry, Infeed", "PyTorch"
 
 LARGE_BATCH = Case("2 leaves of 1 MiB", 2, 1 << 20)
 # The speed that `prefetch` must have over `jax.device_put`, by the number of devices.
@@ -83,6 +83,9 @@ class Loop:
         ]
         self.start = devices.put(np.zeros(ROWS, np.int32), SPLIT)
         self.step = jax.jit(fold)
+        self.infeed = infeed = fj.Infeed(self.batches[0], sharding=self.sharding)
+        self.reading_step = fj.jit(lambda total: fold(total, infeed.read()))
+        self.last_reading_step = fj.jit(lambda total: (fold(total, batch := infeed.read()), batch))
 
     def subjects(self) -> Iterator[Subject]:
         """ferry's ways, JAX's, the loop over batches that are there already, and PyTorch's."""
@@ -91,6 +94,7 @@ class Loop:
         resident = [theirs(batch) for batch in self.batches]
         yield self._subject(PREFETCH, self._prefetch)
         yield self._subject(PUT, lambda items: self._train(map(ours, items)))
+        yield self._subject(INFEED, self._read)
         yield self._subject(JAX_PUT, lambda items: self._train(map(theirs, items)))
         yield self._subject(THREAD, lambda items: self._train(on_a_thread(theirs, items)))
         yield self._subject(PLAIN, self._train, resident)
@@ -104,6 +108,14 @@ class Loop:
     def _prefetch(self, items: Iterable[Any]) -> Any:
         with fj.prefetch(items, self.sharding, size=AHEAD) as batches:
             return self._train(batches)
+
+    def _read(self, items: Iterable[Any]) -> Any:
+        items = list(items)
+        self.infeed.feed(items, close=False)
+        total = self.start
+        for _ in items[1:]:
+            total = self.reading_step(total)
+        return jax.block_until_ready(self.last_reading_step(total))
 
     def _train(self, batches: Iterable[Any]) -> Any:
         total = self.start

@@ -10,6 +10,7 @@
 #include "classes/device_class.h"
 #include "device/pinned.h"
 #include "device/registration.h"
+#include "dlpack/blocks.h"
 #include "dlpack/import.h"
 #include "feeds/feed.h"
 #include "feeds/infeed.h"
@@ -35,8 +36,9 @@ static bool fill(PyObject *module) {
   return _import_array() == 0 && fy_errors_init(module) && fy_dtypes_init() && fy_pywait_init() &&
          fy_pending_init(fy_pywait_recheck_all) && fy_owner_init() && fy_shape_init(module) &&
          fy_device_class_init(module) && fy_pinned_init(module) && fy_registration_init(module) &&
-         fy_buffer_class_init(module) && fy_dlpack_import_init(module) && add_feeds(module) &&
-         fy_signals_init() && fy_function_init(module) && fy_call_devices_init(module) &&
+         fy_buffer_class_init(module) && fy_dlpack_import_init(module) &&
+         fy_dlpack_blocks_init(module) && add_feeds(module) && fy_signals_init() &&
+         fy_function_init(module) && fy_call_devices_init(module) &&
          fy_feed_failures_init(module) && fy_abort_warnings_init(module) &&
          fy_conform_init(module) &&
          PyModule_AddStringConstant(module, "__version__", ferry_version()) == 0;

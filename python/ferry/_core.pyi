@@ -224,6 +224,14 @@ def conform(value: Any, shape: Shape, name: str, /) -> npt.NDArray[Any]:
 def from_dlpack(x: Any, /) -> Buffer:
     """A buffer over the memory of another framework's dense array."""
 
+def download_blocks(
+    *devices_and_blocks: tuple[Device, tuple[tuple[Any, _Ints, npt.NDArray[Any]], ...]],
+) -> None:
+    """Fill arrays from dense blocks of tensors that are ready, on all the devices at once.
+
+    A block is a DLPack producer on that device, the index at which it starts, and the array.
+    """
+
 @final
 class FeedStats(structseq[int], tuple[int, ...]):
     """A feed's counters, summed over its devices."""

@@ -4,7 +4,6 @@
 #include "runtime/errors.h"
 #include "runtime/pending.h"
 #include "values/arrays.h"
-#include "values/dlpack_tensor.h"
 
 // For each GPU, the handle of the stream that producers make their memory ready on. The devices are
 // the shared managers', so both last as long as the process.
@@ -71,7 +70,7 @@ static bool find_layout(const fy_tensor *tensor, int64_t *minor_to_major) {
   return true;
 }
 
-static ferry_shape *shape_of(const fy_tensor *tensor) {
+ferry_shape *fy_dlpack_shape(const fy_tensor *tensor) {
   int64_t minor_to_major[FERRY_MAX_RANK];
   int32_t bits = ferry_type_bits(tensor->dtype->type);
   ferry_array_options options = {.struct_size = sizeof options,
@@ -87,7 +86,7 @@ static ferry_shape *shape_of(const fy_tensor *tensor) {
 // The producer's deleter may take the GIL, so the thread that releases the buffer last defers the
 // decref that calls it.
 static fy_buffer_object *wrap(fy_device_object *device, const fy_tensor *tensor) {
-  ferry_shape *shape = shape_of(tensor);
+  ferry_shape *shape = fy_dlpack_shape(tensor);
   fy_decref *decref = shape ? fy_decref_prepare(Py_NewRef(tensor->owner)) : NULL;
   fy_buffer_object *buffer = NULL;
   if (decref != NULL) {

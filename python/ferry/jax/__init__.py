@@ -23,6 +23,7 @@ from ferry.jax._memory import pinned_stats, trim
 from ferry.jax._transfers import prefetch as _prefetch
 from ferry.jax._transfers.prefetch import prefetch
 from ferry.jax._transfers.put import device_put
+from ferry.jax._transfers.get import device_get
 
 __all__ = [
     "Bounded",
@@ -31,6 +32,7 @@ __all__ = [
     "Outfeed",
     "debug_callback",
     "device_call",
+    "device_get",
     "device_put",
     "export_checks",
     "io_callback",

@@ -53,10 +53,15 @@ def is_bounded(node: object) -> bool:
 
 def live_part(value: Bounded) -> npt.NDArray[Any]:
     """The live elements of a concrete value."""
-    data, sizes = np.asarray(value.data), np.asarray(value.sizes)
-    if sizes.shape != (data.ndim,) or np.any(sizes < 0) or np.any(sizes > data.shape):
-        raise InvalidArgument(f"the sizes {sizes.tolist()} do not fit the bounds {data.shape}")
-    return data[tuple(slice(size) for size in sizes)]
+    data = np.asarray(value.data)
+    return data[tuple(map(slice, live_sizes(data.shape, np.asarray(value.sizes))))]
+
+
+def live_sizes(bounds: tuple[int, ...], sizes: npt.NDArray[Any]) -> tuple[int, ...]:
+    """A value's sizes, which must fit its bounds."""
+    if sizes.shape != (len(bounds),) or np.any(sizes < 0) or np.any(sizes > bounds):
+        raise InvalidArgument(f"the sizes {sizes.tolist()} do not fit the bounds {bounds}")
+    return tuple(sizes.tolist())
 
 
 def _size_vector(bounds: tuple[int, ...], sizes: Any) -> Any:

@@ -34,6 +34,7 @@ ONLY_LOGGED = {
     features.FREEING,
     features.RESERVATION,
     features.BUNDLES,
+    features.DELETION,
     features.STOP_POINTS,
     features.DEBUG_REPLAY,
     features.NO_TOKEN,
@@ -127,6 +128,7 @@ def test_a_name_that_has_become_something_else_is_as_good_as_missing(try_out):
 def test_each_patch_is_needed_on_this_jax_and_is_enough(try_out):
     # Only a GPU defers a call, other tests press Ctrl-C, and tests/xla_gpu compiles for a GPU.
     elsewhere = (features.DEFERRED, features.PROMPT_INTERRUPT, features.WITHOUT_DEVICES)
+    elsewhere += (features.DELETION,)  # Only a race shows that.
     shown = [p for p in APPLIED if p.lost_without not in elsewhere]
     trials = [
         {"programs": programs_of(p.lost_without), "bypassed": [p.target, p.key]} for p in shown

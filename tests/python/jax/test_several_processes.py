@@ -1,5 +1,6 @@
 """Feeds and callbacks under `jax.distributed`. Both processes run the body of each test."""
 
+import itertools
 import logging.handlers
 import pathlib
 import re
@@ -203,3 +204,18 @@ def test_the_guides_way_to_agree_on_the_end(agreement, batches):
     exec(example.replace(".any()", f".{agreement}()"), names)
     names["batches"].close()
     assert int(names["params"]) == 64 * batches
+
+
+@in_both
+def test_device_get_needs_every_shard_in_its_own_process():
+    whole = np.arange(1 << 18, dtype=np.float32).reshape(8, -1)
+    for sharding in itertools.chain(*list_shardings()):
+        array = make_global(sharding, whole)
+        try:
+            expected = jax.device_get(array)
+        except RuntimeError as error:
+            with pytest.raises(RuntimeError, match=re.escape(str(error))):
+                fj.device_get(array)
+        else:
+            np.testing.assert_array_equal(fj.device_get(array), expected, strict=True)
+            np.testing.assert_array_equal(fj.device_get(fj.Bounded(array, 5)), whole[:5])

@@ -137,6 +137,7 @@ WITHOUT_DEVICES = Feature("compiling a program with unnamed functions for a topo
 FREEING = Feature("freeing an unnamed function along with its programs")
 RESERVATION = Feature("keeping the memory of pure calls reserved for as long as their program")
 BUNDLES = Feature("moving the small leaves of a pytree as one copy on a GPU")
+DELETION = Feature("deleting an array while another thread's device_get reads it")
 STOP_POINTS = Feature("stopping all of a program's devices together")
 DEBUG_REPLAY = Feature("repeating a debug_callback in the backward pass of jax.checkpoint")
 NO_TOKEN = Feature("launching a program with ordered calls without uploading a token")

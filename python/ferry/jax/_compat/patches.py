@@ -14,6 +14,7 @@ from ferry.jax._compat.versions import ALL, Versions
 from ferry.jax._effects import ORDERED, effects_in, uses_ferry
 from ferry.jax._runs import launches, lowering
 from ferry.jax._stop_points import placing
+from ferry.jax._transfers import deletions
 
 _Function = Callable[..., Any]
 
@@ -109,6 +110,14 @@ PATCHES = (
         lost_without=features.PROMPT_INTERRUPT,
         wrapper=_causes.init_with_cause,
         concerns=_causes.is_ferrys,
+    ),
+    # Downloading.
+    Patch(
+        target="jax._src.array:ArrayImpl.delete",
+        reason="XLA can crash if one thread deletes an array while another asks for its memory.",
+        lost_without=features.DELETION,
+        wrapper=deletions.delete_once_unread,
+        concerns=deletions.is_array,
     ),
     # Compiling and exporting.
     Patch(

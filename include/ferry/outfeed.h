@@ -66,6 +66,34 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_write(ferry_outfeed *feed, fe
                                                          uint64_t tag, int64_t timeout_ns,
                                                          ferry_cancel *cancel);
 
+// One message that several devices write, each a part of it, and that is joined on the host.
+typedef struct ferry_join ferry_join;
+
+#define FERRY_MAX_PARTS (1 << 16)
+
+// `shape` is the message's, and is row-major. Does not block.
+FERRY_API FERRY_CHECKED ferry_error *ferry_join_create(const ferry_shape *shape, size_t part_count,
+                                                       ferry_join **out_join);
+
+// Call it when no part is being written. If all have been, the message goes on its way. Otherwise
+// it is dropped, and counts as such. Does not block. Accepts null.
+FERRY_API void ferry_join_destroy(ferry_join *join);
+
+// The device end for part `index`, on any thread and in any order. `feed` is one of the part's own
+// device, with memory reserved for the whole message. Part 0 gives the message its `tag` and its
+// place in that feed, as a write does; the feeds of the others get no message. A part also waits
+// while its feed is a full queue ahead of the other parts, for up to a minute beyond the timeout.
+//
+// A part has a static leaf for each leaf of the message, and after that of a dynamic one an
+// s32[rank] for its sizes. Each is a block whose first element has the row-major index `starts[i]`
+// in the message's leaf, taken at its bounds. What sticks out is ignored. A leaf with no elements,
+// of any type, gives nothing. The blocks must hold each element once, or the message is an error.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_outfeed_write_part(ferry_outfeed *feed, ferry_stream *stream, ferry_join *join, size_t index,
+                         const ferry_shape *shape, const ferry_region *leaves,
+                         const int64_t *starts, size_t count, uint64_t tag, int64_t timeout_ns,
+                         ferry_cancel *cancel);
+
 // The host end. Waits for the oldest message, then takes up to `capacity`: that one, and those
 // ready behind it that have the same tag, shape and live sizes. A message whose stored sizes are
 // impossible is used up by the call that reports it, and the feed goes on. Release each message.

@@ -25,7 +25,8 @@ typedef struct ferry_xla_sequence ferry_xla_sequence;
 
 typedef struct ferry_xla_sequence_options {
   size_t struct_size;
-  ferry_device *const *devices; // All that the program has in this process.
+  // All that the program has in this process, in the order of its partitions.
+  ferry_device *const *devices;
   size_t device_count;
   // The names that its calls have. Each list ends with null, or is null.
   const char *const *infeeds;

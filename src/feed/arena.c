@@ -120,16 +120,20 @@ ferry_error *fy_arena_allocate(fy_arena *arena, fy_allocation *allocation, const
   return NULL;
 }
 
-ferry_error *fy_arena_allocate_bare(fy_arena *arena, fy_item **out_item) {
-  fy_page *page = aligned_alloc(alignof(fy_page),
-                                fy_align_up(sizeof *page + sizeof(fy_item), alignof(fy_page)));
-  if (page == NULL) {
-    return fy_out_of_memory();
+fy_item *fy_arena_allocate_on_heap(fy_arena *arena, const ferry_shape *shape,
+                                   const fy_footprint *footprint) {
+  size_t payload_at = fy_align_up(
+      sizeof(fy_page) + sizeof(fy_shape_reference) + footprint->header_bytes, alignof(fy_page));
+  size_t bytes = fy_saturating_add(payload_at, footprint->payload_bytes);
+  void *memory;
+  if (posix_memalign(&memory, alignof(fy_page), bytes) != 0) {
+    return NULL;
   }
+  fy_page *page = memory;
   *page = (fy_page){.owner = arena->owner, .references = 1};
   fy_entry_retain(arena->owner);
-  *out_item = fy_page_start_item(page, sizeof *page, NULL, NULL);
-  return NULL;
+  return fy_page_start_item(page, keep_shape(page, sizeof *page, shape), shape,
+                            (char *)page + payload_at);
 }
 
 void fy_item_free(fy_item *item) {

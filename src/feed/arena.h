@@ -19,7 +19,7 @@
 // a single large item it is on the heap with that item's header, so that the block is all payload.
 typedef struct fy_page {
   fy_entry *owner;
-  ferry_block *block;
+  ferry_block *block; // Null if the payload is on the heap too.
   struct fy_shape_reference *shapes;
   bool is_shared;
   bool is_spilled;
@@ -55,8 +55,10 @@ FERRY_CHECKED ferry_error *fy_arena_allocate(fy_arena *arena, fy_allocation *all
                                              const ferry_shape *shape,
                                              const fy_footprint *footprint, fy_item **out_item);
 
-// The same for an item with no shape and no payload, which takes no pinned memory and never waits.
-FERRY_CHECKED ferry_error *fy_arena_allocate_bare(fy_arena *arena, fy_item **out_item);
+// The same in ordinary memory, for an item that no device copies. It never waits, and `shape` may
+// be null. Null when memory runs out.
+fy_item *fy_arena_allocate_on_heap(fy_arena *arena, const ferry_shape *shape,
+                                   const fy_footprint *footprint);
 
 static inline const ferry_shape **fy_arena_shape_slot(fy_arena *arena, const ferry_shape *shape) {
   return &arena->kept_shapes[(uintptr_t)shape * UINT64_C(0x9e3779b97f4a7c15) >>

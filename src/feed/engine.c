@@ -37,7 +37,7 @@ void fy_item_list_dims(const fy_item *item, int64_t *out_dims) {
   }
 }
 
-static ferry_error *admit(fy_feed_call *call, size_t bytes) {
+ferry_error *fy_feed_admit(fy_feed_call *call, size_t bytes, bool is_pending) {
   fy_feed *feed = call->args.feed;
   fy_queue *queue = &feed->queue;
   if (feed->when_full == FERRY_WHEN_FULL_BLOCK) {
@@ -52,7 +52,7 @@ static ferry_error *admit(fy_feed_call *call, size_t bytes) {
                           "then",
                           queue->capacity_items, queue->capacity_bytes);
   }
-  if (!call->lease.is_borrowed) {
+  if (!is_pending) {
     return fy_queue_admit_dropping(queue, bytes, &call->wait);
   }
   // A program can be queued far ahead of its device. If pending items could displace older ones,
@@ -80,9 +80,9 @@ static void describe_leaves(fy_item *item, const fy_feed_call *call) {
   }
 }
 
-// Makes and loads an item. It is complete on return, unless its copy is on a borrowed stream.
-static ferry_error *make_item(fy_feed_call *call, const fy_transport *transport,
-                              const fy_footprint *footprint, fy_item **out_item) {
+ferry_error *fy_feed_make_item(fy_feed_call *call, const fy_transport *transport,
+                               const fy_footprint *footprint, fy_item **out_item) {
+  call->wait.closed = &call->args.feed->queue.closed; // Closing also ends the wait for memory.
   fy_item *item;
   FY_TRY(fy_arena_allocate(&call->args.feed->arena, &call->allocation, call->args.shape, footprint,
                            &item));
@@ -101,8 +101,21 @@ static ferry_error *make_item(fy_feed_call *call, const fy_transport *transport,
       return error;
     }
   }
+  if (call->allocation.has_spilled) {
+    item->has_spilled = true;
+    atomic_fetch_add(&call->args.feed->slow_items, 1);
+  }
   *out_item = item;
   return NULL;
+}
+
+void fy_item_announce_arrival(fy_item *item) {
+  fy_feed *feed = fy_item_feed(item);
+  if (feed->when_full == FERRY_WHEN_FULL_DROP_OLDEST) {
+    atomic_store(&feed->last_arrival, item->node.sequence);
+    fy_queue_drop_excess(&feed->queue, item->node.sequence);
+  }
+  fy_queue_mark_ready(&feed->queue, &item->node);
 }
 
 static void finish_push(void *context, ferry_error *error) {
@@ -112,40 +125,34 @@ static void finish_push(void *context, ferry_error *error) {
       fy_trace_begin(feed->kind->has_messages ? "ferry outfeed download" : "ferry infeed copy");
   item->transport->finish_copy(item, error);
   fy_trace_end(trace);
-  if (feed->when_full == FERRY_WHEN_FULL_DROP_OLDEST) {
-    atomic_store(&feed->last_arrival, item->node.sequence);
-    fy_queue_drop_excess(&feed->queue, item->node.sequence);
-  }
-  fy_queue_mark_ready(&feed->queue, &item->node);
+  fy_item_announce_arrival(item);
   fy_item_release(item);
 }
 
-static void pass_fence(void *context, ferry_error *error) {
-  fy_item *item = context;
+void fy_item_hand_off(fy_item *item, ferry_error *error, fy_then_fn *then) {
   if (item->transport->hand_off != NULL) {
-    item->transport->hand_off(item, error, finish_push);
+    item->transport->hand_off(item, error, then);
   } else {
-    finish_push(item, error);
+    then(item, error);
   }
+}
+
+static void pass_fence(void *context, ferry_error *error) {
+  fy_item_hand_off(context, error, finish_push);
 }
 
 static ferry_error *push(fy_feed_call *call, const fy_transport *transport) {
   fy_feed *feed = call->args.feed;
   FY_TRY(fy_cancel_reason(call->wait.fault)); // A transport may never call the driver.
   fy_footprint footprint = fy_feed_measure(feed, transport, call->args.shape);
-  FY_TRY(admit(call, footprint.queue_bytes));
-  call->wait.closed = &feed->queue.closed; // Closing also ends the wait for memory.
+  bool is_pending = call->lease.is_borrowed;
+  FY_TRY(fy_feed_admit(call, footprint.queue_bytes, is_pending));
   fy_item *item = NULL;
-  ferry_error *error = make_item(call, transport, &footprint, &item);
+  ferry_error *error = fy_feed_make_item(call, transport, &footprint, &item);
   if (error != NULL) {
     fy_queue_withdraw(&feed->queue, footprint.queue_bytes);
     return error;
   }
-  if (call->allocation.has_spilled) {
-    item->has_spilled = true;
-    atomic_fetch_add(&feed->slow_items, 1);
-  }
-  bool is_pending = call->lease.is_borrowed;
   if (is_pending) {
     fy_item_retain(item);
   }
@@ -248,6 +255,9 @@ static ferry_error *run(const fy_feed_operation *operation, fy_feed_call *call) 
   if (call->end == FY_DEVICE_END && !fy_works_in_place(device, args->stream)) {
     fy_direction direction = args->feed->kind->has_messages ? FY_DEVICE_TO_HOST : FY_HOST_TO_DEVICE;
     FY_TRY(fy_stream_lease_open(device, args->stream, direction, &call->lease));
+  }
+  if (operation->move != NULL) {
+    return operation->move(call);
   }
   return operation->choose ? push(call, operation->choose(args)) : pop(call, operation);
 }

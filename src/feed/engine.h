@@ -15,7 +15,7 @@
 
 #define FY_MAX_FAST_PATH_BYTES (4 * FY_KIB)
 
-// What sets one public call apart from the others. Exactly one of `choose` and `accept` is set.
+// What sets one public call apart from the others. It sets one of `choose`, `accept` and `move`.
 typedef struct fy_feed_operation {
   const char *trace_name;
   const char *doing; // For errors, such as "reading".
@@ -27,7 +27,9 @@ typedef struct fy_feed_operation {
   // For a consumer: an error refuses the oldest item. It runs under the queue's lock.
   ferry_error *(*accept)(const fy_feed_args *args, const fy_item *item);
   bool is_from_device; // It is at the host end, but has regions and a stream as a program does.
-  bool stops_at_mark;  // For a consumer: it fails with fy_end_of_epoch there, and does not read on.
+  // For a call that takes the steps below by itself.
+  ferry_error *(*move)(fy_feed_call *call);
+  bool stops_at_mark; // For a consumer: it fails with fy_end_of_epoch there, and does not read on.
 } fy_feed_operation;
 
 // What every call that may wait checks first.
@@ -55,6 +57,19 @@ FY_FAILURE ferry_error *fy_end_of_epoch(void);
 
 // Lists the live sizes of every leaf.
 void fy_item_list_dims(const fy_item *item, int64_t *out_dims);
+
+// Makes space in the queue as the feed's `when_full` says, for an item that may be pending.
+FERRY_CHECKED ferry_error *fy_feed_admit(fy_feed_call *call, size_t bytes, bool is_pending);
+
+// Makes and loads an item. It is complete on return, unless its copy is on a borrowed stream.
+FERRY_CHECKED ferry_error *fy_feed_make_item(fy_feed_call *call, const fy_transport *transport,
+                                             const fy_footprint *footprint, fy_item **out_item);
+
+// Once the fence of such a copy has passed, calls `then` on a thread that may finish the copy.
+void fy_item_hand_off(fy_item *item, ferry_error *error, fy_then_fn *then);
+
+// Lets readers take an item that was pending.
+void fy_item_announce_arrival(fy_item *item);
 
 FERRY_CHECKED ferry_error *fy_feed_run_in_steps(const fy_feed_operation *operation,
                                                 fy_feed_call *call);

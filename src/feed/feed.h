@@ -60,7 +60,8 @@ struct fy_feed {
 
   atomic_uint_fast64_t slow_items;
   atomic_uint_fast64_t last_arrival; // For drop-oldest: the last sequence number to reach the host.
-  fy_wait_totals waits[2];           // For each end.
+  atomic_size_t early_parts; // Its parts of messages that another device has yet to write to.
+  fy_wait_totals waits[2];   // For each end.
 
   alignas(2 * FY_CACHE_LINE) fy_arena arena;
   alignas(2 * FY_CACHE_LINE) atomic_size_t messages_out; // Taken and not yet released.

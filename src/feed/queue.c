@@ -45,17 +45,22 @@ static void plan_next_visit(fy_queue *queue, uint64_t items) {
                         memory_order_relaxed);
 }
 
+// Moves the producers' list to `end`, the null link that ends the consumers'. Needs the `out` lock.
+static inline void take_over(fy_queue *queue, fy_queue_node **end) {
+  fy_lock(&queue->in.mutex);
+  *end = atomic_load_explicit(&queue->in.first, memory_order_relaxed);
+  atomic_store_explicit(&queue->in.first, NULL, memory_order_relaxed);
+  queue->in.last = NULL;
+  uint64_t items = queue->in.committed - queue->out.taken_over;
+  fy_unlock(&queue->in.mutex);
+  queue->out.taken_over += items;
+  plan_next_visit(queue, items);
+}
+
 // Needs the `out` lock.
 static fy_queue_node *oldest(fy_queue *queue) {
   if (queue->out.first == NULL && atomic_load(&queue->in.first) != NULL) {
-    fy_lock(&queue->in.mutex);
-    queue->out.first = atomic_load_explicit(&queue->in.first, memory_order_relaxed);
-    atomic_store_explicit(&queue->in.first, NULL, memory_order_relaxed);
-    queue->in.last = NULL;
-    uint64_t items = queue->in.committed - queue->out.taken_over;
-    fy_unlock(&queue->in.mutex);
-    queue->out.taken_over += items;
-    plan_next_visit(queue, items);
+    take_over(queue, &queue->out.first);
   }
   return queue->out.first;
 }
@@ -240,6 +245,31 @@ void fy_queue_mark_ready(fy_queue *queue, fy_queue_node *node) {
   atomic_store(&node->pending, false);
   atomic_fetch_add(&queue->marked_ready, 1);
   fy_signal_notify(&queue->has_item);
+}
+
+void fy_queue_drop_pending(fy_queue *queue, fy_queue_node *node) {
+  fy_lock(&queue->out.mutex);
+  fy_queue_node **link = &queue->out.first;
+  for (;; link = &(*link)->next) {
+    if (*link == NULL) {
+      take_over(queue, link);
+    }
+    if (*link == NULL || (*link)->sequence >= node->sequence) {
+      break;
+    }
+  }
+  bool is_queued = *link == node;
+  if (is_queued) {
+    *link = node->next;
+    fy_queue_count_out(&queue->out.gone_bytes, node->bytes);
+    fy_queue_count_out(&queue->out.dropped, 1);
+  }
+  fy_unlock(&queue->out.mutex);
+  if (is_queued) {
+    queue->discard(node);
+  }
+  atomic_fetch_add(&queue->marked_ready, 1); // A flush may be waiting for it.
+  announce_drop(queue);
 }
 
 static uint64_t count_pending(const fy_queue_node *node, const fy_queue_node *last, uint64_t end) {

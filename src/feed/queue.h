@@ -95,6 +95,9 @@ FERRY_CHECKED ferry_error *fy_queue_add_mark(fy_queue *queue, fy_queue_node *nod
 
 void fy_queue_mark_ready(fy_queue *queue, fy_queue_node *node);
 
+// Drops a pending item that will never be ready, if it is still queued.
+void fy_queue_drop_pending(fy_queue *queue, fy_queue_node *node);
+
 // Waits until no item that is queued with a sequence number below `end` is pending.
 FERRY_CHECKED ferry_error *fy_queue_await_ready(fy_queue *queue, uint64_t end, fy_wait *wait);
 

@@ -4,8 +4,11 @@
 static const fy_transport mark_transport = {.item_bytes = sizeof(fy_item)};
 
 static ferry_error *add_mark(fy_feed *feed) {
-  fy_item *mark;
-  FY_TRY(fy_arena_allocate_bare(&feed->arena, &mark));
+  fy_footprint footprint = {.header_bytes = sizeof(fy_item)};
+  fy_item *mark = fy_arena_allocate_on_heap(&feed->arena, NULL, &footprint);
+  if (mark == NULL) {
+    return fy_out_of_memory();
+  }
   mark->transport = &mark_transport;
   mark->node.tag = 0;
   ferry_error *error = fy_queue_add_mark(&feed->queue, &mark->node);

@@ -1,4 +1,5 @@
-// What an outfeed's two ends share. Its device end is in write.c and its host end in take.c.
+// What an outfeed's two ends share. Its device end is in write.c and join.c, and its host end in
+// take.c.
 #ifndef FY_OUTFEED_OUTFEED_H
 #define FY_OUTFEED_OUTFEED_H
 
@@ -12,6 +13,17 @@ static inline const fy_transport *fy_outfeed_stream_transport(const ferry_device
   return crosses_link && shape->total_packed_bytes > FY_SMALL_PAYLOAD_BYTES
              ? &fy_snapshot_transport
              : &fy_download_transport;
+}
+
+static inline const fy_transport *fy_outfeed_transport(const fy_feed_args *args) {
+  const ferry_device *device = args->feed->device;
+  return fy_works_in_place(device, args->stream) ? &fy_copy_transport
+                                                 : fy_outfeed_stream_transport(device, args->shape);
+}
+
+static inline FERRY_CHECKED ferry_error *fy_outfeed_check_write(fy_feed_args *args) {
+  FY_TRY(fy_check_shape(args->shape));
+  return fy_check_regions(args->shape, args->regions, args->count);
 }
 
 #endif

@@ -9,8 +9,9 @@ endif()
 add_library(ferry_xla SHARED
   error.c ffi/abort_warnings.c ffi/api.c ffi/attachments.c ffi/attributes.c ffi/buffers.c
   ffi/devices.c ffi/diagnosis.c ffi/dispatch.c
-  ffi/feeds.c ffi/functions.c ffi/handlers.c ffi/joint_stop.c ffi/labels.c ffi/results.c ffi/runs.c
-  ffi/sequences.c ffi/sites.c ffi/stop_points.c ffi/wait_hooks.c)
+  ffi/feeds.c ffi/functions.c ffi/handlers.c ffi/joint_stop.c ffi/labels.c ffi/open_joins.c
+  ffi/results.c ffi/runs.c ffi/sequences.c ffi/shards.c ffi/sites.c
+  ffi/stop_points.c ffi/wait_hooks.c)
 add_library(ferry::ferry_xla ALIAS ferry_xla)
 target_include_directories(ferry_xla PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ferry_xla PUBLIC ferry PRIVATE ferry_common ferry_ffi_headers Threads::Threads)

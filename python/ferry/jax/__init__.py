@@ -16,6 +16,7 @@ from ferry.jax._compat import start as _start
 from ferry.jax._export import export_checks
 from ferry.jax._feeds import diagnosis as _diagnosis
 from ferry.jax._feeds import loaders as _loaders
+from ferry.jax._feeds import shard_writes as _shard_writes
 from ferry.jax._feeds.infeed import Infeed
 from ferry.jax._feeds.outfeed import Outfeed
 from ferry.jax._jit import jit
@@ -48,6 +49,7 @@ _stored_names.install()
 _lowering.install()
 _diagnosis.install()
 _loaders.install()
+_shard_writes.install()
 _runs.install()
 _prefetch.install()
 _call_uses.install()

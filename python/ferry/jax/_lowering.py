@@ -43,7 +43,7 @@ def define(name: str, types: _Rule, lower: _Rule, run_eagerly: _Rule | None = No
 
 def bundle(ctx: Any, shape: _core.Shape, attribute: str) -> Bundle:
     """The bundle that an item of a call should have. The CPU has no copies to save."""
-    return _bundles.NONE if _is_for_cpu(ctx) else _bundles.plan(shape, attribute)
+    return _bundles.NONE if is_for_cpu(ctx) else _bundles.plan(shape, attribute)
 
 
 def call(
@@ -72,23 +72,22 @@ def call(
         )
     # The oldest version that will do, so that older releases can run the program.
     version = np.int64(2 if taken or given else 1)
-    operands = _hide_slices(ctx, taken.join(buffers, tokens))
-    results = rule(ctx, *operands, version=version, **attributes)
-    return given.split(_hide_slices(ctx, results), tokens)
+    hide = list if is_for_cpu(ctx) else hide_slices
+    results = rule(ctx, *hide(taken.join(buffers, tokens)), version=version, **attributes)
+    return given.split(hide(results), tokens)
 
 
-def _is_for_cpu(ctx: Any) -> bool:
+def is_for_cpu(ctx: Any) -> bool:
+    """Whether the equation is lowered for no other platform."""
     return set(ctx.platforms or ctx.module_context.platforms) == {"cpu"}
 
 
-def _hide_slices(ctx: Any, values: Sequence[Any]) -> list[Any]:
+def hide_slices(values: Sequence[Any]) -> list[Any]:
     """Keep a GPU's compiler from fusing a call with a slice that it reads or that it fills.
 
     That fusion aborts the compiler if the call has a token, and can leave the call behind to run a
     second time. The compiler looks through a barrier around several values, so each has its own.
     """
-    if _is_for_cpu(ctx):
-        return list(values)
     return [
         value if is_token(value) else private.OptimizationBarrierOp([value]).results[0]
         for value in values
@@ -114,8 +113,13 @@ def ordered_call(
     buffers = [ctx.tokens_in.get(ORDERED), *buffers]
     aliases = [(operand + 1, result + 1) for operand, result in aliases]
     token_out, *results = call(call_ctx, target, buffers, True, aliases, bundles, 1, **attributes)
-    ctx.set_tokens_out(ctx.tokens_in.update_tokens(type(ctx.tokens_in)({ORDERED: token_out})))
+    pass_token_on(ctx, token_out)
     return results
+
+
+def pass_token_on(ctx: Any, token: Any) -> None:
+    """Have the device's later ordered calls follow the one that gave this token."""
+    ctx.set_tokens_out(ctx.tokens_in.update_tokens(type(ctx.tokens_in)({ORDERED: token})))
 
 
 def _has_arguments(ctx: Any) -> bool:

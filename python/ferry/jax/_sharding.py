@@ -129,6 +129,8 @@ def call_once(
 
     def on_all(*values: Any) -> list[Any]:
         values = tuple(None if _is_empty(jax.typeof(x)) else x for x in values)
+        # Without the barrier, XLA gathers a value where it is made, outside any branch or loop.
+        values = jax.tree.map(lax.optimization_barrier, values)
         each, whole = PartitionSpec(axes), PartitionSpec()
         # An operand, because JAX 0.9 cannot lower `axis_index` in a nested `shard_map`.
         is_chosen = np.arange(math.prod(mesh.shape[name] for name in axes)) == index

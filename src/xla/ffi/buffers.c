@@ -11,13 +11,18 @@ enum {
   BUNDLE_ALIGNMENT = 16, // On the host platform a function gets views of the bundle itself.
 };
 
-static ferry_error *parse_device_shape(const fy_attribute *text, ferry_shape **out_shape) {
+ferry_error *fy_declared_shape_read(const fy_attributes *attributes, const char *name,
+                                    ferry_shape **out_shape) {
+  const fy_attribute *text;
+  FY_TRY(fy_attributes_string(attributes, name, &text));
   ferry_shape *parsed;
-  FY_TRY(ferry_shape_parse(text->data, text->bytes, &parsed));
-  // XLA packs sub-byte elements whether or not the layout says so.
-  ferry_error *error = ferry_shape_to_device(parsed, out_shape);
-  ferry_shape_release(parsed);
-  return error;
+  ferry_error *error = ferry_shape_parse(text->data, text->bytes, &parsed);
+  if (error == NULL) {
+    // XLA packs sub-byte elements whether or not the layout says so.
+    error = ferry_shape_to_device(parsed, out_shape);
+    ferry_shape_release(parsed);
+  }
+  return error ? fy_error_wrap(error, "the attribute \"%s\"", name) : NULL;
 }
 
 static void prepare_leaf(fy_declared_item *item, size_t index, bool compacted) {
@@ -87,15 +92,10 @@ static ferry_error *prepare_bundle(fy_declared_item *item, const fy_attribute *a
 ferry_error *fy_declared_item_prepare(fy_declared_item *item, const fy_attributes *attributes,
                                       const char *name, const char *bundle_name) {
   bool compacted;
-  const fy_attribute *text;
   const fy_attribute *offsets;
   FY_TRY(fy_attributes_flag(attributes, "compacted", &compacted));
   FY_TRY(fy_attributes_integers(attributes, bundle_name, BUNDLE_VERSION, &offsets));
-  FY_TRY(fy_attributes_string(attributes, name, &text));
-  ferry_error *error = parse_device_shape(text, &item->shape);
-  if (error != NULL) {
-    return fy_error_wrap(error, "the attribute \"%s\"", name);
-  }
+  FY_TRY(fy_declared_shape_read(attributes, name, &item->shape));
   item->leaf_count = ferry_shape_leaf_count(item->shape);
   item->expected = calloc(fy_max(2 * item->leaf_count, 1), sizeof *item->expected);
   item->regions = calloc(fy_max(item->leaf_count, 1), sizeof *item->regions);

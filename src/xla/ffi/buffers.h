@@ -41,6 +41,10 @@ typedef struct fy_declared_item {
   fy_bundle bundle;
 } fy_declared_item;
 
+// Gives the device shape whose text is in the attribute `name`.
+FERRY_CHECKED ferry_error *fy_declared_shape_read(const fy_attributes *attributes, const char *name,
+                                                  ferry_shape **out_shape);
+
 // Reads the shape in the attribute `name`, the offsets in `bundle_name`, and the flag `compacted`.
 // The caller zeroes `item` first, never moves it, and must free it even after a failure.
 FERRY_CHECKED ferry_error *fy_declared_item_prepare(fy_declared_item *item,

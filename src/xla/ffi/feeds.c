@@ -6,6 +6,7 @@
 #include "xla/ffi/joint_stop.h"
 #include "xla/ffi/labels.h"
 #include "xla/ffi/results.h"
+#include "xla/ffi/shards.h"
 
 typedef struct feed_site {
   fy_feed_link link;
@@ -14,6 +15,8 @@ typedef struct feed_site {
   ferry_cancel *cancel_for_watch;
   uint64_t tag;
   bool has_status;
+  fy_shards shards;
+  ferry_join *join; // It is null unless the current call writes a part of a message.
 } feed_site;
 
 static ferry_error *prepare(feed_site *site, fy_attachment_kind kind,
@@ -41,8 +44,15 @@ static ferry_error *prepare_write(void *state, const fy_attributes *attributes) 
   return fy_labels_intern(label->data, label->bytes, &site->tag);
 }
 
+static ferry_error *prepare_shard(void *state, const fy_attributes *attributes) {
+  feed_site *site = state;
+  FY_TRY(prepare_write(site, attributes));
+  return fy_shards_prepare(&site->shards, attributes, &site->item);
+}
+
 static void finish(void *state) {
   feed_site *site = state;
+  fy_shards_free(&site->shards);
   fy_feed_link_free(&site->link);
   fy_declared_item_free(&site->item);
 }
@@ -65,6 +75,12 @@ static inline ferry_error *call_feed(const feed_site *site, const fy_call *call,
   if (site->link.kind == FY_ATTACHED_INFEED) {
     return ferry_infeed_read(feed, call->stream, item->shape, item->regions, item->leaf_count,
                              timeout_ns, cancel);
+  }
+  if (site->join != NULL) {
+    const fy_shards *shards = &site->shards;
+    return ferry_outfeed_write_part(feed, call->stream, site->join, shards->index, shards->shape,
+                                    item->regions, shards->starts, item->leaf_count, site->tag,
+                                    timeout_ns, cancel);
   }
   return ferry_outfeed_write(feed, call->stream, item->shape, item->regions, item->leaf_count,
                              site->tag, timeout_ns, cancel);
@@ -112,13 +128,14 @@ static ferry_error *call_feed_watched(const feed_site *site, fy_call *call,
   return error;
 }
 
-static ferry_error *move_item(feed_site *site, fy_call *call) {
+// `is_checked` says that the caller has already decided whether a stop of the run concerns it.
+static ferry_error *move_item(feed_site *site, fy_call *call, bool is_checked) {
   fy_feed_use use;
   ferry_error *error = fy_feed_link_acquire(&site->link, call->device, call->run.attachment, &use);
   if (error != NULL) {
     return fy_diagnose_failure(&site->link, call, NULL, error);
   }
-  error = fy_run_check(&call->run);
+  error = is_checked ? NULL : fy_run_check(&call->run);
   if (error == NULL) {
     error = fy_is_awaited(call) ? call_feed_watched(site, call, &use)
                                 : call_feed(site, call, &use, use.timeout_ns, site->cancel);
@@ -149,7 +166,7 @@ static ferry_error *read_item(feed_site *site, fy_call *call, ferry_region *flag
   FY_TRY(flag ? fy_buffers_take_flag(&call->results, flag) : NULL);
   FY_TRY(site->has_status ? fy_buffers_take_status(&call->results, &status, NULL) : NULL);
 
-  ferry_error *outcome = move_item(site, call);
+  ferry_error *outcome = move_item(site, call, false);
   bool has_item = outcome == NULL;
   if (flag != NULL && !has_item && ferry_error_code(outcome) == FERRY_OUT_OF_RANGE) {
     ferry_error_destroy(outcome);
@@ -175,17 +192,57 @@ static ferry_error *execute_write(void *state, fy_call *call) {
   FY_TRY(fy_buffers_take_item(&call->operands, &site->item));
   FY_TRY(fy_buffers_take_tokens(&call->results, site->has_status));
   if (!site->has_status) {
-    return fy_joint_put_off(call, move_item(site, call));
+    return fy_joint_put_off(call, move_item(site, call, false));
   }
   ferry_region status;
   FY_TRY(fy_buffers_take_status(&call->results, &status, NULL));
-  return fy_results_set_status(call, status, move_item(site, call));
+  return fy_results_set_status(call, status, move_item(site, call, false));
+}
+
+static ferry_error *write_shard(feed_site *site, fy_call *call, const void *partition) {
+  if (!fy_is_joint(call)) {
+    return fy_error(FERRY_FAILED_PRECONDITION, "the run has no launch ID to match its shards by");
+  }
+  // In this order, a stop that the check has seen is one that the count knows of.
+  ferry_error *stop = fy_run_check(&call->run);
+  fy_joint_write write = {0};
+  ferry_error *error = fy_joint_count_write(call, &write);
+  if (write.is_owed) {
+    ferry_error_destroy(stop);
+    stop = NULL;
+  }
+  FY_TRY(fy_error_first(stop, error));
+  fy_shards *shards = &site->shards;
+  FY_TRY(fy_shards_choose(shards, call, &site->item, site->link.name, partition));
+  if (!shards->sends || shards->whole == NULL) {
+    return shards->sends ? move_item(site, call, true) : NULL;
+  }
+  fy_open_join *entry;
+  FY_TRY(fy_joint_enter_join(call, write, shards->whole, shards->part_count, &entry));
+  site->join = entry->join;
+  error = move_item(site, call, true);
+  site->join = NULL;
+  fy_joint_leave_join(call, entry, error == NULL);
+  return error;
+}
+
+static ferry_error *execute_write_shard(void *state, fy_call *call) {
+  feed_site *site = state;
+  void *partition;
+  FY_TRY(fy_buffers_take_tokens(&call->operands, site->item.buffer_count + 1));
+  FY_TRY(fy_buffers_take_item(&call->operands, &site->item));
+  FY_TRY(fy_buffers_take(&call->operands,
+                         &(fy_expected){.type = FERRY_TYPE_U32, .out_data = &partition}, 1));
+  FY_TRY(fy_buffers_take_tokens(&call->results, 0));
+  return fy_joint_put_off(call, write_shard(site, call, partition));
 }
 
 static const char *const read_attributes[] = {
     "feed", "shape", "bundle", "compacted", "status", FY_JOINT_ATTRIBUTES, NULL};
 static const char *const write_attributes[] = {
     "feed", "shape", "bundle", "compacted", "status", "label", FY_JOINT_ATTRIBUTES, NULL};
+static const char *const shard_attributes[] = {
+    "feed", "shape", "bundle", "compacted", "label", "whole", "starts", FY_JOINT_ATTRIBUTES, NULL};
 
 const fy_target fy_read_target = {
     .name = "ferry_infeed_read",
@@ -213,4 +270,14 @@ const fy_target fy_write_target = {
     .prepare = prepare_write,
     .finish = finish,
     .execute = execute_write,
+};
+
+const fy_target fy_write_shard_target = {
+    .name = "ferry_outfeed_write_shard",
+    .is_write = true,
+    .attributes = shard_attributes,
+    .state_bytes = sizeof(feed_site),
+    .prepare = prepare_shard,
+    .finish = finish,
+    .execute = execute_write_shard,
 };

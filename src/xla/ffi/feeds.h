@@ -7,5 +7,6 @@
 extern const fy_target fy_read_target;
 extern const fy_target fy_try_read_target;
 extern const fy_target fy_write_target;
+extern const fy_target fy_write_shard_target;
 
 #endif

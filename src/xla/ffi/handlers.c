@@ -14,6 +14,7 @@
   X(fy_read_target)                                                                                \
   X(fy_try_read_target)                                                                            \
   X(fy_write_target)                                                                               \
+  X(fy_write_shard_target)                                                                         \
   X(fy_host_callback_target)                                                                       \
   X(fy_device_call_target)                                                                         \
   X(fy_raise_target)                                                                               \

@@ -17,6 +17,8 @@ enum {
   // XLA does not say when it fails a device for reasons of its own, so a wait for the others gives
   // up once they have made no call for this long. A GPU's runtime would abort at ten.
   PATIENCE_SECONDS = 5,
+  // A run that has not failed waits for a missing shard for as long as XLA would in a collective.
+  SHARD_PATIENCE_SECONDS = 60,
 };
 
 #define FINISHED UINT64_MAX
@@ -24,6 +26,7 @@ enum {
 typedef struct run_device {
   int32_t xla_ordinal;
   uint64_t meetings; // How many it has come to, or FINISHED.
+  uint64_t writes;   // How many writes of shards it has come to.
   bool has_left;
 } run_device;
 
@@ -41,6 +44,9 @@ typedef struct joint_run {
   pthread_cond_t changed;
   run_point **points; // Each is null until a device passes it.
   size_t point_count;
+  uint64_t sound_writes; // How many writes of shards come before all that a stop has spoilt.
+  fy_open_joins joins;
+  bool is_awaiting_shards;
   bool is_on_host;
   bool has_lost_device;
   bool has_met; // Whether a device may be waiting anywhere but at the end.
@@ -98,6 +104,7 @@ static joint_run *create_run(const fy_call *call) {
     pthread_cond_init(&run->changed, &options);
     pthread_condattr_destroy(&options);
     run->id = call->run.id;
+    run->sound_writes = UINT64_MAX;
     run->is_on_host = call->platform == FERRY_PLATFORM_HOST;
     run->device_count = call->joint.device_count;
     run->next = runs;
@@ -116,6 +123,7 @@ static void destroy_run(joint_run *run) {
     free(run->points[i]);
   }
   free((void *)run->points);
+  fy_open_joins_abandon(&run->joins);
   pthread_cond_destroy(&run->changed);
   ferry_error_destroy(run->cause);
   free(run);
@@ -176,6 +184,13 @@ static void leave(joint_run *run, run_device *device) {
   }
 }
 
+// From here on the device's values, and through collectives the others', may be wrong.
+static void spoil(joint_run *run, const run_device *device) {
+  if (device->writes < run->sound_writes) {
+    run->sound_writes = device->writes;
+  }
+}
+
 static void stop(joint_run *run, const ferry_error *cause) {
   if (run->cause == NULL) {
     run->cause = ferry_error_create(ferry_error_code(cause), ferry_error_message(cause));
@@ -183,14 +198,19 @@ static void stop(joint_run *run, const ferry_error *cause) {
   }
 }
 
-static bool have_all_come(const joint_run *run, uint64_t meeting) {
-  if (run->cause != NULL && meeting != FINISHED) {
-    return true; // The call that was to follow will do nothing.
-  }
+static size_t count_come(const joint_run *run, uint64_t meeting) {
   size_t count = 0;
   for (size_t i = 0; i < run->known_count; i++) {
     count += run->devices[i].meetings >= meeting;
   }
+  return count;
+}
+
+static bool have_all_come(const joint_run *run, uint64_t meeting) {
+  if (run->cause != NULL && meeting != FINISHED) {
+    return true; // The call that was to follow will do nothing.
+  }
+  size_t count = count_come(run, meeting);
   // The CPU's devices share threads, so one that has yet to begin may need the waiter's. It has
   // been in no collective with the others, and cannot have spoilt their results.
   return count == (run->is_on_host && meeting == FINISHED ? run->known_count : run->device_count);
@@ -204,18 +224,51 @@ static void come_to(joint_run *run, run_device *device, uint64_t meeting) {
   }
 }
 
-static void wait_for_others(joint_run *run, uint64_t meeting) {
-  uint64_t seen = 0;
-  for (int idle = 0; idle < PATIENCE_SECONDS && !have_all_come(run, meeting);) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec++;
-    if (pthread_cond_timedwait(&run->changed, &mutex, &deadline) != 0) {
-      uint64_t activity = sample_activity(run->id);
-      idle = activity == seen && (uint32_t)activity == 0 ? idle + 1 : 0;
-      seen = activity;
-    }
+// How long a waiter has seen the run's devices make no call.
+typedef struct idleness {
+  int seconds;
+  uint64_t activity;
+} idleness;
+
+static void wait_for_change(joint_run *run, idleness *idle) {
+  struct timespec deadline;
+  clock_gettime(CLOCK_MONOTONIC, &deadline);
+  deadline.tv_sec++;
+  if (pthread_cond_timedwait(&run->changed, &mutex, &deadline) != 0) {
+    uint64_t activity = sample_activity(run->id);
+    bool is_idle = activity == idle->activity && (uint32_t)activity == 0;
+    *idle = (idleness){is_idle ? idle->seconds + 1 : 0, activity};
   }
+}
+
+static void wait_for_others(joint_run *run, uint64_t meeting, idleness *idle) {
+  while (idle->seconds < PATIENCE_SECONDS && !have_all_come(run, meeting)) {
+    wait_for_change(run, idle);
+  }
+}
+
+// A message that lacks a part holds up its feed, and XLA does not say when it leaves a device out.
+// So one device stays until the rest have been. If all did, they could take the threads of the
+// rest.
+static void wait_for_shards(joint_run *run, idleness *idle) {
+  if (run->joins.count == 0 || run->is_awaiting_shards) {
+    return;
+  }
+  run->is_awaiting_shards = true;
+  while (count_come(run, FINISHED) < run->device_count &&
+         idle->seconds < (run->cause ? PATIENCE_SECONDS : SHARD_PATIENCE_SECONDS)) {
+    wait_for_change(run, idle);
+  }
+  if (run->joins.count > 0) {
+    ferry_error *error =
+        fy_error(FERRY_ABORTED, "a device did not write its shard of a message: it "
+                                "has failed, or has not run the program");
+    stop(run, error);
+    ferry_error_destroy(error);
+    run->sound_writes = 0;
+    fy_open_joins_abandon(&run->joins);
+  }
+  run->is_awaiting_shards = false;
 }
 
 // Returns null if memory runs out.
@@ -242,7 +295,7 @@ void fy_joint_enter_call(const fy_call *call) {
     joint_run *run = join(call, &device);
     if (run != NULL) {
       come_to(run, device, device->meetings + 1);
-      wait_for_others(run, device->meetings);
+      wait_for_others(run, device->meetings, &(idleness){0});
     }
     pthread_mutex_unlock(&mutex);
   }
@@ -279,6 +332,7 @@ ferry_error *fy_joint_put_off_slowly(const fy_call *call, ferry_error *outcome) 
     // Both happen under the mutex, so a device that learns of one has learnt of the other.
     fy_run_stop(&call->run, outcome, false);
     stop(run, outcome);
+    spoil(run, device);
     ferry_error_destroy(outcome);
     outcome = NULL;
   }
@@ -293,6 +347,7 @@ void fy_joint_drop_out(const fy_call *call, const ferry_error *error) {
   if (run != NULL) {
     fy_run_stop(&call->run, error, false);
     stop(run, error);
+    spoil(run, device);
     run->has_lost_device = true;
     come_to(run, device, FINISHED);
     leave(run, device);
@@ -306,8 +361,11 @@ bool fy_joint_is_stopping(const fy_call *call, bool is_first) {
   }
   pthread_mutex_lock(&mutex);
   run_device *device;
-  const joint_run *run = join(call, &device);
+  joint_run *run = join(call, &device);
   bool is_stopping = run != NULL && run->cause != NULL;
+  if (is_stopping && !is_first) {
+    spoil(run, device);
+  }
   pthread_mutex_unlock(&mutex);
   return is_stopping;
 }
@@ -325,6 +383,7 @@ ferry_error *fy_joint_pass(const fy_call *call, size_t index, int32_t *value,
     *out_is_new_ground = is_first && run->cause != NULL;
     if (*out_is_new_ground) {
       *value = 0;
+      spoil(run, device);
     } else if (is_first) {
       point->furthest = pass;
       *choice = *value;
@@ -336,6 +395,38 @@ ferry_error *fy_joint_pass(const fy_call *call, size_t index, int32_t *value,
   return point ? NULL : fy_out_of_memory();
 }
 
+ferry_error *fy_joint_count_write(const fy_call *call, fy_joint_write *out_write) {
+  pthread_mutex_lock(&mutex);
+  run_device *device;
+  const joint_run *run = join(call, &device);
+  if (run != NULL) {
+    uint64_t number = device->writes++;
+    *out_write = (fy_joint_write){number, run->cause != NULL && number < run->sound_writes};
+  }
+  pthread_mutex_unlock(&mutex);
+  return run ? NULL : fy_out_of_memory();
+}
+
+// The next two find the record that counting the write made.
+
+ferry_error *fy_joint_enter_join(const fy_call *call, fy_joint_write write,
+                                 const ferry_shape *shape, size_t part_count,
+                                 fy_open_join **out_entry) {
+  pthread_mutex_lock(&mutex);
+  run_device *device;
+  joint_run *run = join(call, &device);
+  ferry_error *error = fy_open_joins_enter(&run->joins, write.number, shape, part_count, out_entry);
+  pthread_mutex_unlock(&mutex);
+  return error;
+}
+
+void fy_joint_leave_join(const fy_call *call, fy_open_join *entry, bool has_written) {
+  pthread_mutex_lock(&mutex);
+  run_device *device;
+  fy_open_joins_leave(&join(call, &device)->joins, entry, has_written);
+  pthread_mutex_unlock(&mutex);
+}
+
 ferry_error *fy_joint_finish(const fy_call *call) {
   pthread_mutex_lock(&mutex);
   run_device *device;
@@ -343,8 +434,10 @@ ferry_error *fy_joint_finish(const fy_call *call) {
   ferry_error *error = run ? NULL : fy_out_of_memory();
   bool must_drain = false;
   if (run != NULL) {
+    idleness idle = {0};
     come_to(run, device, FINISHED);
-    wait_for_others(run, FINISHED);
+    wait_for_others(run, FINISHED, &idle);
+    wait_for_shards(run, &idle);
     if (run->cause != NULL) {
       error = ferry_error_create(ferry_error_code(run->cause), ferry_error_message(run->cause));
       // Unless all have come here, the stream may hold a collective that will never end.

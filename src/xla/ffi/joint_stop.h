@@ -9,6 +9,7 @@
 #define FY_XLA_FFI_JOINT_STOP_H
 
 #include "xla/ffi/call.h"
+#include "xla/ffi/open_joins.h"
 
 // The attributes that every call on a feed or a function accepts for this.
 #define FY_JOINT_ATTRIBUTES "devices", "meets", "awaited"
@@ -43,7 +44,7 @@ static inline FERRY_CHECKED ferry_error *fy_joint_put_off(const fy_call *call,
 void fy_joint_drop_out(const fy_call *call, const ferry_error *error);
 
 // Whether a failure of the run has been put off. A device's first question also says that it has
-// begun. A later one takes no lock in a calm process.
+// begun. A later one takes no lock in a calm process, and its answer may cut a loop short.
 bool fy_joint_is_stopping(const fy_call *call, bool is_first);
 
 // Takes the device past a place in the program, where it has chosen `*value`. In a stopping run the
@@ -51,6 +52,23 @@ bool fy_joint_is_stopping(const fy_call *call, bool is_first);
 // `*out_is_new_ground` is true.
 FERRY_CHECKED ferry_error *fy_joint_pass(const fy_call *call, size_t point, int32_t *value,
                                          bool *out_is_new_ground);
+
+// A write that all of a run's devices make, each of its own shard.
+typedef struct fy_joint_write {
+  uint64_t number; // Its place among the run's.
+  // The run is stopping, but for a cause that comes later in the program. So the message is sound,
+  // and a device that is behind must still send its share.
+  bool is_owed;
+} fy_joint_write;
+
+FERRY_CHECKED ferry_error *fy_joint_count_write(const fy_call *call, fy_joint_write *out_write);
+
+// These surround the writing of a part of that write's message, as in open_joins.h. A message that
+// still lacks a part when its run ends is dropped.
+FERRY_CHECKED ferry_error *fy_joint_enter_join(const fy_call *call, fy_joint_write write,
+                                               const ferry_shape *shape, size_t part_count,
+                                               fy_open_join **out_entry);
+void fy_joint_leave_join(const fy_call *call, fy_open_join *entry, bool has_written);
 
 // Ends the device's part in the run. It waits for the others, and returns the run's failure if any.
 FERRY_CHECKED ferry_error *fy_joint_finish(const fy_call *call);

@@ -261,6 +261,7 @@ void ferry_xla_sequence_begin_launch(ferry_xla_sequence *sequence) {
   sequence->has_run_here = false;
   launching = sequence;
   fy_lock(&mutex);
+  sequence->launcher = pthread_self();
   sequence->previous_launch = sequence->launched;
   sequence->launched = ++launch_count;
   // A launch that falls out of the window has ended without making a call.
@@ -313,6 +314,27 @@ ferry_error *ferry_xla_sequence_take_failure(ferry_xla_sequence *sequence) {
   sequence->latest_failure = NULL;
   fy_unlock(&mutex);
   return failure;
+}
+
+bool fy_sequence_knows_partition(const fy_run *run, const char *outfeed, size_t device_count) {
+  if (run->sequence == NULL || run->sequence->device_count != device_count) {
+    return false;
+  }
+  const ferry_device *device = run->sequence->devices[run->device_index];
+  fy_held_name name = {FY_ATTACHED_OUTFEED, outfeed, NULL};
+  bool is_certain = true;
+  fy_lock(&mutex);
+  for (const ferry_xla_sequence *each = busy; is_certain && each != NULL; each = each->next) {
+    // One thread's runs start in order, so those of its launches that have started are not this.
+    bool is_open =
+        each->first < each->end || !pthread_equal(each->launcher, run->sequence->launcher);
+    bool could_be_it = is_open && each->device_count == device_count &&
+
+                       index_of(each, device) < device_count && find_name(each, &name) != NULL;
+    is_certain = !could_be_it || each->devices[run->device_index] == device;
+  }
+  fy_unlock(&mutex);
+  return is_certain;
 }
 
 void fy_sequence_note_failure(const fy_run *run, const ferry_error *error) {

@@ -3,6 +3,8 @@
 #ifndef FY_XLA_FFI_SEQUENCES_H
 #define FY_XLA_FFI_SEQUENCES_H
 
+#include <pthread.h>
+
 #include "base/registry.h"
 #include "ferry/xla_runs.h"
 #include "xla/ffi/attributes.h"
@@ -42,7 +44,8 @@ struct ferry_xla_sequence {
   ferry_error *failure;        // The first that has not been taken.
   ferry_error *latest_failure; // That of a later run, if any.
   int64_t started_ns; // When the run made its first call, if that was after a request to stop.
-  bool has_cut_a_run; // Whether a request to stop has failed one of its runs.
+  pthread_t launcher;
+  bool has_cut_a_run;       // Whether a request to stop has failed one of its runs.
   ferry_xla_sequence *next; // In the list of those whose launches have not all ended.
   ferry_xla_sequence **link;
 
@@ -90,6 +93,10 @@ static inline void fy_run_link_join(fy_run_link *link, fy_run *run, ferry_device
 }
 
 void fy_run_link_free(fy_run_link *link);
+
+// Whether the `device_index` of a call that writes to `outfeed` is certainly its partition. It is
+// not if the run could have been taken for a launch that has its devices in another order.
+bool fy_sequence_knows_partition(const fy_run *run, const char *outfeed, size_t device_count);
 
 // Keeps a copy of the error with which a call of the run failed, if the run has a sequence.
 void fy_sequence_note_failure(const fy_run *run, const ferry_error *error);

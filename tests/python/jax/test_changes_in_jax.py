@@ -36,6 +36,7 @@ ONLY_LOGGED = {
     features.BUNDLES,
     features.DELETION,
     features.STOP_POINTS,
+    features.SHARD_WRITES,
     features.DEBUG_REPLAY,
     features.NO_TOKEN,
     features.SHORT_CUT,

@@ -159,6 +159,11 @@ class Programs:
         text = total.trace(self.sharded()).lower(lowering_platforms=("cpu",)).as_text()
         return "ferry_stop_point" in text
 
+    def shard_writes(self):
+        program = jax.jit(self.write).lower(self.sharded()).compile()
+        program(self.sharded())
+        return self.written() == 1 and "all-gather" not in program.as_text()
+
     def shard_map(self):
         mesh = jax.sharding.Mesh(jax.devices()[:1], "x")
         program = jax.shard_map(self.step, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -59,7 +60,7 @@ def test_a_loop_of_sums_is_kept_once_whatever_its_operands(in_worker, operand, c
 
 
 class ShardedJit:
-    """Calls outside `shard_map`, which one device makes for all."""
+    """Calls outside `shard_map`. One device makes a callback for all."""
 
     def __init__(self):
         self._log = fj.Outfeed()
@@ -72,6 +73,10 @@ class ShardedJit:
 
     def write_with_an_empty_leaf(self, matrix):
         self._log.write((jnp.zeros(0), matrix))
+
+    def write_of_shards(self, matrix):
+        rows = lax.with_sharding_constraint(matrix, jax.NamedSharding(h100.line(4), jax.P("x")))
+        self._log.write([rows + i for i in range(6)])
 
     def callback_with_no_operand(self, _):
         fj.debug_callback(print, ordered=True)
@@ -90,17 +95,17 @@ def compile_sharded_loop(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "call"),
-    [
-        ("write_of_a_slice", "write"),
-        ("write_of_a_constant", "write"),
-        ("write_with_an_empty_leaf", "write"),
-        ("callback_with_no_operand", "host_callback"),
-    ],
+    "name",
+    ["write_of_a_slice", "write_of_a_constant", "write_with_an_empty_leaf", "write_of_shards"],
 )
-def test_one_device_calls_and_all_get_its_status(in_worker, name, call):
+def test_a_write_adds_no_collective_and_no_branch(in_worker, name):
     module = hlo.Module(in_worker(compile_sharded_loop, name))
-    assert module.outline() == f"while(conditional({call}) all-gather raise)"
+    assert module.outline() == "while(stop_point write_shard) stop_point"
+
+
+def test_one_device_calls_and_all_get_its_status(in_worker):
+    module = hlo.Module(in_worker(compile_sharded_loop, "callback_with_no_operand"))
+    assert module.outline() == "while(conditional(host_callback) all-gather raise)"
     assert module.calls_in_order_by_luck() == []
 
 

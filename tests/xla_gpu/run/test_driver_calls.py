@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from jax import lax
+from jax.sharding import PartitionSpec as P
 
 import ferry.jax as fj
 from support import standin
@@ -67,4 +68,27 @@ def test_a_step_of_4_kib_stays_within_its_driver_calls(kind, own_limit, limit):
     assert everyone.total() <= limit * 2 * STEPS, everyone
     waits = own["cuStreamSynchronize"] + own["cuEventSynchronize"]
     assert waits == (2 * STEPS if kind == "callback" else 0)
+    assert standin.take_violations() == []
+
+
+@pytest.mark.parametrize("spec", [P(), P("a"), P("b", "a")], ids=str)
+@pytest.mark.parametrize("side", [16, 1024], ids=["small", "large"])
+def test_a_write_in_a_sharded_jit_sends_each_byte_once_and_never_waits(side, spec):
+    mesh = jax.sharding.Mesh(np.array(jax.devices())[[2, 0, 3, 1]].reshape(2, 2), ("a", "b"))
+    value = np.arange(side * side, dtype=np.float32).reshape(side, side)
+    x, steps = jax.device_put(value, jax.NamedSharding(mesh, spec)), 3
+    with fj.Outfeed(capacity=steps, timeout=WAIT_LIMIT) as outfeed:
+        program = jax.jit(lambda x: lax.fori_loop(0, steps, lambda *_: outfeed.write(x), None))
+        program = program.lower(x).compile()
+        for _ in range(2):  # The first run makes the feed's queues.
+            standin.controls().clear_counters()
+            program(x)
+            messages = in_thread(lambda: [outfeed.get(WAIT_LIMIT) for _ in range(steps)])
+            assert all(np.array_equal(each.value, value) for each in messages.result(WAIT_LIMIT))
+            del messages
+        assert standin.bytes_over_the_link() == (0, steps * value.nbytes)
+        handlers = [calls for calls in count_calls().values() if calls["cuStreamIsCapturing"]]
+        own = sum(handlers, collections.Counter())
+        assert own["cuStreamSynchronize"] + own["cuEventSynchronize"] == 0
+        assert (len(handlers), outfeed.stats().slow_items) == (4, 0)
     assert standin.take_violations() == []

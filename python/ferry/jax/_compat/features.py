@@ -139,6 +139,7 @@ RESERVATION = Feature("keeping the memory of pure calls reserved for as long as 
 BUNDLES = Feature("moving the small leaves of a pytree as one copy on a GPU")
 DELETION = Feature("deleting an array while another thread's device_get reads it")
 STOP_POINTS = Feature("stopping all of a program's devices together")
+SHARD_WRITES = Feature("writing from a sharded jit without a gather")
 DEBUG_REPLAY = Feature("repeating a debug_callback in the backward pass of jax.checkpoint")
 NO_TOKEN = Feature("launching a program with ordered calls without uploading a token")
 SHORT_CUT = Feature("the C++ dispatch path under ferry.jax.jit")

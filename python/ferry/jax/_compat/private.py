@@ -114,6 +114,17 @@ ShardingsAttr = _need(
 )
 sdy = _need(f"{_DIALECTS}.sdy", features.STOP_POINTS)
 _need("jax.extend.mlir.ir", features.STOP_POINTS)
+_XLA_CLIENT = "jax._src.lib:xla_client"
+register_partitioner = _need(
+    f"{_XLA_CLIENT}.register_custom_call_partitioner", features.SHARD_WRITES
+)
+HloSharding = _need(f"{_XLA_CLIENT}.HloSharding", features.SHARD_WRITES)
+register_plugin_callbacks = _need(
+    "jax._src.xla_bridge:register_plugin_callbacks", features.SHARD_WRITES
+)
+make_ir_context = _need("jax.interpreters.mlir:make_ir_context", features.SHARD_WRITES)
+module_to_bytecode = _need("jax.interpreters.mlir:module_to_bytecode", features.SHARD_WRITES)
+_need("jax.interpreters.mlir:dtype_to_ir_type", features.SHARD_WRITES)
 _MLIR = "jax._src.interpreters.mlir"
 _need_attributes(
     f"{_MLIR}:LoweringRuleContext", "module_context avals_in avals_out platforms", features.CALLS

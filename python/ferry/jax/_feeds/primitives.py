@@ -15,7 +15,7 @@ from ferry._core import InvalidArgument, Shape
 from ferry.jax import _bundles, _devices, _effects, _items, _labels, _lowering, _runs, _sharding
 from ferry.jax._compat import features, hijax, private
 from ferry.jax._effects import ORDERED
-from ferry.jax._feeds import origins, uses
+from ferry.jax._feeds import origins, shard_writes, uses
 from ferry.jax._sharding import per_device_aval
 
 READ_TARGET = "ferry_infeed_read"
@@ -133,12 +133,15 @@ def _vmap_write(
 def _lower_write(
     ctx: Any, *buffers: Any, feed: str, bounded: tuple[bool, ...], label: str, status: bool
 ) -> list[Any]:
-    if _sharding.is_partitioned(ctx):
+    is_partitioned = _sharding.is_partitioned(ctx)
+    if is_partitioned and not shard_writes.can_lower(ctx):
         bind = functools.partial(_write_p.bind, feed=feed, bounded=bounded, label=label)
         return _sharding.call_once(ctx, lambda *whole: bind(*whole, status=True), buffers, ORDERED)
     item = _items.shape_of_buffers(ctx.avals_in, bounded)
     shape = str(item)
     note_use(ctx, WRITE_TARGET, feed, shape, label if isinstance(label, _labels.Local) else "")
+    if is_partitioned:
+        return shard_writes.lower(ctx, buffers, feed=feed, shape=shape, label=str(label))
     bundles = _lowering.bundle(ctx, item, "bundle"), _bundles.NONE
     attributes = {"feed": feed, "shape": shape, "label": str(label), "status": status}
     return _lowering.ordered_call(ctx, WRITE_TARGET, buffers, (), bundles, **attributes)

@@ -9,7 +9,8 @@ from ferry.jax._stop_points.survey import Survey
 
 def are_independent(module: Survey) -> bool:
     """Whether it is only `shard_map`s with no collective, around which XLA need add none."""
-    if module.contents_of(module.main).has_collectives:
+    contents = module.contents_of(module.main)
+    if contents.has_collectives or contents.has_sharded_writes:
         return False
     body = survey.body_of(module.main)
     *operations, end = survey.operations_of(body)

@@ -1,5 +1,6 @@
 """Puts the stop points into the finished module of a program for several devices."""
 
+import contextvars
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,9 @@ _VERSION = 3
 _AWAITED_VERSION = 4
 _CHOICE_BYTES = 4
 
+# The options of the lowering in progress, unless it is known to end without stop points.
+_options = contextvars.ContextVar[dict[str, Any] | None]("options", default=None)
+
 
 def is_for_several_devices(*values: Any) -> bool:
     """Whether these arguments of `lower_jaxpr_to_module` say so."""
@@ -26,18 +30,51 @@ def is_for_several_devices(*values: Any) -> bool:
 
 
 def lower_with_stop_points(lower: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """An exported program gets them from its caller, since only that knows where the run ends."""
-    lowered = lower(*args, **kwargs)
-    uses_ferry = any(isinstance(item, _runs.Resource) for item in lowered.keepalive)
-    if uses_ferry and not kwargs["lowering_parameters"].for_export:
-        may_place = jax.config.values.get("jax_use_shardy_partitioner", True) and (
-            _is_in_one_process(kwargs["axis_context"], kwargs["backend"])
-        )
-        is_for_cpu = set(kwargs["platforms"]) == {"cpu"}
+    """Lower a program, and give it the stop points that it needs and can have."""
+
+    def lower_expecting(options: dict[str, Any] | None) -> Any:
+        outer = _options.set(options)
+        try:
+            return lower(*args, **kwargs)
+        finally:
+            _options.reset(outer)
+
+    def protect(lowered: Any) -> bool:
+        """Returns false if a sharded write has counted on stop points in vain."""
+        uses_ferry = any(isinstance(item, _runs.Resource) for item in lowered.keepalive)
+        if not uses_ferry or kwargs["lowering_parameters"].for_export:
+            return True
+        may_place, is_for_cpu = _may_place(kwargs), set(kwargs["platforms"]) == {"cpu"}
         module = lowered.module.operation
         with module.context, module.location:
-            _protect(Survey(module), lowered.keepalive, may_place=may_place, is_for_cpu=is_for_cpu)
+            surveyed = Survey(module)
+            contents = surveyed.contents_of(surveyed.main)
+            _protect(surveyed, lowered.keepalive, may_place=may_place, is_for_cpu=is_for_cpu)
+        return not (contents.has_foreign_effects and contents.has_sharded_writes)
+
+    if not protect(lowered := lower_expecting(kwargs)):
+        protect(lowered := lower_expecting(None))
     return lowered
+
+
+def expects_stop_points() -> bool:
+    """Whether the program that is being lowered can have them. If wrong, it is lowered again."""
+    options = _options.get()
+    return options is not None and _may_place(options)
+
+
+def add_stop_point(device_count: int, point: int) -> None:
+    """Emit the stop point that a sharded write was asked to bring, by its attribute `point`."""
+    _Editor(device_count).add_stop_point(point)
+
+
+def _may_place(options: dict[str, Any]) -> bool:
+    """An exported program gets them from its caller, since only that knows where the run ends."""
+    return (
+        not options["lowering_parameters"].for_export
+        and jax.config.values.get("jax_use_shardy_partitioner", True)
+        and _is_in_one_process(options["axis_context"], options["backend"])
+    )
 
 
 def _is_in_one_process(axes: Any, backend: Any) -> bool:
@@ -80,6 +117,8 @@ def _place(surveyed: Survey, resources: list[Any], *, is_for_cpu: bool) -> bool:
             editor.end_if_stopping(loop)
     for block in plan.stop_blocks:
         editor.stop_in(block)
+    for call in plan.repeated_writes:
+        editor.stop_beside(call)
     editor.enclose(surveyed)
     if plan.choices:
         resources.append(_statuses.Use(_CHOICE_BYTES))
@@ -130,7 +169,15 @@ class _Editor:
     def stop_in(self, block: Any) -> None:
         """Give a block a `ferry_stop_point`."""
         with private.ir.InsertionPoint.at_block_begin(block):
-            call = self._call("ferry_stop_point", [], point=next(self._points))
+            self.add_stop_point(next(self._points))
+
+    def stop_beside(self, write: Any) -> None:
+        """Have a sharded write bring one, since XLA's partitioner would refuse it here."""
+        _add_settings(write, **self._settings(point=next(self._points)))
+
+    def add_stop_point(self, point: int) -> None:
+        """Emit one for a loop's body."""
+        call = self._call("ferry_stop_point", [], point=point)
         # XLA schedules from the end, so this puts it first. Otherwise it may fail while a
         # collective is running on another stream, in memory that XLA then gives to someone else.
         hint = private.ir.Attribute.parse('{scheduler_hint = "force_delay"}')
@@ -197,7 +244,8 @@ class _Editor:
         has_begun = survey.body_of(function).add_argument(self._pred, main.location)
         end = survey.operations_of(survey.body_of(function))[-1]
         with ir.InsertionPoint(end):
-            has_run = self._call("ferry_is_running", [has_begun], self._pred).result
+            # XLA may ask this at any time, and without `first` a false answer stops later writes.
+            has_run = self._call("ferry_is_running", [has_begun], self._pred, first=1).result
             _create("func.return", [], [*end.operands, has_run])
         end.erase()
         return name

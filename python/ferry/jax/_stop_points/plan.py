@@ -41,6 +41,7 @@ class Plan:
         self._repeated_blocks: dict[Any, None] = {}
 
         self.calls: dict[Any, None] = {}
+        self.repeated_writes: dict[Any, None] = {}  # Those in counted loops, outside `shard_map`.
         self.choices: dict[Any, None] = {}  # Loops and branches that devices must take together.
         self.lone_loops: dict[Any, None] = {}  # Those that a device may leave by itself.
         self._visit_block(survey.body_of(module.main), _Place(), _Values.SOUND)
@@ -83,6 +84,8 @@ class Plan:
         self.calls[call] = None
         if not place.is_common:
             self._uncommon.add(call)
+        if place.is_in_counted_loop and survey.is_sharded_write(call):
+            self.repeated_writes[call] = None
         has_data = not all(map(is_token, call.operands))
         if values is _Values.SPOILT_BY_OTHERS and has_data and survey.has_side_effect(call):
             self._exposed_calls.add(call)
@@ -103,6 +106,7 @@ class Plan:
     def _visit_loop(self, loop: Any, place: _Place, values: _Values) -> _Values:
         condition, body = self._module.blocks_of(loop)
         has_calls, is_counted = self._module.contents_of(loop).has_calls, survey.is_counted(loop)
+        after = _Values.SOUND
         # A GPU does not evaluate such a loop's condition, and would wait for its stream if it did.
         if is_counted and not self._is_for_cpu:
             place = place._replace(is_in_counted_loop=True)
@@ -110,13 +114,13 @@ class Plan:
         elif has_calls or (values is not _Values.SOUND and not is_counted):
             loops = self.choices if self._may_communicate(loop, place) else self.lone_loops
             loops[loop] = None
-            values = max(values, _Values.SPOILT_HERE)
+            after = _Values.SPOILT_HERE  # The steps that it does make are sound.
         place = place if is_counted else self._if_chosen(body, place)
         before = None
         while values is not before:
             before = values
             values = self._visit_block(body, place, self._visit_block(condition, place, values))
-        return values
+        return max(values, after)
 
     def _note_repeats(self, block: Any, place: _Place) -> None:
         has_calls = self._module.contents_of_block(block).has_calls

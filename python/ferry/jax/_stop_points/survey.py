@@ -14,6 +14,9 @@ CUSTOM_CALL = "stablehlo.custom_call"
 SHARD_MAP = "sdy.manual_computation"
 WHILE = "stablehlo.while"
 
+# The target of a write outside `shard_map`, until XLA has partitioned the program.
+SHARDED_WRITE = "ferry_sharded_write"
+
 _COLLECTIVES = ("stablehlo.all_", "stablehlo.collective_", "stablehlo.reduce_scatter")
 # Newer versions of JAX give a collective's groups by the axes of a mesh.
 _WHOLE_AXIS = re.compile(r'axis_ref<name = "([^"]*)">')
@@ -24,6 +27,7 @@ class Contents:
     """What an operation is or holds, at any depth and in the functions that it calls."""
 
     has_calls: bool = False
+    has_sharded_writes: bool = False
     has_collectives: bool = False  # Another library's custom call may be one.
     has_collective_of_all: bool = False
     has_foreign_effects: bool = False
@@ -31,6 +35,7 @@ class Contents:
     def add(self, other: "Contents") -> None:
         """Take in what a part holds."""
         self.has_calls |= other.has_calls
+        self.has_sharded_writes |= other.has_sharded_writes
         self.has_collectives |= other.has_collectives
         self.has_collective_of_all |= other.has_collective_of_all
         self.has_foreign_effects |= other.has_foreign_effects
@@ -65,7 +70,7 @@ class Survey:
                 settings = operation.attributes["mhlo.backend_config"]
                 if "feed" in settings or "function" in settings:
                     self.named_calls[operation] = None
-                return Contents(has_calls=True)
+                return Contents(has_calls=True, has_sharded_writes=is_sharded_write(operation))
             return Contents(has_collectives=True, has_foreign_effects=has_side_effect(operation))
         if operation.name.startswith(_COLLECTIVES):
             return Contents(has_collectives=True, has_collective_of_all=self._has_all(operation))
@@ -125,6 +130,11 @@ def takes_arrays(operation: Any) -> bool:
 def has_side_effect(call: Any) -> bool:
     """Whether a custom call has one."""
     return _is_set(call.attributes, "has_side_effect")
+
+
+def is_sharded_write(call: Any) -> bool:
+    """Whether a custom call is one."""
+    return bool(call.attributes["call_target_name"].value == SHARDED_WRITE)
 
 
 def has_status(call: Any) -> bool:

@@ -1,9 +1,10 @@
-"""Feeds and callbacks under `jax.distributed`. Both processes run the body of each test."""
+"""Feeds and callbacks under `jax.distributed`. Both processes run the tests marked `in_both`."""
 
 import itertools
-import logging.handlers
+import contextlib
 import pathlib
 import re
+import signal
 
 import jax
 import numpy as np
@@ -15,8 +16,8 @@ from jax.sharding import PartitionSpec as P
 import ferry
 import ferry.jax as fj
 from support import standin
-from support.processes import Pair, in_both, meet
-from support.waiting import WAIT_LIMIT, in_thread
+from support.processes import Pair, find_port, in_both
+from support.waiting import WAIT_LIMIT
 
 pytestmark = pytest.mark.devices(4)
 
@@ -143,42 +144,6 @@ def test_a_short_batch_has_global_sizes():
             assert (float(total), np.asarray(sizes).tolist()) == (WHOLE[:size].sum(), [size, 4])
 
 
-@pytest.mark.cpu_only("a collective that has waited for a later run is Gloo's")
-@pytest.mark.parametrize(
-    ("mishap", "cause"),
-    [("end", "closed"), ("timeout", "stayed empty"), ("bad item", r"array of shape \(3, 4\)")],
-)
-@in_both
-def test_a_failed_read_is_logged_and_raised_there_and_leaves_the_other_waiting(mishap, cause):
-    def open_feed(timeout=WAIT_LIMIT):
-        return fj.Infeed(WHOLE, sharding=by_rows(), name="rows", timeout=timeout, replace=True)
-
-    feed = open_feed()
-    step = fj.jit(lambda: feed.read().sum())
-    feed.feed([WHOLE] * 2)
-    assert float(step()) == WHOLE.sum()
-    if jax.process_index() == 0:
-        waiting = in_thread(lambda: float(step()))
-        meet(f"{mishap} has happened")
-        assert not waiting.done()
-        meet(f"{mishap} has been waited for")
-        assert waiting.result(WAIT_LIMIT) == WHOLE.sum()
-        return
-
-    feed = open_feed(0.01 if mishap == "timeout" else WAIT_LIMIT)
-    feed.feed([WHOLE[:3]] * (mishap == "bad item"), close=mishap == "end")
-    logging.getLogger("ferry").addHandler(log := logging.handlers.BufferingHandler(100))
-    with pytest.raises(jax.errors.JaxRuntimeError, match=cause):
-        step().block_until_ready()
-    logging.getLogger("ferry").removeHandler(log)
-    assert re.search(f'XLA can abort.*infeed "rows".*{cause}', log.buffer[0].getMessage())
-    meet(f"{mishap} has happened")
-    meet(f"{mishap} has been waited for")
-    feed = open_feed()
-    feed.put(WHOLE)
-    assert float(step()) == WHOLE.sum()
-
-
 @needs_collectives
 @in_both
 def test_try_read_tells_only_its_own_process_of_the_end():
@@ -187,6 +152,44 @@ def test_try_read_tells_only_its_own_process_of_the_end():
         feed.feed([WHOLE] * is_first)
         total, ok = jax.jit(lambda: ((pair := feed.try_read())[0].sum(), pair[1]))()
     assert (float(total), bool(ok)) == (WHOLE[:4].sum(), is_first)
+
+
+@needs_collectives
+@in_both
+def test_epochs_of_different_lengths_end_together_and_resume_after_the_last_item_read():
+    drawn = [0]
+
+    def load(first):
+        for drawn[0] in range(first + 1, first + 3 + 2 * jax.process_index()):
+            yield np.full(4, drawn[0])
+
+    with fj.Infeed("s32[8]", sharding=by_rows()) as feed:
+        least = fj.jit(lambda: feed.try_read()[0].min())
+        for first in 0, 10:
+            feed.feed(load(first), end_epoch=True, state=lambda: drawn[0])
+            assert list(iter(lambda: int(least()), 0)) == [first + 1, first + 2]
+            # The second process has read one item more, where the first met its mark.
+            assert feed.loader_state() == first + 2 + jax.process_index()
+            feed.clear()
+
+
+@pytest.mark.parametrize("is_global", [False, pytest.param(True, marks=needs_collectives)])
+@in_both
+def test_whole_trees_go_up_and_down_as_with_jax(is_global):
+    mesh = Mesh(jax.devices() if is_global else jax.local_devices(), ("data",))
+    tree, shardings = [WHOLE] * 2, [NamedSharding(mesh, P("data")), NamedSharding(mesh, P())]
+    expected = jax.device_put(tree, shardings)
+    with fj.prefetch([tree] * 3, shardings) as batches:
+        for arrays in fj.device_put(tree, shardings), *batches:
+            jax.tree.map(assert_same, arrays, expected)
+    rows, copies = arrays
+    np.testing.assert_array_equal(fj.device_get(copies), WHOLE)
+    with (
+        pytest.raises(RuntimeError, match="non-addressable")
+        if is_global
+        else contextlib.nullcontext()
+    ):
+        np.testing.assert_array_equal(fj.device_get(rows), WHOLE)
 
 
 @needs_collectives
@@ -219,3 +222,45 @@ def test_device_get_needs_every_shard_in_its_own_process():
         else:
             np.testing.assert_array_equal(fj.device_get(array), expected, strict=True)
             np.testing.assert_array_equal(fj.device_get(fj.Bounded(array, 5)), whole[:5])
+
+
+RUNS_SHORT = """
+    import resource
+    from support import processes
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    processes.join(*sys.argv[1:], shutdown_timeout_seconds=1)
+    rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ("data",)), P("data"))
+
+    def run(values, *, close=True, timeout=None):
+        global feed
+        feed = fj.Infeed("f32[8]", sharding=rows, name="rows", timeout=timeout, replace=True)
+        feed.feed(values, close=close)
+        try:
+            print("outcome:", float(step()), flush=True)
+        except jax.errors.JaxRuntimeError as error:
+            print("outcome:", error, flush=True)
+
+    step = fj.jit(lambda: feed.read().sum())
+    run([np.ones(4)])
+    if jax.process_index() == 0:
+        run([np.ones(4)])
+    else:
+        run([])
+        run([], close=False, timeout=0.01)
+        run([np.ones(3)])
+"""
+
+
+@pytest.mark.cpu_only("it leaves devices in a collective for good")
+def test_a_process_that_runs_short_says_why_and_the_other_waits_until_both_abort(start_python):
+    port = find_port()
+    children = [start_python(RUNS_SHORT, rank, port, devices=2) for rank in range(2)]
+    (waiter, _), (short, log) = (child.communicate(timeout=2 * WAIT_LIMIT) for child in children)
+    assert waiter.count("outcome:") <= 1
+    first, *failures = re.findall("outcome: (.*)", short)
+    assert first == "8.0"
+    causes = "is closed", "stayed empty", "an array of shape"
+    for cause, failure in zip(causes, failures, strict=True):
+        assert re.search(f'infeed "rows".*{cause}', failure)
+        assert re.search(f'XLA can abort.*infeed "rows".*{cause}', log)
+    assert all(child.returncode in (-signal.SIGABRT, 1) for child in children)

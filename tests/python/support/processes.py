@@ -9,7 +9,6 @@ import sys
 import traceback
 
 import jax
-from jax._src import distributed
 from jaxlib import _jax
 
 from support.children import Child
@@ -64,9 +63,7 @@ class Pair:
         assert not faults
 
     def _start(self):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        port = find_port()
         script = "from support import processes; processes.serve(*sys.argv[1:])"
         options = {"devices": 2, "NCCL_SOCKET_IFNAME": "lo"}
         return [Child(script, (self._path, rank, port), **options) for rank in range(2)]
@@ -82,8 +79,15 @@ def _check_call(child):
     raise AssertionError(f"the process has ended:\n{printed}{child.stderr.read()}")
 
 
-def serve(path, rank, port):
-    """A child's whole life."""
+def find_port():
+    """A free one on loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def join(rank, port, **options):
+    """Makes a child one of the two processes."""
     # Gloo would listen on the address of the machine's name.
     on_loopback = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
     _jax.make_gloo_tcp_collectives = on_loopback
@@ -95,7 +99,13 @@ def serve(path, rank, port):
         local_device_ids=[2 * rank, 2 * rank + 1],
         cluster_detection_method="deactivate",
         coordinator_bind_address=address,
+        **options,
     )
+
+
+def serve(path, rank, port):
+    """The whole life of a `Pair`'s child."""
+    join(rank, port)
     functions = runpy.run_path(path)
     while call := sys.stdin.readline().strip():
         try:
@@ -105,8 +115,3 @@ def serve(path, rank, port):
             print(traceback.format_exc(), _DONE, "badly", flush=True)
         else:
             print(_DONE, "well", flush=True)
-
-
-def meet(name):
-    """Waits for the other process, with no help from the devices. A name serves once."""
-    distributed.global_state.client.wait_at_barrier(name, WAIT_LIMIT * 1000)

@@ -8,7 +8,7 @@ from ferry.jax._compat import private
 
 
 def compile_on(devices: tuple[jax.Device, ...], module: str) -> Any:
-    """An executable with a replica on each of these local devices, so no other process takes part."""
+    """An executable with a replica on each of these local devices, and in no other process."""
     options = private.get_compile_options(
         num_replicas=len(devices),
         num_partitions=1,

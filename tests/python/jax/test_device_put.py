@@ -21,6 +21,12 @@ TYPES = [np.bool_, np.uint8, np.int64, np.float16, np.float64, np.complex128, ml
 NARROW = [ml_dtypes.float8_e4m3fn, ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.float4_e2m1fn]
 
 
+@pytest.fixture(autouse=True)
+def _always_through_ferry(monkeypatch):
+    """So many shapes would soon be left to XLA's copy."""
+    monkeypatch.setattr(blanks._stock, "_credit", blanks._Stock()._credit)
+
+
 def arrays():
     """Each can be split four ways on its first axis, and two ways on its second."""
     floats = GRID.astype(np.float32)
@@ -34,6 +40,7 @@ def arrays():
         ),
         "read-only": np.frombuffer(floats.tobytes(), np.float32).reshape(8, 12),
         "unaligned": np.frombuffer(b"." + floats.tobytes(), np.float32, offset=1).reshape(8, 12),
+        "subclass": floats.view(np.recarray),
         "wrapping": GRID * 2**31,
         "empty": np.zeros((0, 2)),
         "none": None,
@@ -76,7 +83,7 @@ def square(kind=AxisType.Auto):
 
 @pytest.fixture
 def in_small_pieces(monkeypatch):
-    """Takes the ways that are meant for large arrays. A target of its own finds new routes."""
+    """Takes the ways that are meant for large arrays, for a target that is new."""
     monkeypatch.setattr(routes, "SMALL_BYTES", 0)
     monkeypatch.setattr(filling, "_PIECE_BYTES", 40)
     monkeypatch.setattr(filling, "_LEAST_SHARED_BYTES", 0)
@@ -209,6 +216,12 @@ def padded(data, sizes):
 def test_a_bounded_has_zeros_for_padding(sizes):
     sent = fj.device_put({"x": fj.Bounded(GRID, sizes), "y": GRID})
     assert_same(sent, jax.device_put({"x": fj.Bounded(padded(GRID, sizes), sizes), "y": GRID}))
+
+
+def test_a_bounded_of_narrow_elements_has_them_too():
+    data = (GRID % 7).astype(ml_dtypes.int4)
+    sent = fj.device_put(fj.Bounded(data, (3, 5)))
+    assert np.asarray(sent.data).tolist() == padded(data, (3, 5)).tolist()
 
 
 def test_a_bounded_whose_sizes_the_host_cannot_use_is_sent_whole():

@@ -3,6 +3,8 @@
 import contextvars
 import gc
 import itertools
+import pathlib
+import re
 import signal
 import threading
 
@@ -177,6 +179,9 @@ def test_settings_stay_with_the_side_that_made_them(monkeypatch):
             yield from (jax.config.jax_enable_x64 for _ in range(100))
 
     assert all(list(fj.prefetch(load())))
+    late = list(fj.prefetch(itertools.chain([True] * 100, load(), [True])))
+    assert all(late)
+    assert not jax.config.jax_enable_x64
     items = fj.prefetch(jax.config.jax_enable_x64 for _ in range(100))
     with jax.enable_x64(True):
         seen = list(items)
@@ -208,6 +213,18 @@ def test_close_wakes_a_reader_and_gives_up_on_a_loader_that_is_stuck(monkeypatch
     items.close()
     assert reader.result(WAIT_LIMIT) == []
     release.set()
+
+
+def test_with_a_state_close_waits_for_the_draw(monkeypatch):
+    monkeypatch.setattr(prefetch, "_CLOSE_SECONDS", 0)
+    begun, release = threading.Event(), threading.Event()
+    items = fj.prefetch(iter(lambda: (begun.set(), release.wait()), None), state=dict)
+    assert begun.wait(WAIT_LIMIT)
+    closing = in_thread(items.close)
+    with pytest.raises(TimeoutError):
+        closing.result(0.1)
+    release.set()
+    closing.result(WAIT_LIMIT)
 
 
 def test_the_thread_of_an_abandoned_one_ends(pace):
@@ -260,3 +277,14 @@ def test_ctrl_c_a_fork_and_an_exit(start_python):
     child.send_signal(signal.SIGINT)
     out, errors = child.communicate(timeout=WAIT_LIMIT)
     assert (child.returncode, out.split(), errors) == (0, ["1", "True"], "")
+
+
+@pytest.mark.devices(4)
+def test_the_guides_example():
+    page = (pathlib.Path(__file__).parents[3] / "docs/jax-transfers.md").read_text()
+    (example,) = re.findall(r"```python\n(rows = .*?)```", page, re.DOTALL)
+    mesh = jax.sharding.Mesh(jax.devices(), ("data",))
+    names = {"jax": jax, "fj": fj, "mesh": mesh, "loader": Counter(4), "params": 0, "step": jnp.add}
+    names |= {"restored": {"w": np.ones(4)}, "shardings": {"w": NamedSharding(mesh, P())}}
+    exec(example, names)
+    assert (number(names["params"]), names["position"], number(names["weights"]["w"])) == (6, 4, 1)

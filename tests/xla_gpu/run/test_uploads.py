@@ -134,3 +134,13 @@ def test_a_checkpoint_takes_no_more_memory_than_its_own():
     assert in_use() > before
     fj.trim()
     assert in_use() == before
+
+
+def test_arrays_that_were_asked_for_ahead_may_be_deleted():
+    earlier = jax.live_arrays()
+    fj.device_put(SMALL)
+    spares = [array for array in jax.live_arrays() if not any(array is each for each in earlier)]
+    assert spares
+    for array in spares:
+        array.delete()
+    np.testing.assert_array_equal(fj.device_put(SMALL), SMALL)

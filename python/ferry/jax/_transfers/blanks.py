@@ -9,6 +9,7 @@ They are the results of a program that does nothing else. It is compiled and lau
 """
 
 import collections
+import contextlib
 import dataclasses
 import math
 import threading
@@ -25,7 +26,7 @@ _Types = tuple[tuple[tuple[int, ...], Any], ...]  # Each array's shape and dtype
 _MAX_PROGRAMS = 64
 # How many uploads may be ahead of the device, and the memory that this may take on each device.
 _MAX_SPARES = 2
-_MAX_SPARE_BYTES = 512 << 20
+_MAX_SPARE_BYTES = 256 << 20
 # A larger tree that has come only once is likely to be a checkpoint, and gets no spares.
 _MAX_FIRST_SPARE_BYTES = 16 << 20
 # Compiling costs as much as this many uploads save, so shapes that keep changing must do without.
@@ -39,13 +40,21 @@ _ALWAYS_COMPILED_BYTES = 256 << 20
 class _Maker:
     executable: Any
     nbytes: int  # On each device.
-    is_new: bool = True
     spares: collections.deque[list[list[Any]]] = dataclasses.field(
         default_factory=collections.deque
     )
 
     def launch(self) -> list[list[Any]]:
         return list(self.executable.execute_sharded([]).disassemble_into_single_device_arrays())
+
+    def take_spare(self) -> list[list[Any]] | None:
+        """Some users free memory by deleting all of `jax.live_arrays()`."""
+        with contextlib.suppress(IndexError):
+            while True:
+                arrays = self.spares.popleft()
+                if not any(shard.is_deleted() for shards in arrays for shard in shards):
+                    return arrays
+        return None
 
 
 class _Stock:
@@ -64,13 +73,22 @@ class _Stock:
             maker = self._makers.pop((devices, types), None)
             if maker is not None:
                 self._makers[devices, types] = maker
+        is_new = maker is None
         if maker is None and (maker := self._add(devices, types, insists)) is None:
             return None
-        try:
-            arrays = maker.spares.popleft()
-        except IndexError:
-            arrays = maker.launch()
-        self._restock(maker, devices)
+        wanted = min(_MAX_SPARES, _MAX_SPARE_BYTES // maker.nbytes)
+        if is_new and maker.nbytes > _MAX_FIRST_SPARE_BYTES:
+            wanted = 0
+        if (arrays := maker.take_spare()) is None:
+            self._make_space(devices, _MAX_SPARE_BYTES - wanted * maker.nbytes)
+            try:
+                arrays = maker.launch()
+            except jax.errors.JaxRuntimeError:  # The spares may hold the memory that it lacks.
+                self.drop_spares()
+                arrays = maker.launch()
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # A full device goes without.
+            while len(maker.spares) < wanted:
+                maker.spares.append(maker.launch())
         return arrays
 
     def drop_spares(self) -> None:
@@ -92,24 +110,11 @@ class _Stock:
                 del self._makers[next(iter(self._makers))]
         return maker
 
-    def _restock(self, maker: _Maker, devices: tuple[jax.Device, ...]) -> None:
-        is_new, maker.is_new = maker.is_new, False
-        if is_new and maker.nbytes > _MAX_FIRST_SPARE_BYTES:
-            return
-        wanted = min(_MAX_SPARES, _MAX_SPARE_BYTES // maker.nbytes)
-        if len(maker.spares) + 1 < wanted or (wanted == 1 and not maker.spares):
-            self._make_space(maker, devices, _MAX_SPARE_BYTES - wanted * maker.nbytes)
-        try:
-            while len(maker.spares) < wanted:
-                maker.spares.append(maker.launch())
-        except jax.errors.JaxRuntimeError:  # The device is full, and has better uses for memory.
-            self.drop_spares()
-
-    def _make_space(self, user: _Maker, devices: tuple[jax.Device, ...], allowed: int) -> None:
-        """Drop the oldest spares of the other programs on these devices, down to `allowed` bytes."""
+    def _make_space(self, devices: tuple[jax.Device, ...], allowed: int) -> None:
+        """Drop the oldest spares on these devices, down to `allowed` bytes."""
         with self._lock:
             for (others, _), maker in reversed(self._makers.items()):
-                if maker is not user and not set(others).isdisjoint(devices):
+                if not set(others).isdisjoint(devices):
                     allowed -= len(maker.spares) * maker.nbytes
                     if allowed < 0:
                         maker.spares.clear()

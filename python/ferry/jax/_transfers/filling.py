@@ -1,6 +1,7 @@
 """Writes arrays in host memory straight into the shards of new arrays, on ferry's own streams."""
 
 import collections
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ def send(leaves: dict[int, Leaf]) -> dict[int, Any]:
     groups: dict[tuple[tuple[jax.Device, ...], bool], dict[int, Leaf]] = {}
     for index, leaf in leaves.items():
         route, is_short = leaf.route, leaf.is_short
-        if route.is_filled and not (is_short and route.devices[0].platform == "cpu"):
+        if route.is_filled and (not is_short or _can_spread(route)):
             groups.setdefault((route.devices, is_short), {})[index] = leaf
         else:
             results[index] = leaf.copy()
@@ -157,6 +158,11 @@ def _cut(view: npt.NDArray[Any], most: int) -> Iterator[npt.NDArray[Any]]:
     else:
         for row in view:
             yield from _cut(row, most)
+
+
+def _can_spread(route: Route) -> bool:
+    """The CPU has no link to spare, and `_spread` counts in 32 bits."""
+    return route.devices[0].platform != "cpu" and math.prod(route.shard_shape) < 1 << 31
 
 
 def _pad(shards: list[Any], sizes: list[Any]) -> list[Any]:

@@ -7,9 +7,11 @@ owner of that. So one that is abandoned is collected, which ends the thread.
 import atexit
 import contextlib
 import contextvars
+import math
 import operator
 import os
 import queue
+import sys
 import threading
 import time
 import weakref
@@ -27,12 +29,13 @@ _Entry = tuple[Any, Any, BaseException | None]  # An item and the loader's state
 
 _NOTHING: Any = object()
 _END: _Entry = _NOTHING, None, None
-_CLOSE_SECONDS = 1.0
+# How long to wait for a loader that may be stuck, and at exit for one that is inside JAX.
+_CLOSE_SECONDS, _EXIT_SECONDS = 1.0, 10.0
 _SIGNAL_SECONDS = 0.05  # A signal that another thread receives does not end a wait.
 
 # Passing an item between threads costs more than a draw and a step that are as quick as these.
 _QUICK_DRAW_SECONDS, _QUICK_STEP_SECONDS = 25e-6, 250e-6
-_ITEMS_TO_JUDGE = 32
+_ITEMS_TO_JUDGE = 16
 _WATCH_SECONDS = 0.01
 
 _open: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
@@ -49,6 +52,16 @@ def _stop_all() -> None:
     for each in list(_open):
         each._stop()
     _runs.let_out(_threads.copy())
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for thread in _threads.copy():
+        while _is_in_jax(thread) and time.monotonic() < deadline:
+            thread.join(_SIGNAL_SECONDS)
+
+
+def _is_in_jax(thread: threading.Thread) -> bool:
+    """A compilation or an upload can outlast the usual grace, but it does end."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and frame.f_globals.get("__name__", "").startswith(("jax.", "ferry."))
 
 
 def _disown_all() -> None:
@@ -92,10 +105,10 @@ class _Pace:
         self._since = time.perf_counter()
 
     def judge(self) -> None:
-        """Decide again, if there is enough to go on. A few delays are the scheduler's doing."""
+        """Decide again, if there is enough to go on. It goes by most of the items."""
         now = time.perf_counter()
         if now - self._since >= _WATCH_SECONDS if self.is_quick else self.items >= _ITEMS_TO_JUDGE:
-            self.is_quick = 8 * self.delays < self.items
+            self.is_quick = 2 * self.delays < self.items
             self.items, self.delays, self._since = 0, 0, now
 
 
@@ -107,7 +120,9 @@ class Prefetcher:
         self._state = state() if state is not None else None
         self._settings, self._fingerprint = settings.take_snapshot(), settings.fingerprint()
         self._context = contextvars.copy_context()
-        self._sender = put.find_sender(target, self._fingerprint)
+        self._target, self._sender = target, put.find_sender(target, self._fingerprint)
+        # While a generator holds settings of its own, it must stay on the thread that has them.
+        self._keeper: int | None = None
         # Across processes JAX's part may be a collective, which must keep its place in the loop.
         self._leaves_rest = jax.process_count() > 1
         self._ready = queue.SimpleQueue[_Entry]()
@@ -132,7 +147,7 @@ class Prefetcher:
             raise StopIteration
         pace = self._pace
         pace.delays += time.perf_counter() - self._handed_at > _QUICK_STEP_SECONDS
-        entry = self._draw_here() if pace.is_quick else None
+        entry = self._draw_here() if pace.is_quick or self._keeper else None
         if entry is None:
             entry = self._take()
         if entry is _END:
@@ -162,21 +177,34 @@ class Prefetcher:
     def close(self) -> None:
         """Stop drawing, and drop the items that are on their way. Iteration then ends.
 
-        It waits for a draw that has begun, but not for more than a second.
+        It waits for a draw that has begun. Unless there is a `state`, which suggests that the
+        iterator will be used again, it gives up after a second.
         """
-        if not self._is_inherited:
-            self._stop()
-            if self._thread is not threading.current_thread():
-                self._thread.join(_CLOSE_SECONDS)
+        self._close(math.inf if self._get_state is not None else _CLOSE_SECONDS)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is KeyboardInterrupt:
+            self._close(_CLOSE_SECONDS)
+        else:
+            self.close()
+
+    def _close(self, seconds: float) -> None:
+        if self._is_inherited:
+            return
+        self._stop()
+        deadline = time.monotonic() + seconds
+        while self._thread is not threading.current_thread() and time.monotonic() < deadline:
+            self._thread.join(_SIGNAL_SECONDS)
+            if not self._thread.is_alive():
+                break
 
     def _stop(self) -> None:
         self._is_closed = True
+        if self._keeper == threading.get_ident():
+            self._values = iter(())  # Its end undoes its settings, so that must be on this thread.
         self._calls.put(None)
         self._empty()
 
@@ -185,9 +213,6 @@ class Prefetcher:
             while True:
                 self._ready.get_nowait()
         self._ready.put(_END)  # For another thread that is waiting for an item.
-
-    def _has_own_settings(self) -> bool:
-        return self._fingerprint is not None and settings.fingerprint() == self._fingerprint
 
     def _take(self) -> _Entry:
         while True:
@@ -198,9 +223,9 @@ class Prefetcher:
 
     def _draw_here(self) -> _Entry | None:
         """The next item, unless the thread has it or is the one to get it."""
-        if not self._ready.empty():
+        if not self._ready.empty() or self._keeper == self._thread.ident:
             return None
-        if not self._has_own_settings():
+        if self._keeper is None and settings.fingerprint() != self._fingerprint:
             self._pace.is_quick = False
             self._calls.put(None)
             return None
@@ -219,7 +244,11 @@ class Prefetcher:
                 self._is_drained = True
                 return _END
             state = None if self._get_state is None else self._get_state()
-            entry = self._sender.send(self._drawn, leaves_rest=self._leaves_rest), state, None
+            sender, self._keeper = self._sender, None
+            if (fingerprint := settings.fingerprint()) != self._fingerprint:
+                sender = put.find_sender(self._target, fingerprint)
+                self._keeper = threading.get_ident()
+            entry = sender.send(self._drawn, leaves_rest=self._leaves_rest), state, None
         except StopIteration as error:  # It would pass for the end of the data.
             self._drawn, failure = _NOTHING, RuntimeError("prefetch: state raised StopIteration")
             failure.__cause__ = error
@@ -232,18 +261,17 @@ class Prefetcher:
 
     def _work(self) -> float | None:
         """The thread's turn. Gives the seconds after which it wants another, if it does."""
-        while not (self._is_closed or self._is_drained):
-            # A generator may hold settings of its own, which then tie it to this thread.
-            if self._has_own_settings():
-                self._pace.judge()
-            if self._pace.is_quick:
+        if self._keeper is None:
+            self._pace.judge()
+        if self._pace.is_quick:
+            return _WATCH_SECONDS
+        with self._drawing:
+            if self._keeper not in (None, self._thread.ident):
                 return _WATCH_SECONDS
-            if self._ready.qsize() >= self._size:
-                break
-            with self._drawing:
-                if not self._is_drained:
-                    self._ready.put(self._context.run(self._draw, BaseException))
-        return None
+            if self._is_closed or self._is_drained or self._ready.qsize() >= self._size:
+                return None
+            self._ready.put(self._context.run(self._draw, BaseException))
+        return 0
 
     def _let_go(self) -> None:
         """The thread's last act, so that a generator ends on the thread that it ran on."""

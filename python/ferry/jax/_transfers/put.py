@@ -115,6 +115,7 @@ class Sender:
 
     def _make_plan(self, tree: Any, structure: Any) -> tuple[list[Routes], frozenset[int]]:
         """The routes of each leaf, and which leaves are the data of a `Bounded`."""
+        prefix: Any
         targets, prefix = jax.tree.flatten(self._target, is_leaf=lambda node: node is None)
         try:
             subtrees = prefix.flatten_up_to(tree)
@@ -159,7 +160,7 @@ def _find_bounded(tree: Any) -> Iterator[int]:
 
 def _convert(leaf: Any, routes: Routes) -> tuple[Any, Any]:
     """The array for a leaf of any other type, and its route, if ferry can move it."""
-    if type(leaf) is np.memmap or isinstance(leaf, np.generic):
+    if _is_plain_array(leaf) or isinstance(leaf, np.generic):
         array = np.asarray(leaf)
         return array, routes[array.shape, array.dtype]
     if type(leaf) in _PYTHON_SCALARS and (route := routes[(), type(leaf)]):
@@ -181,6 +182,13 @@ def _find_live_part(data: Any, sizes: Any) -> Any:
         return data
 
 
+def _is_plain_array(leaf: Any) -> bool:
+    """Of NumPy's subclasses, JAX refuses a masked array, and gives one of its own a weak type."""
+    return isinstance(leaf, np.ndarray) and not (
+        hasattr(leaf, "mask") or hasattr(leaf, "weak_type")
+    )
+
+
 def _detach(leaf: Any) -> Any:
     """JAX may read an array after its call has returned, or keep it as the result's memory."""
-    return leaf.copy() if type(leaf) in (np.ndarray, np.memmap) else leaf
+    return leaf.copy() if _is_plain_array(leaf) else leaf

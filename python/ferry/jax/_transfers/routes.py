@@ -99,7 +99,7 @@ class _Sample(NamedTuple):
 class Routes(dict[tuple[tuple[int, ...], Any], Route | None]):
     """Those for one target under one thread's settings, by shape and dtype, found on first use.
 
-    A Python scalar's type stands for its dtype. None means that the leaf is JAX's to move or refuse.
+    A Python scalar's type stands for its dtype. None leaves the array to JAX.
     """
 
     def __init__(self, target: Any) -> None:

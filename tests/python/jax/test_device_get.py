@@ -119,7 +119,13 @@ def test_another_layout(moved):
 
 
 def test_an_array_in_host_memory_is_left_to_jax(moved):
-    assert_like_jax(jax.device_put(CUBE, by_rows().with_memory_kind("pinned_host")))
+    on_host = by_rows().with_memory_kind("pinned_host")
+    if backend.ON_CPU:
+        array = jax.device_put(CUBE, on_host)
+    else:  # A stand-in refuses the copy with which an older JAX's device_put fills such memory.
+        array = jax.jit(lambda x: x + 1, out_shardings=on_host)(CUBE)
+    assert array.sharding.memory_kind == "pinned_host"
+    assert_like_jax(array)
     assert moved == []
 
 
@@ -158,9 +164,10 @@ def test_a_size_outside_its_bound_names_the_leaf(size):
         fj.device_get(tree)
 
 
-def test_a_stacked_bounded_stays_one():
+def test_a_bounded_that_is_stacked_or_cast_stays_one():
     one = fj.Bounded(CUBE, 2)
     assert_like_jax(jax.tree.map(lambda part: jax.device_put(np.stack([part, part])), one))
+    assert_like_jax(jax.tree.map(lambda part: jax.device_put(part.astype(np.float32)), one))
 
 
 def test_tracers_pass_through(moved):

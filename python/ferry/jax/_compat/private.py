@@ -179,6 +179,7 @@ _need_attributes("jax._src.interpreters.pxla:MeshExecutable", "_unsafe_call", fe
 # Transfers.
 batched_device_put = _need(f"{_EXTENSION}.batched_device_put", features.DEVICE_PUT)
 ArrayImpl = _need("jax._src.array:ArrayImpl", features.DEVICE_PUT)
+_need("jax._src.array:ArrayImpl", features.DELETION)
 trace_context = _need("jax._src.config:trace_context", features.DEVICE_PUT)
 get_concrete_mesh = _need("jax._src.mesh:get_concrete_mesh", features.DEVICE_PUT)
 upload_guard = _need("jax._src.config:transfer_guard_host_to_device", features.DEVICE_PUT)

@@ -43,18 +43,16 @@ def device_get(tree: Any) -> Any:
 def _get_tree(tree: Any) -> Any:
     leaves, structure = jax.tree.flatten(tree, is_leaf=_has_live_part)
     bounded = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, Bounded)}
-    results = _Download().run(
-        [leaf.sizes if isinstance(leaf, Bounded) else leaf for leaf in leaves]
-    )
+    # A Bounded's sizes must be here before its elements can be asked for.
+    results = _Download().run([x.sizes if isinstance(x, Bounded) else x for x in leaves])
     corners = []
     for index, leaf in bounded.items():
         try:
             corners.append(live_sizes(leaf.data.shape, results[index]))
         except InvalidArgument as error:
             path, _ = jax.tree.leaves_with_path(tree, is_leaf=_has_live_part)[index]
-            raise InvalidArgument(
-                f"device_get: {_items.leaf_name('tree', path)}: {error}"
-            ) from None
+            name = _items.leaf_name("tree", path)
+            raise InvalidArgument(f"device_get: {name}: {error}") from None
     parts = _Download().run([leaf.data for leaf in bounded.values()], corners) if bounded else []
     for index, part, corner in zip(bounded, parts, corners, strict=True):
         results[index] = part[tuple(map(slice, corner))]
@@ -63,13 +61,11 @@ def _get_tree(tree: Any) -> Any:
 
 def _has_live_part(node: Any) -> bool:
     """False for a `Bounded` that is traced, or that a `scan` has stacked, which stays a pytree."""
-    return (
-        isinstance(node, Bounded)
-        and all(
-            _is_concrete(part) or isinstance(part, np.ndarray) for part in (node.data, node.sizes)
-        )
-        and node.sizes.shape == (node.data.ndim,)
-    )
+    if not isinstance(node, Bounded):
+        return False
+    if not all(_is_concrete(x) or isinstance(x, np.ndarray) for x in (node.data, node.sizes)):
+        return False
+    return bool(node.sizes.shape == (node.data.ndim,) and node.sizes.dtype.kind in "iu")
 
 
 def _is_concrete(leaf: Any) -> bool:

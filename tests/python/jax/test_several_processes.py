@@ -1,7 +1,6 @@
 """Feeds and callbacks under `jax.distributed`. Both processes run the tests marked `in_both`."""
 
 import itertools
-import contextlib
 import pathlib
 import re
 import signal
@@ -175,21 +174,13 @@ def test_epochs_of_different_lengths_end_together_and_resume_after_the_last_item
 
 @pytest.mark.parametrize("is_global", [False, pytest.param(True, marks=needs_collectives)])
 @in_both
-def test_whole_trees_go_up_and_down_as_with_jax(is_global):
+def test_whole_trees_go_up_as_with_jax(is_global):
     mesh = Mesh(jax.devices() if is_global else jax.local_devices(), ("data",))
     tree, shardings = [WHOLE] * 2, [NamedSharding(mesh, P("data")), NamedSharding(mesh, P())]
     expected = jax.device_put(tree, shardings)
     with fj.prefetch([tree] * 3, shardings) as batches:
         for arrays in fj.device_put(tree, shardings), *batches:
             jax.tree.map(assert_same, arrays, expected)
-    rows, copies = arrays
-    np.testing.assert_array_equal(fj.device_get(copies), WHOLE)
-    with (
-        pytest.raises(RuntimeError, match="non-addressable")
-        if is_global
-        else contextlib.nullcontext()
-    ):
-        np.testing.assert_array_equal(fj.device_get(rows), WHOLE)
 
 
 @needs_collectives

@@ -14,6 +14,7 @@ from jax.sharding import PartitionSpec as P
 
 import ferry.jax as fj
 from ferry.jax._transfers import blanks, filling, routes
+from support import standin
 from support.programs import sharding_on
 
 GRID = np.arange(8 * 12).reshape(8, 12)
@@ -24,7 +25,7 @@ NARROW = [ml_dtypes.float8_e4m3fn, ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.fl
 @pytest.fixture(autouse=True)
 def _always_through_ferry(monkeypatch):
     """So many shapes would soon be left to XLA's copy."""
-    monkeypatch.setattr(blanks._stock, "_credit", blanks._Stock()._credit)
+    monkeypatch.setattr(blanks, "_UPLOADS_PER_COMPILATION", 0)
 
 
 def arrays():
@@ -116,9 +117,16 @@ def test_on_a_mesh(kind):
 @pytest.mark.devices(4)
 def test_each_part_of_a_prefix_has_its_own_target():
     rows = NamedSharding(square(), P("x"))
-    target = {"a": rows, "b": None, "c": [jax.devices()[2], rows.with_memory_kind("pinned_host")]}
+    target = {"a": rows, "b": None, "c": [jax.devices()[2], rows]}
     target["d"] = Format(Layout((1, 0)), sharding_on(jax.devices()[1]))
     assert_like_jax({"a": (GRID, GRID.T), "b": [1, GRID], "c": [GRID, GRID], "d": GRID}, target)
+
+
+@pytest.mark.devices(4)
+@pytest.mark.skipif(bool(standin.NAME), reason="a stand-in refuses JAX 0.10's own copy to there")
+def test_another_kind_of_memory():
+    for spec in P("x"), P("x", "y"):
+        assert_like_jax(GRID, NamedSharding(square(), spec, memory_kind="pinned_host"))
 
 
 @pytest.mark.devices(4)
@@ -164,11 +172,12 @@ def test_it_raises_what_jax_raises():
         (GRID[:3], rows),
         (1.0, rows),
         (GRID, P("x")),
+        (GRID, NamedSharding(rows.mesh.abstract_mesh, P())),
         (GRID, "gpu"),
         (GRID, {1}),
         ({"a": GRID}, {"b": rows}),
     ]:
-        with pytest.raises((TypeError, ValueError, OverflowError)) as theirs:
+        with pytest.raises((TypeError, ValueError, OverflowError, NotImplementedError)) as theirs:
             jax.device_put(tree, target)
         with pytest.raises(theirs.type) as ours:
             fj.device_put(tree, target)
@@ -271,7 +280,11 @@ def test_shapes_that_keep_changing_stop_compiling(monkeypatch):
 
     monkeypatch.setattr(blanks._replicas, "compile_on", note)
     monkeypatch.setattr(blanks, "_FREE_COMPILATIONS", 3)
+    monkeypatch.setattr(blanks, "_UPLOADS_PER_COMPILATION", 256)
     monkeypatch.setattr(blanks, "_stock", blanks._Stock())
     for size in range(1, 50):
-        np.testing.assert_array_equal(fj.device_put(np.arange(size)), np.arange(size))
+        source = np.ones(size << 10, np.int32)
+        sent = fj.device_put(source)
+        source[:] = 2
+        assert np.asarray(sent).max() == 1
     assert len(modules) == (0 if jax.default_backend() == "cpu" else 3)

@@ -13,7 +13,7 @@ import ferry
 import ferry.jax as fj
 from ferry.jax._transfers import blanks
 from support import standin
-from support.waiting import WAIT_LIMIT, in_thread
+from support.waiting import WAIT_LIMIT, in_thread, wait_until
 
 LARGE = np.arange(1 << 18, dtype=np.float32).reshape(256, -1)
 SMALL = np.arange(64, dtype=np.int32)
@@ -126,14 +126,15 @@ def test_a_checkpoint_takes_no_more_memory_than_its_own():
     before = in_use()
     standin.controls().clear_counters()
     sent = fj.device_put(tree)
-    assert in_use() - before == sum(array.nbytes for array in sent)
+    # One of ferry's threads may hold the shards for a moment longer.
+    wait_until(lambda: in_use() - before == sum(array.nbytes for array in tree))
     assert sum(tally.counters.device_allocations for tally in standin.tallies()) == 0
 
     del sent
     fj.device_put(tree)  # One that comes again is a batch.
     assert in_use() > before
     fj.trim()
-    assert in_use() == before
+    wait_until(lambda: in_use() == before)
 
 
 def test_arrays_that_were_asked_for_ahead_may_be_deleted():

@@ -31,7 +31,7 @@ _MAX_SPARE_BYTES = 256 << 20
 _MAX_FIRST_SPARE_BYTES = 16 << 20
 # Compiling costs as much as this many uploads save, so shapes that keep changing must do without.
 _UPLOADS_PER_COMPILATION = 256
-_FREE_COMPILATIONS = 32
+_FREE_COMPILATIONS = 16
 # Compiling is little beside the upload of this many bytes to each device.
 _ALWAYS_COMPILED_BYTES = 256 << 20
 

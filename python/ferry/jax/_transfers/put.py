@@ -1,8 +1,9 @@
 """`device_put`: sorts a tree's leaves into those that ferry moves and those that JAX does."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
@@ -69,7 +70,7 @@ class Sender:
         guard = fingerprint and private.upload_guard.value
         self._is_guarded = guard in ("log", "disallow")
         self._is_for_jax = fingerprint is None or guard in ("log_explicit", "disallow_explicit")
-        self._routes: dict[int, Routes] = {}  # By the id of a part of the target.
+        self._routes: dict[Any, Routes] = {}
         self._plans: dict[Any, tuple[list[Routes], frozenset[int]]] = {}
 
     def send(self, tree: Any, *, leaves_rest: bool = False) -> Any:
@@ -128,14 +129,14 @@ class Sender:
         plan = routes, frozenset(_find_bounded(tree))
         if len(self._plans) >= _MAX_STRUCTURES:
             self._plans.clear()
-        try:
+        with contextlib.suppress(TypeError, ValueError):
             self._plans[structure] = plan
-        except (TypeError, ValueError):
-            self._plans.clear()
         return plan
 
     def _find_routes(self, target: Any) -> Routes:
-        return self._routes.setdefault(id(target), Routes(target))
+        if not isinstance(target, Hashable):
+            return Routes(target)
+        return self._routes.setdefault(target, Routes(target))
 
     def _place_sizes(
         self, plan: list[Routes], bounded: frozenset[int], leaves: list[Any]
@@ -184,9 +185,8 @@ def _find_live_part(data: Any, sizes: Any) -> Any:
 
 def _is_plain_array(leaf: Any) -> bool:
     """Of NumPy's subclasses, JAX refuses a masked array, and gives one of its own a weak type."""
-    return isinstance(leaf, np.ndarray) and not (
-        hasattr(leaf, "mask") or hasattr(leaf, "weak_type")
-    )
+    is_special = isinstance(leaf, np.ma.MaskedArray) or hasattr(leaf, "weak_type")
+    return isinstance(leaf, np.ndarray) and not is_special
 
 
 def _detach(leaf: Any) -> Any:

@@ -63,12 +63,9 @@ class Route:
         ]
 
     def _make_copy(self) -> Callable[[Any], Any]:
-        put, aval, sharding, cut = (
-            private.batched_device_put,
-            self.aval,
-            self._sample.sharding,
-            self.cut,
-        )
+        """A closure, since looking up these names would be a tenth of a small array's cost."""
+        put, cut = private.batched_device_put, self.cut
+        aval, sharding = self.aval, self._sample.sharding
         devices, is_committed = list(self.devices), self._sample.is_committed
         if len(devices) == 1:
             return lambda array: put(aval, sharding, [array], devices, is_committed, True)
@@ -130,16 +127,21 @@ class Routes(dict[tuple[tuple[int, ...], Any], Route | None]):
             return None
 
 
+def _is_local_placement(target: Any) -> bool:
+    """Across processes JAX compares the values, in a collective that a sample must not start."""
+    if isinstance(target, jax.P):
+        mesh = private.get_concrete_mesh()
+        return not (mesh.empty or mesh.is_multi_process or target.unreduced)
+    if isinstance(target, jax.NamedSharding):
+        is_local = isinstance(target.mesh, jax.sharding.Mesh) and target.is_fully_addressable
+        return is_local and not target.spec.unreduced
+    if isinstance(target, jax.sharding.Sharding):
+        return target.is_fully_addressable
+    return target is None or isinstance(target, jax.Device)
+
+
 def _ask_jax(target: Any, rank: int, dtype: Any) -> _Sample | None:
-    if not (target is None or isinstance(target, jax.Device | jax.sharding.Sharding | jax.P)):
-        return None
-    where = private.get_concrete_mesh() if isinstance(target, jax.P) else target
-    # Across processes JAX compares the values, in a collective that a sample must not start.
-    if getattr(where, "is_multi_process", False) or not getattr(
-        where, "is_fully_addressable", True
-    ):
-        return None
-    if getattr(getattr(target, "spec", target), "unreduced", None):
+    if not _is_local_placement(target) or dtype == jax.dtypes.float0:
         return None
     try:
         empty = dtype() if isinstance(dtype, type) else np.zeros((0,) * rank, dtype)
@@ -149,8 +151,6 @@ def _ask_jax(target: Any, rank: int, dtype: Any) -> _Sample | None:
     if not isinstance(sample, jax.Array) or not sample.is_fully_addressable:
         return None
     if not (jax.numpy.issubdtype(sample.dtype, np.number) or sample.dtype == np.bool_):
-        return None
-    if dtype == jax.dtypes.float0:
         return None
     shards = [shard.data for shard in sample.addressable_shards]
     devices = tuple(shard.device for shard in shards)

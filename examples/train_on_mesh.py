@@ -1,6 +1,7 @@
 """Trains a Flax model on all devices from a Grain loader, and resumes from Orbax checkpoints.
 
 Usage: python train_on_mesh.py FOLDER. For a mesh on the CPU, set JAX_NUM_CPU_DEVICES=4.
+scripts/suites/libraries names releases of JAX and the libraries that work together.
 """
 
 import math

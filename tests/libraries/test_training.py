@@ -196,5 +196,5 @@ def test_the_other_job_with_prefetch_ends_the_same(expected):
                 for batch in itertools.islice(batches, steps):
                     losses.append(train_step(model, optimizer, batch))
             loader.set_state(batches.loader_state())
-    assert list(map(str, jax.device_get(losses))) == list(expected.losses.values())
+    assert list(map(str, fj.device_get(losses))) == list(expected.losses.values())
     assert bits(nnx.state((model, optimizer))) == expected.state

@@ -33,9 +33,12 @@ _END: _Entry = _NOTHING, None, None
 _CLOSE_SECONDS, _EXIT_SECONDS = 1.0, 10.0
 _SIGNAL_SECONDS = 0.05  # A signal that another thread receives does not end a wait.
 
-# Passing an item between threads costs more than a draw and a step that are as quick as these.
-_QUICK_DRAW_SECONDS, _QUICK_STEP_SECONDS = 25e-6, 250e-6
-_ITEMS_TO_JUDGE = 16
+# Passing an item between threads costs more than it hides behind a draw and a step this quick.
+_QUICK_DRAW_SECONDS, _QUICK_STEP_SECONDS = 25e-6, 1e-3
+# Sharing the GIL with the thread makes a step seem up to this many times slower.
+_SHARING_FACTOR = 4
+# The items that the thread draws before each trial without it. They double while trials fail.
+_LEAST_MEASURED, _MOST_MEASURED = 8, 1024
 _WATCH_SECONDS = 0.01
 
 _open: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
@@ -102,14 +105,21 @@ class _Pace:
     def __init__(self) -> None:
         self.is_quick = False
         self.items = self.delays = 0  # Since the last judgement.
+        self.step_seconds = _SHARING_FACTOR * _QUICK_STEP_SECONDS  # A longer step is a delay.
+        self._measured = _LEAST_MEASURED
         self._since = time.perf_counter()
 
     def judge(self) -> None:
         """Decide again, if there is enough to go on. It goes by most of the items."""
-        now = time.perf_counter()
-        if now - self._since >= _WATCH_SECONDS if self.is_quick else self.items >= _ITEMS_TO_JUDGE:
-            self.is_quick = 2 * self.delays < self.items
-            self.items, self.delays, self._since = 0, 0, now
+        now, was_quick = time.perf_counter(), self.is_quick
+        if now - self._since < _WATCH_SECONDS if was_quick else self.items < self._measured:
+            return
+        self.is_quick = 2 * self.delays < self.items
+        self.step_seconds = _QUICK_STEP_SECONDS * (1 if self.is_quick else _SHARING_FACTOR)
+        self.items, self.delays, self._since = 0, 0, now
+        if was_quick:
+            longer = min(2 * self._measured, _MOST_MEASURED)
+            self._measured = _LEAST_MEASURED if self.is_quick else longer
 
 
 class Prefetcher:
@@ -146,7 +156,7 @@ class Prefetcher:
         if self._is_closed:
             raise StopIteration
         pace = self._pace
-        pace.delays += time.perf_counter() - self._handed_at > _QUICK_STEP_SECONDS
+        pace.delays += time.perf_counter() - self._handed_at > pace.step_seconds
         entry = self._draw_here() if pace.is_quick or self._keeper else None
         if entry is None:
             entry = self._take()

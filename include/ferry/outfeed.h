@@ -69,7 +69,7 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_outfeed_write(ferry_outfeed *feed, fe
 // One message that several devices write, each a part of it, and that is joined on the host.
 typedef struct ferry_join ferry_join;
 
-#define FERRY_MAX_PARTS (1 << 16)
+#define FERRY_MAX_JOIN_PARTS (1 << 16)
 
 // `shape` is the message's, and is row-major. Does not block.
 FERRY_API FERRY_CHECKED ferry_error *ferry_join_create(const ferry_shape *shape, size_t part_count,

@@ -258,7 +258,7 @@ void fy_queue_drop_pending(fy_queue *queue, fy_queue_node *node) {
       break;
     }
   }
-  bool is_queued = *link == node;
+  bool is_queued = *link != NULL && *link == node;
   if (is_queued) {
     *link = node->next;
     fy_queue_count_out(&queue->out.gone_bytes, node->bytes);

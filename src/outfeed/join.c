@@ -36,9 +36,9 @@ ferry_error *ferry_join_create(const ferry_shape *shape, size_t part_count, ferr
   FY_REQUIRE(shape);
   FY_REQUIRE(out_join);
   FY_TRY(fy_check_shape(shape));
-  if (part_count == 0 || part_count > FERRY_MAX_PARTS) {
+  if (part_count == 0 || part_count > FERRY_MAX_JOIN_PARTS) {
     return fy_error(FERRY_INVALID_ARGUMENT, "%s: part_count is %zu; it must be from 1 to %d",
-                    __func__, part_count, FERRY_MAX_PARTS);
+                    __func__, part_count, FERRY_MAX_JOIN_PARTS);
   }
   size_t buffer_count = fy_assembly_count_buffers(shape);
   ferry_join *join =

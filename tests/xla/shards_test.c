@@ -1,4 +1,6 @@
 // A message that a run's devices write in shards. The rig's device stands for both of a run's two.
+#include <time.h>
+
 #include "xla/rig.h"
 
 enum {
@@ -52,11 +54,16 @@ static void *end_on_thread(void *call) {
   return frame_call(call);
 }
 
+static rig_thread start_ending(int device) {
+  rig_thread started;
+  frame *call = on(device, rig_frame("ferry_stop_point"));
+  assert_int_equal(pthread_create(&started.thread, NULL, end_on_thread, call), 0);
+  return started;
+}
+
 static ferry_error *end_run(void) {
-  rig_thread first;
-  frame *call = on(FIRST, rig_frame("ferry_stop_point"));
-  assert_int_equal(pthread_create(&first.thread, NULL, end_on_thread, call), 0);
-  ferry_error_destroy(frame_call(on(SECOND, rig_frame("ferry_stop_point"))));
+  rig_thread first = start_ending(FIRST);
+  ferry_error_destroy(rig_join(start_ending(SECOND)));
   return rig_join(first);
 }
 
@@ -164,8 +171,24 @@ static void half_a_message_is_dropped_and_spoils_no_later_one(void **state) {
   assert_counts(4, 2);
 }
 
+static void a_replica_fails_with_a_first_device_that_begins_late(void **state) {
+  (void)state;
+  begin_on(SECOND);
+  assert_ok(frame_call(replica(SECOND, 1, 7)));
+  rig_thread second = start_ending(SECOND);
+  nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL); // Time to end too soon, if it would.
+  ferry_outfeed_cancel(feed, "enough");
+  begin_on(FIRST);
+  assert_ok(frame_call(replica(FIRST, 0, 7)));
+  assert_fails(rig_join(start_ending(FIRST)), FERRY_CANCELLED, "enough");
+  assert_fails(rig_join(second), FERRY_CANCELLED, "enough");
+}
+
 static void a_device_that_never_comes_does_not_hold_up_the_feed(void **state) {
   (void)state;
+  if (rig.standin != NULL) {
+    skip(); // The wait is the same on every platform.
+  }
   begin_on(FIRST);
   assert_ok(frame_call(half(FIRST, 10)));
   fail_on(FIRST);
@@ -250,6 +273,7 @@ int main(void) {
       shards_test(either_device_may_be_ahead),
       shards_test(a_laggard_sends_what_came_before_a_failure),
       shards_test(half_a_message_is_dropped_and_spoils_no_later_one),
+      shards_test(a_replica_fails_with_a_first_device_that_begins_late),
       shards_test(a_device_that_never_comes_does_not_hold_up_the_feed),
       shards_test(the_call_is_checked),
       shards_test(a_part_is_checked),

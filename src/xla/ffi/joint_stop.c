@@ -46,6 +46,7 @@ typedef struct joint_run {
   size_t point_count;
   uint64_t sound_writes; // How many writes of shards come before all that a stop has spoilt.
   fy_open_joins joins;
+  bool has_writes; // Whether a device has come to a write of shards.
   bool is_awaiting_shards;
   bool is_on_host;
   bool has_lost_device;
@@ -212,8 +213,10 @@ static bool have_all_come(const joint_run *run, uint64_t meeting) {
   }
   size_t count = count_come(run, meeting);
   // The CPU's devices share threads, so one that has yet to begin may need the waiter's. It has
-  // been in no collective with the others, and cannot have spoilt their results.
-  return count == (run->is_on_host && meeting == FINISHED ? run->known_count : run->device_count);
+  // been in no collective with the others, and cannot have spoilt their results. But a write of
+  // shards is every device's, and so is its failure.
+  bool skips_latecomers = run->is_on_host && meeting == FINISHED && !run->has_writes;
+  return count == (skips_latecomers ? run->known_count : run->device_count);
 }
 
 static void come_to(joint_run *run, run_device *device, uint64_t meeting) {
@@ -248,8 +251,7 @@ static void wait_for_others(joint_run *run, uint64_t meeting, idleness *idle) {
 }
 
 // A message that lacks a part holds up its feed, and XLA does not say when it leaves a device out.
-// So one device stays until the rest have been. If all did, they could take the threads of the
-// rest.
+// So one device waits on after the others have given up, and drops the message in the end.
 static void wait_for_shards(joint_run *run, idleness *idle) {
   if (run->joins.count == 0 || run->is_awaiting_shards) {
     return;
@@ -398,8 +400,9 @@ ferry_error *fy_joint_pass(const fy_call *call, size_t index, int32_t *value,
 ferry_error *fy_joint_count_write(const fy_call *call, fy_joint_write *out_write) {
   pthread_mutex_lock(&mutex);
   run_device *device;
-  const joint_run *run = join(call, &device);
+  joint_run *run = join(call, &device);
   if (run != NULL) {
+    run->has_writes = true;
     uint64_t number = device->writes++;
     *out_write = (fy_joint_write){number, run->cause != NULL && number < run->sound_writes};
   }

@@ -14,9 +14,8 @@ static fy_open_join **find(const fy_open_joins *table, uint64_t number) {
   return link;
 }
 
-static void remove_at(fy_open_joins *table, fy_open_join **link) {
-  fy_open_join *entry = *link;
-  *link = entry->next;
+static void remove_entry(fy_open_joins *table, fy_open_join *entry) {
+  *find(table, entry->number) = entry->next;
   table->count--;
   ferry_join_destroy(entry->join);
   free(entry);
@@ -50,17 +49,16 @@ ferry_error *fy_open_joins_enter(fy_open_joins *table, uint64_t number, const fe
 void fy_open_joins_leave(fy_open_joins *table, fy_open_join *entry, bool has_written) {
   entry->missing -= has_written;
   if (--entry->writers == 0 && entry->missing == 0) {
-    remove_at(table, find(table, entry->number));
+    remove_entry(table, entry);
   }
 }
 
 void fy_open_joins_abandon(fy_open_joins *table) {
   for (size_t i = 0; table->count > 0 && i < BUCKETS; i++) {
-    for (fy_open_join **link = &table->buckets[i]; *link != NULL;) {
-      if ((*link)->writers > 0) {
-        link = &(*link)->next;
-      } else {
-        remove_at(table, link);
+    for (fy_open_join *entry = table->buckets[i], *next; entry != NULL; entry = next) {
+      next = entry->next;
+      if (entry->writers == 0) {
+        remove_entry(table, entry);
       }
     }
   }

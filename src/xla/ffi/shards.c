@@ -24,8 +24,8 @@ ferry_error *fy_shards_prepare(fy_shards *shards, const fy_attributes *attribute
                                const fy_declared_item *item) {
   size_t device_count;
   const fy_attribute *starts;
-  FY_TRY(
-      fy_attributes_number(attributes, "devices", SHARDS_VERSION, FERRY_MAX_PARTS, &device_count));
+  FY_TRY(fy_attributes_number(attributes, "devices", SHARDS_VERSION, FERRY_MAX_JOIN_PARTS,
+                              &device_count));
   FY_TRY(fy_attributes_integers(attributes, "starts", SHARDS_VERSION, &starts));
   if (device_count == 0) {
     return fy_error(FERRY_INVALID_ARGUMENT, "the attribute \"devices\" is missing or zero");

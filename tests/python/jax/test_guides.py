@@ -4,6 +4,11 @@ import pathlib
 import re
 import textwrap
 
+import jax
+import numpy as np
+
+import ferry.jax as fj
+
 ROOT = pathlib.Path(__file__).parents[3]
 
 
@@ -31,6 +36,15 @@ def test_the_guide_to_global_batches(run_python):
     check = "print(*(mean_of_next_batch()[0] for _ in loader))"
     example = python_blocks("docs/jax-meshes.md")[0]
     assert run_python(script.format(example, check), devices=4) == "128.0 5.0"
+
+
+def test_the_guide_to_writing_on_a_mesh(mesh):
+    (example,) = (block for block in python_blocks("docs/jax-meshes.md") if "def report" in block)
+    names = {"fj": fj, "jax": jax}
+    exec(example, names)
+    names["report"](jax.device_put(np.arange(8.0), jax.NamedSharding(mesh, jax.P("x"))))
+    value = names["log"].get(20).value
+    assert (value["mean"], value["each"].tolist()) == (3.5, list(range(8)))
 
 
 def test_the_guide_to_a_queue_for_each_device(run_python):

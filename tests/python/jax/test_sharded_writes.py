@@ -181,6 +181,23 @@ def test_what_was_written_before_a_failure_arrives_and_nothing_after(outfeed, sp
     assert_same([message.value for message in messages_of(outfeed)], wanted)
 
 
+def test_a_cancel_ends_an_endless_loop_on_every_device():
+    outfeed = fj.Outfeed(capacity=8, timeout=20)
+
+    def step(x):
+        outfeed.write(x)
+        return x + 1
+
+    program = jax.jit(lambda x: lax.while_loop(lambda x: x.min() >= 0, step, x))
+    with (
+        pytest.raises(ZeroDivisionError),
+        outfeed.consume(lambda m: 1 / (m.sequence - 2), stop_on_error=True),
+    ):
+        program(spread()).block_until_ready()
+    rest = list(outfeed)
+    assert_same([m.value for m in rest], [ROWS + m.sequence for m in rest])
+
+
 def test_a_program_with_no_stop_points_gathers(outfeed):
     def with_a_callback_of_jax(x):
         outfeed.write(x)

@@ -1,6 +1,7 @@
 """What ferry asks of the driver while a program runs. XLA's own calls are not counted."""
 
 import collections
+import functools
 
 import jax
 import numpy as np
@@ -72,17 +73,20 @@ def test_a_step_of_4_kib_stays_within_its_driver_calls(kind, own_limit, limit):
 
 
 @pytest.mark.parametrize("spec", [P(), P("a"), P("b", "a")], ids=str)
-@pytest.mark.parametrize("side", [16, 1024], ids=["small", "large"])
-def test_a_write_in_a_sharded_jit_sends_each_byte_once_and_never_waits(side, spec):
+@pytest.mark.parametrize(("side", "is_counted"), [(16, True), (16, False), (1024, True)])
+def test_a_write_in_a_sharded_jit_sends_each_byte_once_and_never_waits(side, is_counted, spec):
     mesh = jax.sharding.Mesh(np.array(jax.devices())[[2, 0, 3, 1]].reshape(2, 2), ("a", "b"))
     value = np.arange(side * side, dtype=np.float32).reshape(side, side)
     x, steps = jax.device_put(value, jax.NamedSharding(mesh, spec)), 3
     with fj.Outfeed(capacity=steps, timeout=WAIT_LIMIT) as outfeed:
-        program = jax.jit(lambda x: lax.fori_loop(0, steps, lambda *_: outfeed.write(x), None))
-        program = program.lower(x).compile()
+
+        @functools.partial(jax.jit, static_argnums=[1] * is_counted)
+        def program(x, steps):
+            lax.fori_loop(0, steps, lambda *_: outfeed.write(x), None)
+
         for _ in range(2):  # The first run makes the feed's queues.
             standin.controls().clear_counters()
-            program(x)
+            program(x, steps)
             messages = in_thread(lambda: [outfeed.get(WAIT_LIMIT) for _ in range(steps)])
             assert all(np.array_equal(each.value, value) for each in messages.result(WAIT_LIMIT))
             del messages

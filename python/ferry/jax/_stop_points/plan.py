@@ -25,7 +25,7 @@ class _Place(NamedTuple):
     axes: frozenset[str] = frozenset()  # Those of the `shard_map`s around it.
     is_manual: bool = False  # They cover all devices, so XLA adds no collective.
     is_common: bool = True  # All devices get here equally often.
-    is_in_counted_loop: bool = False
+    is_in_counted_loop: bool = False  # Or in another that only a stop point can end early.
 
 
 class Plan:
@@ -41,7 +41,7 @@ class Plan:
         self._repeated_blocks: dict[Any, None] = {}
 
         self.calls: dict[Any, None] = {}
-        self.repeated_writes: dict[Any, None] = {}  # Those in counted loops, outside `shard_map`.
+        self.repeated_writes: dict[Any, None] = {}  # Sharded ones that must end their loop.
         self.choices: dict[Any, None] = {}  # Loops and branches that devices must take together.
         self.lone_loops: dict[Any, None] = {}  # Those that a device may leave by itself.
         self._visit_block(survey.body_of(module.main), _Place(), _Values.SOUND)
@@ -105,13 +105,14 @@ class Plan:
 
     def _visit_loop(self, loop: Any, place: _Place, values: _Values) -> _Values:
         condition, body = self._module.blocks_of(loop)
-        has_calls, is_counted = self._module.contents_of(loop).has_calls, survey.is_counted(loop)
+        contents, is_counted = self._module.contents_of(loop), survey.is_counted(loop)
+        only_writes = contents.has_sharded_writes and not contents.has_other_calls
         after = _Values.SOUND
-        # A GPU does not evaluate such a loop's condition, and would wait for its stream if it did.
-        if is_counted and not self._is_for_cpu:
+        # A GPU would wait for its stream to choose, and no stop can spoil such a loop's condition.
+        if (is_counted or (only_writes and values is _Values.SOUND)) and not self._is_for_cpu:
             place = place._replace(is_in_counted_loop=True)
             self._note_repeats(body, place)
-        elif has_calls or (values is not _Values.SOUND and not is_counted):
+        elif contents.has_calls or (values is not _Values.SOUND and not is_counted):
             loops = self.choices if self._may_communicate(loop, place) else self.lone_loops
             loops[loop] = None
             after = _Values.SPOILT_HERE  # The steps that it does make are sound.

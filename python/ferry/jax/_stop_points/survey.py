@@ -26,15 +26,20 @@ _WHOLE_AXIS = re.compile(r'axis_ref<name = "([^"]*)">')
 class Contents:
     """What an operation is or holds, at any depth and in the functions that it calls."""
 
-    has_calls: bool = False
     has_sharded_writes: bool = False
+    has_other_calls: bool = False
     has_collectives: bool = False  # Another library's custom call may be one.
     has_collective_of_all: bool = False
     has_foreign_effects: bool = False
 
+    @property
+    def has_calls(self) -> bool:
+        """Whether it has any of ferry's."""
+        return self.has_sharded_writes or self.has_other_calls
+
     def add(self, other: "Contents") -> None:
         """Take in what a part holds."""
-        self.has_calls |= other.has_calls
+        self.has_other_calls |= other.has_other_calls
         self.has_sharded_writes |= other.has_sharded_writes
         self.has_collectives |= other.has_collectives
         self.has_collective_of_all |= other.has_collective_of_all
@@ -70,7 +75,8 @@ class Survey:
                 settings = operation.attributes["mhlo.backend_config"]
                 if "feed" in settings or "function" in settings:
                     self.named_calls[operation] = None
-                return Contents(has_calls=True, has_sharded_writes=is_sharded_write(operation))
+                is_write = is_sharded_write(operation)
+                return Contents(has_sharded_writes=is_write, has_other_calls=not is_write)
             return Contents(has_collectives=True, has_foreign_effects=has_side_effect(operation))
         if operation.name.startswith(_COLLECTIVES):
             return Contents(has_collectives=True, has_collective_of_all=self._has_all(operation))

@@ -131,8 +131,10 @@ class Jitted(_core.Launcher):
         key = program.devices, program.feed_names, traits
         lane = self._lanes.get(key)
         known = lane.program.resources if lane and lane.program else ()
-        if lane is None or not set(program.resources).issubset(known):
-            merged = Program(program.devices, (*known, *program.resources), *traits)
+        earlier = lane.program.call_counts if lane and lane.program else program.call_counts
+        counts = earlier | program.call_counts
+        if lane is None or not set(program.resources).issubset(known) or counts != earlier:
+            merged = Program(program.devices, (*known, *program.resources), *traits, counts)
             lane = self._make_lane(merged, set(lane.members if lane else ()))
         # What an executable uses must go when it does.
         lane.members.add(weakref.ref(executor, functools.partial(_reset, weakref.ref(self))))

@@ -57,6 +57,34 @@ def test_the_guide_to_a_queue_for_each_device(run_python):
     assert run_python(script, devices=4) == "1.5"
 
 
+def test_the_guide_to_loaders(run_python):
+    script = """
+        class Loader:
+            position = 0
+            __iter__ = lambda self: self
+            get_state = lambda self: self.position
+            set_state = lambda self, position: setattr(self, "position", position)
+
+            def __next__(self):
+                self.position += 1
+                return self.position
+
+        spec, params, loader, saved = np.int32(0), 0, [1, 2, 3], []
+        update, evaluate = lambda params, batch: params + batch, print
+        {}
+        params, loader, save = 0, Loader(), lambda *checkpoint: saved.append(checkpoint)
+        {}
+        print(*saved[0])
+        restore = lambda: saved[0]
+        {}
+        print(step(params))
+    """
+    blocks = python_blocks("docs/jax-loaders.md")
+    assert len(blocks) == script.count("{}")
+    printed = run_python(textwrap.dedent(script).format(*blocks)).split()
+    assert printed == ["6", "12", "18", "55", "10", "66"]
+
+
 def test_the_guide_to_feeds(run_python):
     script = """
         params = 0.0

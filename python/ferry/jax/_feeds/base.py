@@ -3,7 +3,7 @@
 import math
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 import jax
@@ -34,6 +34,7 @@ class Feed(_core.Feed):
     def _publish(self, replace: bool, timeout: float | None) -> None:
         """The last step of construction: let programs find the feed."""
         self._timeout = math.inf if timeout is None else float(timeout)
+        self._is_awaited = True  # Whether launches may be held for its loaders or consumers.
         self._lock = threading.Lock()
         self._maker = threading.get_ident()
         self._devices: dict[int, jax.Device] = {}
@@ -127,6 +128,14 @@ class Feed(_core.Feed):
         """Whether a thread of ferry's, a loader or a consumer, is at work on the host's end."""
         raise NotImplementedError
 
+    def _list_supplies(self, devices: Collection[jax.Device]) -> list[_runs.Supply]:
+        """For each of these devices' queues that is open, and that another such thread serves."""
+        queues = (each.id for each in self._devices.copy().values() if each in devices)
+        return [supply for each in queues if (supply := self._get_supply(each))]
+
+    def _get_supply(self, device_id: int) -> _runs.Supply | None:
+        raise NotImplementedError
+
     def __enter__(self) -> Self:
         return self
 
@@ -169,6 +178,11 @@ class User(_runs.Resource):
         """Not on a feed that is missing or closed."""
         feed = find(self.kind, self.feed)
         return feed is not None and not feed.closed and feed._may_wait(calls * len(feed._devices))
+
+    def get_supplier(self) -> Feed | None:
+        """The feed, if it is open."""
+        feed = find(self.kind, self.feed)
+        return None if feed is None or feed.closed else feed
 
     def get_stall(self) -> int | None:
         """A thread of the user's may be serving it, which the count then shows."""

@@ -1,6 +1,7 @@
 """Feeds from the host into programs."""
 
 import functools
+import threading
 import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -59,8 +60,10 @@ class Infeed(Feed, _core.Infeed):
         self._bounded = [bool(leaf.dynamic_axes) for leaf in self._shape.leaves]
         self._readers: set[jax.Device] = set()
         self._layout = None if sharding is None else Layout(self._shape, self._structure, sharding)
+        items = self._describe_items(capacity_bytes)
+        self._capacity_bytes = items["capacity_bytes"] or _DEFAULT_CAPACITY_BYTES
         super().__init__(
-            **self._describe_items(capacity_bytes),
+            **items,
             capacity=capacity,
             timeout=timeout,
             **self._name_as(name),
@@ -191,7 +194,8 @@ class Infeed(Feed, _core.Infeed):
         if states.keys().isdisjoint(device_ids):
             where = "" if device is None else f" for {device}"
             raise InvalidArgument(
-                f"{self._label}: loader_state needs feed(..., state=...), which was not given{where}"
+                f"{self._label}: loader_state needs feed(..., state=...), "
+                f"which was not given{where}"
             )
         self._wait_for_own_reads(device_ids)
         return states[device_ids[0]].get(self)
@@ -234,6 +238,7 @@ class Infeed(Feed, _core.Infeed):
                     self.put, device=None if self._layout else device, lend=lend
                 )
             self._loaders.start(device.id, end, source, put, ending)
+        _runs.note_server((self._KIND, self._name))
 
     def _unflatten(self, buffers: Sequence[Any]) -> Any:
         return self._structure.unflatten(_items.gather_leaves(buffers, self._bounded))
@@ -269,6 +274,16 @@ class Infeed(Feed, _core.Infeed):
 
     def _has_server(self) -> bool:
         return any(map(self._loaders.at_work, self._devices.copy()))
+
+    def _get_supply(self, device_id: int) -> _runs.Supply | None:
+        loader, queue = self._loaders.at_work(device_id), self._queue_state(device_id)
+        if loader is None or loader is threading.current_thread() or queue.closed:
+            return None
+        count = queue.queued_items
+        fits = queue.queued_bytes * (count + 1) <= self._capacity_bytes * count
+        return _runs.Supply(
+            queue.read, count, not count or (count < self._loaders.capacity and fits)
+        )
 
     def _check_structure(self, structure: str, shape: str) -> None:
         # The read itself refuses other leaves, and names them.

@@ -28,7 +28,7 @@ _DEFAULT_CAPACITY = 1024  # That of ferry/infeed.h.
 # to the feed would then keep it for good, so they let go once a queue has been full for this long.
 _IDLE_SECONDS = 5.0
 
-# How long `clear` waits for a draw that has begun, if no state says that the iterator will be reused.
+# How long `clear` waits for a draw, unless a `state` shows that the iterator will be used again.
 _GRACE_SECONDS = 2.0
 
 _running: "set[Loader]" = set()

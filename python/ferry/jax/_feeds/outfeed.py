@@ -76,6 +76,7 @@ class Outfeed(Feed, _core.Outfeed):
         consumer = Consumer(self, fn, stop_on_error)
         try:
             with consumer.running():
+                _runs.note_server((self._KIND, self._name))
                 try:
                     yield
                 except BaseException as error:
@@ -97,11 +98,22 @@ class Outfeed(Feed, _core.Outfeed):
                 self._shapes[shape] = parsed
 
     def _may_wait(self, calls: int) -> bool:
-        if self._limits is None:
-            return False
-        stats, (items, nbytes) = self.stats(), self._limits
+        return self._limits is not None and calls > self._count_room(self.stats(), *self._limits)
+
+    def _count_room(
+        self, queued: _core.FeedStats | _core.QueueState, items: int, nbytes: int
+    ) -> int:
+        """How many more of the largest messages could be written within these limits."""
         largest = max((shape.device_nbytes for shape in self._shapes.copy().values()), default=0)
-        return stats.queued_items + calls > items or stats.queued_bytes + calls * largest > nbytes
+        return min(items - queued.queued_items, (nbytes - queued.queued_bytes) // max(1, largest))
+
+    def _get_supply(self, device_id: int) -> _runs.Supply | None:
+        queue, own = self._queue_state(device_id), threading.current_thread()
+        is_served = any(each.feed is self and each is not own for each in list_running())
+        if self._limits is None or not is_served or queue.closed:
+            return None
+        room = self._count_room(queue, *self._limits)
+        return _runs.Supply(queue.written, room, queue.queued_items > 0)
 
     def _has_server(self) -> bool:
         return any(consumer.feed is self for consumer in list_running())

@@ -8,7 +8,8 @@ runs a thread's programs on the same devices in order, and a launch waits only w
 from ferry.jax._runs import endings, interrupts
 from ferry.jax._runs.endings import let_out, stop_for_exit
 from ferry.jax._runs.launches import run_eagerly
-from ferry.jax._runs.programs import Resource, attach
+from ferry.jax._runs.pacing import note_server
+from ferry.jax._runs.programs import Resource, Supply, attach
 from ferry.jax._runs.sequences import follow_name, release_users_of, retire_users_of
 from ferry.jax._runs.waits import (
     catch_up,
@@ -21,6 +22,7 @@ from ferry.jax._runs.waits import (
 
 __all__ = [
     "Resource",
+    "Supply",
     "attach",
     "catch_up",
     "finish_own",
@@ -29,6 +31,7 @@ __all__ = [
     "is_any_running",
     "let_finish",
     "let_out",
+    "note_server",
     "release_users_of",
     "retire_users_of",
     "run_eagerly",

@@ -14,7 +14,7 @@ import jax
 from ferry.jax import _names
 from ferry.jax._compat import features, fence, private
 from ferry.jax._effects import ORDERED
-from ferry.jax._runs import failures, inline, pacing, sequences, threads, tokens
+from ferry.jax._runs import call_counts, failures, inline, pacing, sequences, threads, tokens
 from ferry.jax._runs.programs import Program, Resource, listed, resources_of
 from ferry.jax._runs.sequences import Sequence
 
@@ -36,7 +36,8 @@ def program_of(executor: Any) -> Program:
         features.EFFECTS.require()
         has_results = bool(executor.out_handler.handlers)
         devices, resources = executor._local_devices, resources_of(executor)
-        program = Program(devices, resources, has_results, executor.has_host_callbacks)
+        counts = call_counts.find(listed(executor, "keepalive"))
+        program = Program(devices, resources, has_results, executor.has_host_callbacks, counts)
         program = _programs.setdefault(executor, program)
         threads.when_dropped(executor, sequences.retire_program, program)
     return program

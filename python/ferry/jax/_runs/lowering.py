@@ -11,6 +11,7 @@ from typing import Any
 
 from ferry.jax._compat import features, private
 from ferry.jax._effects import ORDERED, UNORDERED, effects_in
+from ferry.jax._runs import call_counts
 
 # JAX caches a lowering under its jaxpr, for as long as that lives.
 _stand_ins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -48,5 +49,6 @@ def lower_with_new_token(
     lower: Callable[..., Any], ctx: Any, jaxpr: Any, names: Any, tokens: Any, *args: Any, **kw: Any
 ) -> Any:
     """Start the body's chain of calls from a token that the program itself makes."""
+    call_counts.attach(ctx, jaxpr)
     tokens = type(tokens)({**dict(tokens.items()), ORDERED: private.create_token()})
     return lower(ctx, jaxpr, names, tokens, *args, **kw)

@@ -6,6 +6,9 @@ runs no signal handler. So the main thread waits here instead, a little short of
 The other is the threads that run programs. Each thread's launches on a device take one at a time,
 and keep it while they wait. When few are left, a launch that may wait runs on its own thread.
 
+On any platform, a run that could keep XLA's threads from its own loader or consumer is not launched
+until they are ready for it: see `holds`.
+
 A sequence gets here only when it has used up its `credit`, which a launch costs only if its run
 outlasts it.
 """
@@ -22,11 +25,11 @@ from typing import Any
 import jax
 
 from ferry.jax._compat.versions import Versions
-from ferry.jax._runs import threads
-from ferry.jax._runs.sequences import Sequence
+from ferry.jax._runs import holds, threads
+from ferry.jax._runs.programs import MAX_IN_FLIGHT, Name, Program
+from ferry.jax._runs.sequences import Sequence, list_open
 
-_MAX_IN_FLIGHT = 32  # XLA's limit, for each device.
-# Two strides, the run that is waiting and the markers of two waits stay within that.
+# Two strides, the run that is waiting and the markers of two waits stay within the limit.
 _STRIDE = 14
 _LONG_STRIDE = 512
 
@@ -68,7 +71,21 @@ def admit(sequence: Sequence) -> bool:
             own.wait(until=functools.partial(own.has_started, due))
     is_admitted = _renew_credit(sequence)
     sequence.credit = min(sequence.credit, stride)
+    if is_admitted and _can_starve_servers(sequence.program):
+        holds.limit_credit(sequence)
     return is_admitted
+
+
+def note_server(name: Name) -> None:
+    """A loader or a consumer has started on the feed, so later launches may have to be held."""
+    for sequence in list_open():
+        if name in sequence.program.names and _can_starve_servers(sequence.program):
+            sequence.credit = sequence.reserve = 0
+
+
+def _can_starve_servers(program: Program) -> bool:
+    first, *others = program.devices
+    return bool(others) or (first.platform == "cpu" and _count_threads(first.client) == 1)
 
 
 def _choose_safe_stride(sequence: Sequence) -> int:
@@ -84,7 +101,7 @@ def _choose_safe_stride(sequence: Sequence) -> int:
 
 def _find_calm_stride(sequence: Sequence, *strides: int) -> int | None:
     """The first of them in which no run could wait on a feed, those in flight included."""
-    return next((n for n in strides if not _may_wait(sequence, _MAX_IN_FLIGHT + n)), None)
+    return next((n for n in strides if not _may_wait(sequence, MAX_IN_FLIGHT + n)), None)
 
 
 def _renew_credit(sequence: Sequence) -> bool:
@@ -102,7 +119,7 @@ def _renew_credit(sequence: Sequence) -> bool:
             _claim(sequence, _LONG_STRIDE)
             return True
     is_first = not sequence.state().launched  # Only a run shows whether the program loops.
-    if is_first or _may_wait(sequence, 1 if sequence.has_started() else _MAX_IN_FLIGHT):
+    if is_first or _may_wait(sequence, 1 if sequence.has_started() else MAX_IN_FLIGHT):
         return False
     sequence.credit = 1
     return True

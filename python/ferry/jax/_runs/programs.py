@@ -1,14 +1,37 @@
 """What ferry must know of a compiled program in order to launch it."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import jax
+
+from ferry.jax._runs.call_counts import Counts
 
 if TYPE_CHECKING:
     from ferry.jax._runs import sequences
 
 Name = tuple[str, str]  # The kind, which is "infeed", "outfeed" or "function", and the name itself.
+
+MAX_IN_FLIGHT = 32  # XLA's limit on launches, for each device.
+
+
+class Supply(NamedTuple):
+    """What a loader or a consumer has done for one queue, in calls by programs."""
+
+    made: int
+    ready: int  # Those that could be made now with no wait.
+    can_grow: bool  # Whether that could rise with no call being made.
+
+
+class Supplier(Protocol):
+    """A feed, as a launch that is held for it sees it."""
+
+    _timeout: float
+    _is_awaited: bool
+    _held_launches: int
+    _held_ns: int
+
+    def _list_supplies(self, devices: Collection[jax.Device]) -> list[Supply]: ...
 
 
 class Resource:
@@ -33,6 +56,10 @@ class Resource:
     def may_wait(self, calls: int) -> bool:
         """Whether that many calls on each device could wait, if the host did nothing more."""
         return False
+
+    def get_supplier(self) -> Supplier | None:
+        """The feed, if it is open."""
+        return None
 
     def get_stall(self) -> int | None:
         """If a call would wait, and no loader or consumer serves it, the count of items moved."""
@@ -80,27 +107,33 @@ class Program:
         resources: Iterable[Resource],
         has_results: bool,
         has_host_callbacks: bool,
+        call_counts: Counts,
     ) -> None:
         self.devices = tuple(devices)
         self.device_set = frozenset(self.devices)
         self.resources = tuple(dict.fromkeys(resources))
+        self.call_counts = call_counts
         self.has_results = has_results  # If so, a failure reaches the caller through them.
         self.names = frozenset(name for used in self.resources if (name := used.get_name()))
         self.feed_names = frozenset(name for name in self.names if name[0] != "function")
         self.has_feeds = bool(self.feed_names)
         self.has_callbacks = has_host_callbacks or self.names != self.feed_names
         by_name = {used.get_name(): used for used in self.resources}
-        self._feeds = [used for name, used in by_name.items() if name in self.feed_names]
+        self.feeds = {name: by_name[name] for name in self.feed_names}
         self.is_ordered = any(used.is_in_order() for used in self.resources)
         self.orders_all_devices = any(used.orders_all_devices() for used in self.resources)
         self.sequences: dict[int, sequences.Sequence] = {}  # The current one of each thread.
 
     def get_cancellation(self) -> str | None:
         """That of one of its feeds, if any has been cancelled."""
-        for used in self._feeds:
+        for used in self.feeds.values():
             if text := used.get_cancellation():
                 return text
         return None
+
+    def count_calls(self, name: Name) -> int:
+        """The most calls that a run makes on one of its feeds, or 1 if that is not known."""
+        return max(1, self.call_counts[name[1]])
 
     def must_wait_for(self, earlier: "Program") -> bool:
         """Whether ferry promises an order between the two that XLA does not keep by itself."""

@@ -40,6 +40,7 @@ class Sequence(_core.RunSequence):
         self.is_retired = False
         self.is_stale = False  # Whether one of its feeds has lost its name.
         self.stride_end = 0  # Its latest launch when its credit was last renewed.
+        self.reserve = 0  # How many runs beyond its credit need not be held for a feed.
         self._failure: str | None = None  # The latest of ferry's own since `finish`.
         self._is_failure_logged = False
         self._is_failure_given = False  # Whether it was passed on from another sequence.

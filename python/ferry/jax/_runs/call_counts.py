@@ -1,0 +1,54 @@
+"""How many calls a run makes on each feed.
+
+JAX lowers equal operations once, so only the jaxpr can tell. The counts then go with the executable
+as a tuple, which any release can load.
+"""
+
+import collections
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from ferry.jax._effects import ORDERED, effects_in
+
+Counts = collections.Counter[str]  # By the feed's name.
+
+_LABEL = "ferry's calls on feeds"
+_UNBOUNDED = sys.maxsize
+
+
+def attach(module_context: Any, jaxpr: Any) -> None:
+    """Count the calls of the program that is being lowered."""
+    if counts := _count(jaxpr, {}):
+        module_context.add_keepalive((_LABEL, tuple(counts.items())))
+
+
+def find(keepalive: Iterable[Any]) -> Counts:
+    """Those that were attached to a program. One that was stored or exported may have none."""
+    pairs = (item for item in keepalive if type(item) is tuple and len(item) == 2)
+    found = (counts for label, counts in pairs if type(label) is str and label == _LABEL)
+    return Counts(dict(next(found, ())))
+
+
+def _count(jaxpr: Any, known: dict[int, Counts]) -> Counts:
+    """The most that any path through it makes."""
+    if id(jaxpr) not in known:
+        known[id(jaxpr)] = counts = Counts()
+        for equation in jaxpr.eqns:
+            if ORDERED in effects_in(equation):
+                counts.update(_count_equation(equation, known))
+    return known[id(jaxpr)]
+
+
+def _count_equation(equation: Any, known: dict[int, Counts]) -> Counts:
+    name, params = equation.primitive.name, equation.params
+    if name.startswith("ferry_") and "feed" in params:
+        return Counts([params["feed"]])
+    counts = Counts()
+    for branch in params.get("branches", ()):
+        counts |= _count(branch, known)
+    for value in params.values():
+        if hasattr(value, "eqns"):
+            counts.update(_count(value, known))
+    repeats = params.get("length", 1) if name != "while" else _UNBOUNDED
+    return Counts({feed: count * repeats for feed, count in counts.items()})

@@ -1,0 +1,123 @@
+"""A step in a Python loop waits on the host for a loader or consumer, which may be using JAX."""
+
+import collections
+import queue
+
+import jax
+import numpy as np
+import pytest
+from jax import lax
+
+import ferry.jax as fj
+from ferry.jax._runs import call_counts, holds
+from support.backend import ON_CPU, SIDE
+from support.waiting import in_thread, wait_until
+
+# The host's work is on all the devices, and too costly to be done on the thread that asks for it.
+LOOPS = """
+    import time
+
+    STEPS, mesh = 12, jax.sharding.Mesh(jax.devices(), ("x",))
+    whole, split = jax.NamedSharding(mesh, P()), jax.NamedSharding(mesh, P("x"))
+    eye, zeros = jax.device_put((np.eye(SIDE), np.zeros(mesh.size)), (whole, split))
+    zero = lambda n: jax.random.uniform(jax.random.key(n)) // 1
+    compute = jax.jit(lambda m, n: (m @ m)[0, :1] * n + zero(n))
+    compute(eye, 0).block_until_ready()
+
+    def slowly(n):
+        time.sleep(0.002)
+        return compute(eye, n)
+
+    for jit, capacity in [(jax.jit, 2), (fj.jit, 5)]:
+        options, seen = dict(capacity=capacity, timeout=20), []
+        each, log = fj.Infeed(np.zeros(1), **options), fj.Outfeed(**options)
+        shared = fj.Infeed(np.zeros(1), sharding=whole, **options)
+
+        @jax.shard_map(mesh=mesh, in_specs=P("x"), out_specs=P("x"))
+        def read_and_write(total):
+            log.write(total)
+            return total + each.read()
+
+        def read_twice(total):
+            return total + lax.map(lambda _: shared.read(), np.arange(2)).sum()
+
+        # Two programs share the feeds.
+        steps = [jit(lambda m, t: (m @ m, read_twice(read_and_write(t)))) for _ in range(2)]
+        matrix, total = eye, zeros
+        for first in (0, STEPS):  # The second loaders find the programs already launched.
+            for device in jax.devices():
+                each.feed(map(slowly, range(first, first + STEPS)), device=device, close=False)
+            shared.feed(map(slowly, [1] * 2 * STEPS), end_epoch=True)
+            with log.consume(lambda message: seen.append(slowly(1).item())):
+                for n in range(STEPS):
+                    matrix, total = steps[n // 3 % 2](matrix, total)
+        print(*set(total.tolist()), sum(seen) / mesh.size)
+"""
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+def test_loaders_and_consumers_that_use_jax_are_not_starved(run_python, devices):
+    printed = run_python(LOOPS, devices=devices, asynchronous=ON_CPU, PJRT_NPROC="1")
+    assert printed.splitlines() == [f"{sum(range(24)) + 48}.0 24.0"] * 2
+
+
+@pytest.fixture
+def loop(mesh):
+    """A feed, the queue that its loader draws from, and a step that gives what it reads."""
+    whole, values = jax.NamedSharding(mesh, jax.sharding.PartitionSpec()), queue.SimpleQueue()
+    infeed = fj.Infeed(np.float32(0), sharding=whole, capacity=4096, timeout=40)
+    infeed.feed(iter(values.get, None))
+    step = fj.jit(lambda matrix: infeed.read() + 0 * (matrix @ matrix).sum())
+    matrix = jax.device_put(np.eye(SIDE, dtype=np.float32), whole)
+    yield infeed, values, lambda: step(matrix)
+    values.put(None)
+    infeed.close()
+
+
+def test_a_held_launch_counts_as_a_wait_and_ends_with_the_feed(loop):
+    infeed, _, step = loop
+    result = in_thread(lambda: float(step()))
+    wait_until(lambda: infeed.stats().program_waits)
+    assert infeed._held_launches == 1
+    infeed.cancel("enough")
+    assert "enough" in str(result.exception(10))
+    assert infeed.stats().program_wait_ns > 0
+
+
+@pytest.mark.asynchronous
+def test_a_loader_that_waits_for_the_launch_holds_up_only_the_first(loop, monkeypatch):
+    monkeypatch.setattr(holds, "_LONGEST_HOLD_SECONDS", 0.01)
+    infeed, values, step = loop
+    for number in range(4):
+        result = step()
+        values.put(number)
+        assert result == number
+    assert infeed._held_launches == 1
+
+
+def test_a_loader_that_is_ahead_is_asked_once_for_many_launches(loop, monkeypatch):
+    infeed, values, step = loop
+    for number in range(200):
+        values.put(number)
+    wait_until(lambda: infeed.stats().written == 200)
+    assert [step().item() for _ in range(5)][-1] == 4
+    monkeypatch.setattr(infeed, "_list_supplies", lambda _: pytest.fail("it was asked again"))
+    assert [step() for _ in range(20)][-1] == 24
+
+
+def test_a_runs_calls_are_counted_on_its_longest_path():
+    a, b, c = (
+        fj.Infeed(np.int32(0), name="a"),
+        fj.Outfeed(name="b"),
+        fj.Infeed(np.int32(0), name="c"),
+    )
+    twice = jax.jit(lambda: a.read() + a.read())
+
+    def program(flag):
+        b.write(lax.cond(flag, twice, a.read) + twice())
+        lax.scan(lambda _, __: (None, b.write(twice())), None, length=3)
+        lax.while_loop(lambda n: n > 0, lambda _: c.read(), 1)
+
+    with a, b, c:
+        counts = call_counts._count(jax.make_jaxpr(program)(True), {})
+    assert counts == collections.Counter(a=10, b=4, c=call_counts._UNBOUNDED)

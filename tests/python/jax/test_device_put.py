@@ -13,9 +13,10 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import ferry.jax as fj
-from ferry.jax._transfers import blanks, filling, routes
+from ferry.jax._transfers import blanks, filling, repeats, routes
 from support import standin
 from support.programs import sharding_on
+from support.waiting import WAIT_LIMIT, in_thread
 
 GRID = np.arange(8 * 12).reshape(8, 12)
 TYPES = [np.bool_, np.uint8, np.int64, np.float16, np.float64, np.complex128, ml_dtypes.bfloat16]
@@ -274,9 +275,9 @@ def test_static_data_that_cannot_be_compared_is_kept():
 def test_shapes_that_keep_changing_stop_compiling(monkeypatch):
     modules, compile_on = [], blanks._replicas.compile_on
 
-    def note(devices, module):
-        modules.append(module)
-        return compile_on(devices, module)
+    def note(*arguments):
+        modules.append(arguments)
+        return compile_on(*arguments)
 
     monkeypatch.setattr(blanks._replicas, "compile_on", note)
     monkeypatch.setattr(blanks, "_FREE_COMPILATIONS", 3)
@@ -288,3 +289,80 @@ def test_shapes_that_keep_changing_stop_compiling(monkeypatch):
         source[:] = 2
         assert np.asarray(sent).max() == 1
     assert len(modules) == (0 if jax.default_backend() == "cpu" else 3)
+
+
+@pytest.fixture
+def read_by_program(monkeypatch):
+    """A list that grows by one for each tree that takes the short cut, which soon opens."""
+    trees, send = [], repeats._Reader.send
+
+    def note(reader, leaves):
+        if (arrays := send(reader, leaves)) is not None:
+            trees.append(leaves)
+        return arrays
+
+    monkeypatch.setattr(repeats, "_REPEATS_TO_COMPILE", 1)
+    monkeypatch.setattr(repeats._Reader, "send", note)
+    return trees
+
+
+on_cpu = pytest.mark.cpu_only("only the CPU reads repeated shapes with a program")
+
+
+@on_cpu
+@pytest.mark.parametrize("is_placed", [False, True])
+def test_repeated_shapes_give_the_same(read_by_program, is_placed):
+    target = jax.devices()[-1] if is_placed else None
+    floats = GRID.astype(np.float32)
+    tree = {"narrow": [(GRID % 4).astype(dtype) for dtype in [np.bool_, *NARROW]]}
+    for step in range(5):
+        tree["repeated"] = (floats + step).T, np.array(step, np.int32)
+        assert_like_jax(tree, target)
+    assert len(read_by_program) == 3
+    for other in floats, floats.T.astype(np.int32), jnp.asarray(floats.T), 1.0:
+        assert_like_jax(tree | {"repeated": (other, tree["repeated"][1])}, target)
+    assert len(read_by_program) == 3
+    assert_like_jax(tree, target)
+    assert len(read_by_program) == 4
+
+    for _ in range(4):
+        assert_like_jax({"converted": [GRID * 2**31] * 4}, target)
+    assert len(read_by_program) == 4
+
+
+@on_cpu
+def test_threads_that_repeat_a_shape_get_their_own_values(read_by_program):
+    def send(numbers):
+        sent = [fj.device_put({"thread": [np.full(2, n, np.int32)] * 4}) for n in numbers]
+        return [np.asarray(tree["thread"][1])[0] for tree in sent]
+
+    ranges = [range(start, start + 300) for start in (0, 1000, 2000)]
+    threads = [in_thread(send, numbers) for numbers in ranges]
+    assert [thread.result(WAIT_LIMIT) for thread in threads] == list(map(list, ranges))
+    assert read_by_program
+
+
+@on_cpu
+@pytest.mark.asynchronous
+def test_repeated_shapes_do_not_wait_for_the_threads_programs(read_by_program):
+    tree = {"waiting": (np.ones(2, np.int32),) * 4}
+    with fj.Infeed(tree, timeout=WAIT_LIMIT) as feed:
+        heavy = jax.jit(lambda x: (x @ x).sum() * feed.read()["waiting"][0])
+        result = heavy(jnp.ones((64, 64)))
+        feed.put([fj.device_put(tree) for _ in range(3)][-1])
+    assert result.tolist() == [64**3] * 2
+    assert len(read_by_program) == 1
+
+
+@on_cpu
+def test_repeated_shapes_still_arrive_at_exit(run_python):
+    script = """
+        import atexit, numpy as np
+        tree = [np.ones(2, np.int32)] * 4
+        atexit.register(lambda: print(fj.device_put(tree)[0], fj.device_put(tree)[0]))
+        import ferry.jax as fj
+        for _ in range(300):
+            fj.device_put(tree)
+        print(fj.Outfeed()._name)
+    """
+    assert run_python(script, imports=False).splitlines() == ["#0", "[1 1] [1 1]"]

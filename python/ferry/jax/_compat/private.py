@@ -180,6 +180,9 @@ _need_attributes("jax._src.interpreters.pxla:MeshExecutable", "_unsafe_call", fe
 batched_device_put = _need(f"{_EXTENSION}.batched_device_put", features.DEVICE_PUT)
 ArrayImpl = _need("jax._src.array:ArrayImpl", features.DEVICE_PUT)
 _need("jax._src.array:ArrayImpl", features.DELETION)
+result_handler = _need(
+    "jax._src.interpreters.pxla:global_aval_to_result_handler", features.DEVICE_PUT
+)
 trace_context = _need("jax._src.config:trace_context", features.DEVICE_PUT)
 get_concrete_mesh = _need("jax._src.mesh:get_concrete_mesh", features.DEVICE_PUT)
 upload_guard = _need("jax._src.config:transfer_guard_host_to_device", features.DEVICE_PUT)
@@ -190,6 +193,8 @@ for _target in (
     "jax._src.compiler:get_compile_options",
     "jax._src.core:trace_state_clean",
     f"{_EXTENSION}.DeviceList",
+    f"{_EXTENSION}.get_execution_stream_id",
+    f"{_EXTENSION}.set_execution_stream_id",
     f"{_EXTENSION}.Client.compile_and_load",
 ):
     _need(_target, features.DEVICE_PUT)

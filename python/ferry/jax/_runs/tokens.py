@@ -100,4 +100,4 @@ def wait_with_marker(devices: tuple[jax.Device, ...], stream: int) -> None:
 
 @functools.cache
 def _compile_marker(devices: tuple[jax.Device, ...]) -> Any:
-    return _replicas.compile_on(devices, "func.func @main() { return }")
+    return _replicas.compile_on(devices, "ferry_marker", "", "return")

@@ -13,13 +13,11 @@ import contextlib
 import dataclasses
 import math
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 
 from ferry.jax import _replicas
-from ferry.jax._compat import private
 
 _Types = tuple[tuple[tuple[int, ...], Any], ...]  # Each array's shape and dtype.
 
@@ -103,7 +101,7 @@ class _Stock:
                 if self._credit < _UPLOADS_PER_COMPILATION:
                     return None
                 self._credit -= _UPLOADS_PER_COMPILATION
-        maker = _Maker(_replicas.compile_on(devices, _write_module(types)), nbytes)
+        maker = _Maker(_compile(devices, types), nbytes)
         with self._lock:
             self._makers[devices, types] = maker
             if len(self._makers) > _MAX_PROGRAMS:
@@ -138,14 +136,12 @@ def take(
     return _stock.take(devices, types, insists)
 
 
-def _write_module(types: Sequence[tuple[tuple[int, ...], Any]]) -> str:
-    with private.ir.Context():
-        names = {dtype: str(private.dtype_to_ir_type(dtype)) for _, dtype in types}
-    tensors = [f"tensor<{'x'.join([*map(str, shape), names[dtype]])}>" for shape, dtype in types]
+def _compile(devices: tuple[jax.Device, ...], types: _Types) -> Any:
+    tensors = _replicas.name_tensors(types)
     calls = [
         f"%{index} = stablehlo.custom_call @AllocateBuffer() : () -> {tensor}\n"
         for index, tensor in enumerate(tensors)
     ]
     results, values = ", ".join(tensors), ", ".join(f"%{index}" for index in range(len(types)))
     body = f"{''.join(calls)} return {values} : {results}"
-    return f"module @ferry_blanks {{ func.func @main() -> ({results}) {{ {body} }} }}"
+    return _replicas.compile_on(devices, "ferry_blanks", results, body)

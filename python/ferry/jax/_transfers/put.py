@@ -14,7 +14,11 @@ from ferry.jax._bounded import Bounded, is_bounded, live_part
 from ferry.jax._compat import private
 from ferry.jax._transfers import filling, settings
 from ferry.jax._transfers.filling import Leaf
+from ferry.jax._transfers.repeats import Repeats
 from ferry.jax._transfers.routes import Routes
+
+# The routes of each leaf of a structure, which leaves are the data of a `Bounded`, and a short cut.
+_Plan = tuple[list[Routes], frozenset[int], Repeats]
 
 _MAX_STRUCTURES = 64
 _INT32 = np.dtype(np.int32)
@@ -71,7 +75,7 @@ class Sender:
         self._is_guarded = guard in ("log", "disallow")
         self._is_for_jax = fingerprint is None or guard in ("log_explicit", "disallow_explicit")
         self._routes: dict[Any, Routes] = {}
-        self._plans: dict[Any, tuple[list[Routes], frozenset[int]]] = {}
+        self._plans: dict[Any, _Plan] = {}
 
     def send(self, tree: Any, *, leaves_rest: bool = False) -> Any:
         """The tree on its devices, or with `leaves_rest` a `Rest` if JAX has a part in that."""
@@ -85,11 +89,13 @@ class Sender:
     def _send(self, tree: Any, leaves_rest: bool) -> Any:
         leaves, structure = _flatten(tree)
         try:
-            plan, bounded = self._plans[structure]
+            plan, bounded, repeats = self._plans[structure]
         except (KeyError, TypeError, ValueError):  # Its static data may refuse to be compared.
-            plan, bounded = self._make_plan(tree, structure)
+            plan, bounded, repeats = self._make_plan(tree, structure)
         if bounded:
             plan = self._place_sizes(plan, bounded, leaves)
+        elif repeats.is_possible and (arrays := repeats.send(leaves)):
+            return structure.unflatten(arrays)
         to_fill: dict[int, Leaf] = {}
         for_jax: dict[int, Any] = {}
         for index, routes in enumerate(plan):
@@ -114,8 +120,7 @@ class Sender:
         rest = Rest(structure, leaves, for_jax)
         return rest if leaves_rest else rest.finish()
 
-    def _make_plan(self, tree: Any, structure: Any) -> tuple[list[Routes], frozenset[int]]:
-        """The routes of each leaf, and which leaves are the data of a `Bounded`."""
+    def _make_plan(self, tree: Any, structure: Any) -> _Plan:
         prefix: Any
         targets, prefix = jax.tree.flatten(self._target, is_leaf=lambda node: node is None)
         try:
@@ -126,7 +131,7 @@ class Sender:
         routes = []
         for target, subtree in zip(targets, subtrees, strict=True):
             routes += [self._find_routes(target)] * len(jax.tree.leaves(subtree))
-        plan = routes, frozenset(_find_bounded(tree))
+        plan = routes, frozenset(_find_bounded(tree)), Repeats(routes)
         if len(self._plans) >= _MAX_STRUCTURES:
             self._plans.clear()
         with contextlib.suppress(TypeError, ValueError):

@@ -39,8 +39,8 @@ class Route:
             self.starts = [tuple(each.start for each in index) for index in indices]
         # Has XLA copy an array into memory of its own, before it returns.
         self.copy = self._make_copy()
-        # Whether ferry writes the shards instead.
-        self.is_filled = sample.can_fill and self.aval.size > 0
+        # Whether ferry could write the shards instead, and whether it does.
+        self.can_fill = self.is_filled = sample.can_fill and self.aval.size > 0
         if self.devices[0].platform == "cpu":
             # Nothing beats XLA's single copy, unless it would first convert a large array whole.
             nbytes = self.aval.size * self.aval.dtype.itemsize
@@ -51,6 +51,10 @@ class Route:
         return private.ArrayImpl(
             self.aval, self._sample.sharding, shards, self._sample.is_committed, True
         )
+
+    def make_handler(self) -> Any:
+        """What turns an executable's result into such an array."""
+        return private.result_handler(self.aval, self._sample.sharding, self._sample.is_committed)
 
     def copy_shards(self, views: Sequence[Any]) -> list[Any]:
         """An array on each device, by XLA's own copy."""

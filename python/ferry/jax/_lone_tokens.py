@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ferry.jax._compat import private
-from ferry.jax._lowering import is_token, operations_in
+from ferry.jax._lowering import extend_operation, is_token, operations_in
 
 
 def lower_with_spare_tokens(lower: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -69,19 +69,5 @@ def _take_token_twice(operation: Any) -> Any:
     return body.arguments
 
 
-def _pass_token_twice(old: Any) -> None:
-    """An operation cannot gain an operand, so a new one takes its place."""
-    new = private.ir.Operation.create(
-        old.name,
-        [result.type for result in old.results],
-        [*old.operands, *filter(is_token, old.operands)],
-        {name: old.attributes[name] for name in old.attributes},
-        regions=len(old.regions),
-        loc=old.location,
-        ip=private.ir.InsertionPoint(old),
-    )
-    for old_region, new_region in zip(old.regions, new.regions, strict=True):
-        old_region.blocks[0].append_to(new_region)
-    for old_result, new_result in zip(old.results, new.results, strict=True):
-        old_result.replace_all_uses_with(new_result)
-    old.erase()
+def _pass_token_twice(operation: Any) -> None:
+    extend_operation(operation, list(filter(is_token, operation.operands)))

@@ -145,3 +145,21 @@ def operations_in(operation: Any, name: str) -> Iterator[Any]:
         for block in region.blocks:
             for inner in block.operations:
                 yield from operations_in(inner.operation, name)
+
+
+def extend_operation(old: Any, operands: Sequence[Any], result_types: Sequence[Any] = ()) -> None:
+    """An MLIR operation cannot gain operands or results, so a new one takes its place."""
+    new = private.ir.Operation.create(
+        old.name,
+        [*(result.type for result in old.results), *result_types],
+        [*old.operands, *operands],
+        {name: old.attributes[name] for name in old.attributes},
+        regions=len(old.regions),
+        loc=old.location,
+        ip=private.ir.InsertionPoint(old),
+    )
+    for old_region, new_region in zip(old.regions, new.regions, strict=True):
+        old_region.blocks[0].append_to(new_region)
+    for old_result, new_result in zip(old.results, new.results, strict=False):
+        old_result.replace_all_uses_with(new_result)
+    old.erase()

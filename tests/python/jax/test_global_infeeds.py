@@ -165,7 +165,7 @@ def test_the_forms_of_a_value(mesh, rows):
         (ROWS[:6], P("x"), r"spec is f32\[6,4\].* cannot be sharded as .*'x'"),
         ({"n": np.int32(0)}, P("x"), r"spec\['n'\] is s32\[\].* cannot be sharded"),
         ((ROWS, ROWS), (P("x"),) * 3, "not a prefix of the spec"),
-        (ROWS, "x", "must be a jax.sharding.NamedSharding"),
+        (ROWS, "x", "must be a NamedSharding"),
         ((ROWS,), (None,), "no sharding in it"),
     ],
 )

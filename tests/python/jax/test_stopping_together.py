@@ -331,7 +331,7 @@ def test_a_program_keeps_its_collectives_its_shardings_and_its_donations(mesh, o
     # Were it inlined, the last stop point could come ahead of a call or a collective.
     entry = writing.as_text().partition("\nENTRY")[2]
     assert "ferry_stop_point" in entry
-    assert "ferry_outfeed_write" not in entry
+    assert "ferry_outfeed_write" not in entry or not backend.ON_CPU  # A GPU's follows a barrier.
 
 
 def test_jaxs_own_callbacks_never_see_the_zeros_of_a_failed_read(mesh):

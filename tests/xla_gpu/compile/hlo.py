@@ -84,6 +84,29 @@ class Module:
                     followers.add(instruction.name)
         return loose
 
+    def ahead_of_the_end_by_luck(self):
+        """The calls and collectives, or what holds them, that the last call does not depend on."""
+        instructions = self._computations[self._entry]
+        *others, last = (each for each in instructions if self._outline_of(each))
+        needed = {last.name}
+        for instruction in reversed(instructions):
+            if instruction.name in needed:
+                needed.update(instruction.mentions())
+        return [each.name for each in others if each.name not in needed]
+
+    def count_kernels(self):
+        """Those of the entry computation and what it calls, where each fusion is one."""
+
+        def count(computation):
+            return sum(
+                sum(map(count, self._called_by(each)))
+                if each.opcode == "call"
+                else each.opcode in ("fusion", "copy")
+                for each in self._computations[computation]
+            )
+
+        return count(self._entry)
+
     def loop_steps(self):
         """The instructions in the bodies of loops."""
         everything = itertools.chain(*self._computations.values())

@@ -103,7 +103,7 @@ def _name(sharding: Any) -> NamedSharding:
         devices = sharding.device_set if isinstance(sharding, Sharding) else [sharding]
         if len(devices) > 1 or not isinstance(next(iter(devices)), jax.Device):
             raise InvalidArgument(
-                f"sharding must be a jax.sharding.NamedSharding or a pytree of them, not {sharding!r}"
+                f"sharding must be a NamedSharding or a pytree of them, not {sharding!r}"
             )
         return NamedSharding(Mesh([*devices], ("ferry",)), PartitionSpec(), memory_kind=kind)
     mesh = jax.sharding.get_mesh()

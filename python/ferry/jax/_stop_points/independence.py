@@ -21,18 +21,15 @@ def are_independent(module: Survey) -> bool:
             if survey.takes_arrays(operation) or module.blocks_of(operation):
                 return False
         elif module.covers_all_devices(survey.manual_axes_of(operation)) and all(
-            map(_is_at_hand, map(held.get, operation.operands), _shardings(operation, "in"))
+            map(
+                _is_at_hand, map(held.get, operation.operands), survey.shardings_of(operation, "in")
+            )
         ):
-            held.update(zip(operation.results, _shardings(operation, "out"), strict=True))
+            held.update(zip(operation.results, survey.shardings_of(operation, "out"), strict=True))
         else:
             return False
     wanted = module.shardings_of_main("res_attrs", len(end.operands))
     return all(map(_is_at_hand, map(held.get, end.operands), wanted))
-
-
-def _shardings(shard_map: Any, side: str) -> list[Any]:
-    listed = private.sdy.TensorShardingPerValueAttr(shard_map.attributes[f"{side}_shardings"])
-    return list(listed.shardings)
 
 
 def _is_at_hand(held: Any, wanted: Any) -> bool:

@@ -2,19 +2,19 @@
 
 import contextvars
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from ferry.jax import _runs, _statuses
 from ferry.jax._compat import features, private
-from ferry.jax._stop_points import survey
+from ferry.jax._stop_points import last_point, survey
+from ferry.jax._stop_points.building import add_settings, create, create_call, joint_settings
 from ferry.jax._stop_points.independence import are_independent
 from ferry.jax._stop_points.plan import Plan
 from ferry.jax._stop_points.survey import Survey
 
-_VERSION = 3
 _AWAITED_VERSION = 4
 _CHOICE_BYTES = 4
 
@@ -98,7 +98,7 @@ def _protect(surveyed: Survey, resources: list[Any], *, may_place: bool, is_for_
     else:
         is_exposed = not _place(surveyed, resources, is_for_cpu=is_for_cpu)
     for call in surveyed.named_calls if is_exposed else ():
-        _add_settings(call, version=_AWAITED_VERSION, awaited=1)
+        add_settings(call, version=_AWAITED_VERSION, awaited=1)
 
 
 def _place(surveyed: Survey, resources: list[Any], *, is_for_cpu: bool) -> bool:
@@ -119,7 +119,7 @@ def _place(surveyed: Survey, resources: list[Any], *, is_for_cpu: bool) -> bool:
         editor.stop_in(block)
     for call in plan.repeated_writes:
         editor.stop_beside(call)
-    editor.enclose(surveyed)
+    last_point.add(surveyed, is_for_cpu=is_for_cpu)
     if plan.choices:
         resources.append(_statuses.Use(_CHOICE_BYTES))
     return not may_part
@@ -147,24 +147,28 @@ class _Editor:
 
     def mark(self, call: Any, *, meets: bool) -> None:
         """Have a call put its failure off."""
-        _add_settings(call, **self._settings(**{"meets": 1} if meets else {}))
+        add_settings(call, **joint_settings(self._device_count, **{"meets": 1} if meets else {}))
 
     def choose_together(self, operation: Any) -> None:
         """Pass a loop's condition or a branch's index through `ferry_choose`."""
         user = _end_of_condition(operation) if operation.name == survey.WHILE else operation
         value = user.operands[0]
         with private.ir.InsertionPoint(user):
-            own = _create("stablehlo.convert", [self._integer], [value]).result
-            chosen = self._call("ferry_choose", [own], self._integer, point=next(self._points))
-            user.operands[0] = _create("stablehlo.convert", [value.type], [chosen.result]).result
+            own = create("stablehlo.convert", [self._integer], [value]).result
+            chosen = create_call(
+                self._device_count, "ferry_choose", [own], self._integer, point=next(self._points)
+            )
+            user.operands[0] = create("stablehlo.convert", [value.type], [chosen.result]).result
 
     def end_if_stopping(self, loop: Any) -> None:
         """Have a loop's condition ask `ferry_is_running` too."""
         end = _end_of_condition(loop)
         own = end.operands[0]
         with private.ir.InsertionPoint(end):
-            is_running = self._call("ferry_is_running", [own], self._pred).result
-            end.operands[0] = _create("stablehlo.and", [self._pred], [own, is_running]).result
+            is_running = create_call(
+                self._device_count, "ferry_is_running", [own], self._pred
+            ).result
+            end.operands[0] = create("stablehlo.and", [self._pred], [own, is_running]).result
 
     def stop_in(self, block: Any) -> None:
         """Give a block a `ferry_stop_point`."""
@@ -173,125 +177,15 @@ class _Editor:
 
     def stop_beside(self, write: Any) -> None:
         """Have a sharded write bring one, since XLA's partitioner would refuse it here."""
-        _add_settings(write, **self._settings(point=next(self._points)))
+        add_settings(write, **joint_settings(self._device_count, point=next(self._points)))
 
     def add_stop_point(self, point: int) -> None:
         """Emit one for a loop's body."""
-        call = self._call("ferry_stop_point", [], point=point)
+        call = create_call(self._device_count, "ferry_stop_point", [], point=point)
         # XLA schedules from the end, so this puts it first. Otherwise it may fail while a
         # collective is running on another stream, in memory that XLA then gives to someone else.
         hint = private.ir.Attribute.parse('{scheduler_hint = "force_delay"}')
         call.attributes["mhlo.frontend_attributes"] = hint
-
-    def enclose(self, module: Survey) -> None:
-        """Add the last stop point, which must follow every call and collective, and a first one.
-
-        XLA orders operations only by their data, and a call that took all results would make it
-        gather them. So the program becomes a function that is not inlined, between the two.
-        """
-        ir, main = private.ir, module.main
-        signature = main.attributes["function_type"].value
-        program = self._move_into_function(module, signature)
-        mesh = ir.Attribute.parse(f'#sdy.mesh<["ferry"={self._device_count}]>')
-        mesh_name = _declare(module, "sdy.mesh", "ferry_devices", mesh=mesh)[1]
-
-        body = main.regions[0].blocks.append(*signature.inputs)
-        with ir.InsertionPoint(body):
-            never_inline = {
-                "mhlo.frontend_attributes": ir.Attribute.parse('{inlineable = "false"}')
-            }
-            has_begun = self._call("ferry_is_running", [], self._pred, first=1).result
-            *results, has_run = _create(
-                survey.CALL,
-                [*signature.results, self._pred],
-                [*body.arguments, has_begun],
-                callee=program,
-                **never_inline,
-            ).results
-            # XLA's partitioner takes a call with a side effect only inside a `shard_map`.
-            on_each_device = _create(
-                survey.SHARD_MAP,
-                [],
-                [has_run],
-                regions=1,
-                in_shardings=ir.Attribute.parse(f"#sdy.sharding_per_value<[<{mesh_name}, []>]>"),
-                out_shardings=ir.Attribute.parse("#sdy.sharding_per_value<[]>"),
-                manual_axes=ir.Attribute.parse('#sdy<manual_axes{"ferry"}>'),
-            )
-            _create("func.return", [], results)
-        inner = on_each_device.regions[0].blocks.append(self._pred)
-        with ir.InsertionPoint(inner):
-            self._call("ferry_stop_point", inner.arguments)
-            _create("sdy.return", [], [])
-
-    def _move_into_function(self, module: Survey, signature: Any) -> Any:
-        """Leave `main` with no body, and return the name of the function that has it."""
-        ir, main = private.ir, module.main
-        inputs, results = [*signature.inputs, self._pred], [*signature.results, self._pred]
-        # With the shardings, a result is moved to its devices ahead of the last stop point.
-        shardings = module.shardings_of_main("res_attrs", len(results))
-        kept = [{} if each is None else {"sdy.sharding": each} for each in shardings]
-        function, name = _declare(
-            module,
-            "func.func",
-            "ferry_program",
-            regions=1,
-            function_type=ir.TypeAttr.get(ir.FunctionType.get(inputs, results)),
-            sym_visibility=ir.StringAttr.get("private"),
-            res_attrs=ir.ArrayAttr.get(list(map(ir.DictAttr.get, kept))),
-        )
-        survey.body_of(main).append_to(function.regions[0])
-        has_begun = survey.body_of(function).add_argument(self._pred, main.location)
-        end = survey.operations_of(survey.body_of(function))[-1]
-        with ir.InsertionPoint(end):
-            # XLA may ask this at any time, and without `first` a false answer stops later writes.
-            has_run = self._call("ferry_is_running", [has_begun], self._pred, first=1).result
-            _create("func.return", [], [*end.operands, has_run])
-        end.erase()
-        return name
-
-    def _settings(self, **more: int) -> dict[str, int]:
-        return {"version": _VERSION, "devices": self._device_count, **more}
-
-    def _call(self, target: str, operands: Sequence[Any], result: Any = None, **more: int) -> Any:
-        """One with a result is kept alive by that, so it can stand outside a `shard_map`."""
-        ir = private.ir
-        return _create(
-            survey.CUSTOM_CALL,
-            [] if result is None else [result],
-            operands,
-            call_target_name=ir.StringAttr.get(target),
-            api_version=ir.Attribute.parse("4 : i32"),
-            has_side_effect=ir.BoolAttr.get(result is None),
-            backend_config=ir.DictAttr.get(_as_attributes(self._settings(**more))),
-        )
-
-
-def _as_attributes(settings: dict[str, int]) -> dict[str, Any]:
-    return {name: private.ir.Attribute.parse(f"{n} : i64") for name, n in settings.items()}
-
-
-def _add_settings(call: Any, **settings: int) -> None:
-    """The call keeps its version if that is the newer."""
-    old = {each.name: each.attr for each in call.attributes["mhlo.backend_config"]}
-    settings["version"] = max(settings["version"], old["version"].value)
-    new = old | _as_attributes(settings)
-    call.attributes["mhlo.backend_config"] = private.ir.DictAttr.get(new)
-
-
-def _create(
-    name: str, results: Sequence[Any], operands: Sequence[Any], regions: int = 0, **attributes: Any
-) -> Any:
-    create = private.ir.Operation.create
-    return create(name, list(results), list(operands), attributes, regions=regions).operation
-
-
-def _declare(module: Survey, kind: str, name: str, **options: Any) -> tuple[Any, Any]:
-    """Add a symbol to the module. Returns it and a reference to it, whose name is unique."""
-    with private.ir.InsertionPoint(module.main):
-        operation = _create(kind, [], [], sym_name=private.ir.StringAttr.get(name), **options)
-    module.symbols.insert(operation)
-    return operation, private.ir.FlatSymbolRefAttr.get(operation.attributes["sym_name"].value)
 
 
 def _end_of_condition(loop: Any) -> Any:

@@ -28,6 +28,7 @@ class Contents:
 
     has_sharded_writes: bool = False
     has_other_calls: bool = False
+    has_unordered_calls: bool = False  # They have a side effect, and no token.
     has_collectives: bool = False  # Another library's custom call may be one.
     has_collective_of_all: bool = False
     has_foreign_effects: bool = False
@@ -40,6 +41,7 @@ class Contents:
     def add(self, other: "Contents") -> None:
         """Take in what a part holds."""
         self.has_other_calls |= other.has_other_calls
+        self.has_unordered_calls |= other.has_unordered_calls
         self.has_sharded_writes |= other.has_sharded_writes
         self.has_collectives |= other.has_collectives
         self.has_collective_of_all |= other.has_collective_of_all
@@ -53,12 +55,14 @@ class Survey:
         self.device_count = int(module.attributes["mhlo.num_partitions"].value)
         self.symbols = private.ir.SymbolTable(module)
         self.main = self.symbols["main"].operation
-        self._meshes = [
-            {axis.name: axis.size for axis in map(private.sdy.MeshAxisAttr, mesh.axes)}
+        self.meshes = {
+            operation.attributes["sym_name"].value: {
+                axis.name: axis.size for axis in map(private.sdy.MeshAxisAttr, mesh.axes)
+            }
             for operation in operations_of(body_of(module))
             if operation.name == "sdy.mesh"
             for mesh in [private.sdy.MeshAttr(operation.attributes["mesh"])]
-        ]
+        }
         self._known: dict[Any, Contents] = {}
         self.named_calls: dict[Any, None] = {}  # Those found so far on a feed or a function.
 
@@ -72,11 +76,15 @@ class Survey:
         """Each block is searched once."""
         if operation.name == CUSTOM_CALL:
             if operation.attributes["call_target_name"].value.startswith("ferry_"):
-                settings = operation.attributes["mhlo.backend_config"]
+                settings = _find(operation.attributes, "mhlo.backend_config") or ()
                 if "feed" in settings or "function" in settings:
                     self.named_calls[operation] = None
                 is_write = is_sharded_write(operation)
-                return Contents(has_sharded_writes=is_write, has_other_calls=not is_write)
+                return Contents(
+                    has_sharded_writes=is_write,
+                    has_other_calls=not is_write,
+                    has_unordered_calls=_is_unordered(operation),
+                )
             return Contents(has_collectives=True, has_foreign_effects=has_side_effect(operation))
         if operation.name.startswith(_COLLECTIVES):
             return Contents(has_collectives=True, has_collective_of_all=self._has_all(operation))
@@ -95,7 +103,7 @@ class Survey:
 
     def covers_all_devices(self, axes: frozenset[str]) -> bool:
         """Whether these axes of a mesh, taken together, tell each device from every other."""
-        sizes = (math.prod(mesh.get(axis, 0) for axis in axes) for mesh in self._meshes)
+        sizes = (math.prod(mesh.get(axis, 0) for axis in axes) for mesh in self.meshes.values())
         return self.device_count in sizes
 
     def shardings_of_main(self, which: str, count: int) -> list[Any]:
@@ -126,6 +134,12 @@ def manual_axes_of(shard_map: Any) -> frozenset[str]:
     """The axes that it maps over, without those of one around it."""
     axes = private.sdy.ManualAxesAttr(shard_map.attributes["manual_axes"])
     return frozenset(axes)
+
+
+def shardings_of(shard_map: Any, side: str) -> list[Any]:
+    """Those of its operands if `side` is "in", and of its results if it is "out"."""
+    listed = private.sdy.TensorShardingPerValueAttr(shard_map.attributes[f"{side}_shardings"])
+    return list(listed.shardings)
 
 
 def takes_arrays(operation: Any) -> bool:
@@ -168,6 +182,11 @@ def is_counted(loop: Any) -> bool:
         return False
     constants = loop.operands[index], step.operands[1], limit
     return all(_producer_of(value, "stablehlo.constant") for value in constants)
+
+
+def _is_unordered(call: Any) -> bool:
+    is_stop_point = call.attributes["call_target_name"].value == "ferry_stop_point"
+    return has_side_effect(call) and not is_stop_point and not any(map(is_token, call.results))
 
 
 def _find(attributes: Any, name: str) -> Any:

@@ -53,7 +53,10 @@ static void put_and_read(ferry_error *(*put)(size_t number), const ferry_infeed_
   STEP(ferry_infeed_create(the.device, &options, &the.infeed));
   for (size_t number = 0; number < SWEEP_ITEMS; number++) {
     STEP(put(number));
+    STEP(number == 0 ? ferry_infeed_end_epoch(the.infeed) : NULL);
   }
+  ferry_infeed_close(the.infeed, NULL);
+  STEP(ferry_infeed_reopen(the.infeed));
   ferry_infeed_close(the.infeed, NULL);
   for (size_t number = 0; number < SWEEP_ITEMS; number++) {
     STEP(read_next());

@@ -39,7 +39,8 @@ _QUICK_DRAW_SECONDS, _QUICK_STEP_SECONDS = 25e-6, 1e-3
 _SHARING_FACTOR = 4
 # The items that the thread draws before each trial without it. They double while trials fail.
 _LEAST_MEASURED, _MOST_MEASURED = 8, 1024
-_WATCH_SECONDS = 0.01
+# How often it looks whether the loop is still quick. Each look takes the GIL from the loop.
+_WATCH_SECONDS = 0.025
 
 _open: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
 _threads: set[threading.Thread] = set()
@@ -169,7 +170,7 @@ class Prefetcher:
                 raise error
             finally:
                 del error, entry  # The traceback holds this frame.
-        if type(item) is put.Rest:
+        if self._leaves_rest and type(item) is put.Rest:
             with self._settings.applied():
                 item = item.finish()
         pace.items += 1

@@ -74,6 +74,14 @@ def test_items_and_states_come_in_order(pace):
     assert (threading.current_thread() in loader.threads) == (pace == "quick")
 
 
+@pytest.mark.timeout(WAIT_LIMIT)
+def test_the_thread_leaves_no_loop_waiting_when_it_steps_aside(monkeypatch):
+    judge_loops(monkeypatch, quick=True)
+    monkeypatch.setattr(prefetch, "_WATCH_SECONDS", 10 * WAIT_LIMIT)
+    for _ in range(20):
+        assert len(list(fj.prefetch(Counter(20), size=1))) == 20
+
+
 @pytest.mark.parametrize("size", [1, 3])
 def test_it_keeps_size_items_ahead(pace, size):
     loader = Counter()

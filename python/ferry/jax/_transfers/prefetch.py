@@ -273,9 +273,11 @@ class Prefetcher:
     def _work(self) -> float | None:
         """The thread's turn. Gives the seconds after which it wants another, if it does."""
         if self._keeper is None:
+            was_quick = self._pace.is_quick
             self._pace.judge()
-        if self._pace.is_quick:
-            return _WATCH_SECONDS
+            # The loop may already be waiting for the item that it asked for before this change.
+            if self._pace.is_quick and (was_quick or not self._ready.empty()):
+                return _WATCH_SECONDS
         with self._drawing:
             if self._keeper not in (None, self._thread.ident):
                 return _WATCH_SECONDS

@@ -148,11 +148,12 @@ class Programs:
         return jax.jit(lambda x: call(x, x))(self.sharded()).sum() == -4
 
     def sharded_jit(self):
-        jax.jit(self.write)(self.sharded())
-        return self.written() == 1
+        count = functools.partial(self.fj.io_callback, lambda x: np.float32(x.size), ONE)
+        return jax.jit(count)(self.sharded()) == self.sharded().size
 
     def several_devices(self):
-        return self.sharded_jit()
+        jax.jit(self.write)(self.sharded())
+        return self.written() == 1
 
     def stop_points(self):
         total = jax.jit(lambda x: self.write(x).sum())

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "xla/ffi/abort_warnings.h"
 #include "xla/ffi/sequences.h"
 
@@ -30,17 +31,26 @@ typedef struct run_device {
   bool has_left;
 } run_device;
 
+// One device's passes of a point. Only that device writes here, and in a calm run with no lock.
+typedef struct fy_point_track {
+  alignas(64) _Atomic uint64_t passes;
+  // It is twice as long as is read, since the device may add one choice as the run stops.
+  int32_t choices[2 * REMEMBERED_CHOICES];
+} fy_point_track;
+
 typedef struct run_point {
-  uint64_t furthest; // The most times that any device has passed it. A stop freezes this.
-  int32_t choices[REMEMBERED_CHOICES];
-  uint64_t passes[]; // One count for each device.
+  // A stop sets these two: the most times that any device had passed it, and that device's track.
+  uint64_t furthest;
+  const fy_point_track *leader;
+  fy_point_track tracks[];
 } run_point;
 
 // A record lasts from a run's first need of it until all of its devices have left.
-typedef struct joint_run {
-  struct joint_run *next;
+typedef struct fy_joint_run {
+  struct fy_joint_run *next;
   int64_t id;
-  ferry_error *cause; // It is null unless the run is stopping.
+  ferry_error *cause;      // It is null unless the run is stopping.
+  atomic_bool is_stopping; // The same, for those that lack the mutex.
   pthread_cond_t changed;
   run_point **points; // Each is null until a device passes it.
   size_t point_count;
@@ -61,6 +71,7 @@ typedef struct joint_run {
 typedef struct device_activity {
   alignas(64) _Atomic int64_t run_id;
   _Atomic uint64_t calls; // The high half counts those begun, and the low half those in progress.
+  _Atomic uint64_t departures; // How many runs it has left, whose records may since have gone.
 } device_activity;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; // It guards all records.
@@ -180,6 +191,7 @@ static joint_run *join(const fy_call *call, run_device **out_device) {
 
 static void leave(joint_run *run, run_device *device) {
   device->has_left = true;
+  atomic_fetch_add(&activities[(uint32_t)device->xla_ordinal % ACTIVITY_SLOTS].departures, 1);
   if (++run->left_count == run->device_count) {
     destroy_run(run);
   }
@@ -192,9 +204,26 @@ static void spoil(joint_run *run, const run_device *device) {
   }
 }
 
+static void find_leader(run_point *point, size_t device_count) {
+  for (const fy_point_track *track = point->tracks; track < point->tracks + device_count; track++) {
+    uint64_t passes = atomic_load(&track->passes);
+    if (passes > point->furthest) {
+      point->furthest = passes;
+      point->leader = track;
+    }
+  }
+}
+
 static void stop(joint_run *run, const ferry_error *cause) {
   if (run->cause == NULL) {
     run->cause = ferry_error_create(ferry_error_code(cause), ferry_error_message(cause));
+    // A device counts its pass before it looks at this, so it either sees this or is seen below.
+    atomic_store(&run->is_stopping, true);
+    for (size_t i = 0; i < run->point_count; i++) {
+      if (run->points[i] != NULL) {
+        find_leader(run->points[i], run->device_count);
+      }
+    }
     pthread_cond_broadcast(&run->changed);
   }
 }
@@ -285,7 +314,9 @@ static run_point *point_at(joint_run *run, size_t index) {
     run->point_count = index + 1;
   }
   if (run->points[index] == NULL) {
-    run->points[index] = calloc(1, sizeof(run_point) + run->device_count * sizeof(uint64_t));
+    size_t bytes = sizeof(run_point) + run->device_count * sizeof(fy_point_track);
+    run_point *point = aligned_alloc(alignof(run_point), bytes);
+    run->points[index] = point ? memset(point, 0, bytes) : NULL;
   }
   return run->points[index];
 }
@@ -372,29 +403,51 @@ bool fy_joint_is_stopping(const fy_call *call, bool is_first) {
   return is_stopping;
 }
 
-ferry_error *fy_joint_pass(const fy_call *call, size_t index, int32_t *value,
-                           bool *out_is_new_ground) {
+// Finds the device's track, unless the link has it from an earlier pass in this run.
+static ferry_error *link_point(const fy_call *call, fy_point_link *link) {
+  uint64_t departures = atomic_load(&activity_of(call)->departures);
+  if (link->track != NULL && link->run_id == call->run.id &&
+      link->xla_ordinal == call->run.xla_ordinal && link->departures == departures) {
+    return NULL;
+  }
   pthread_mutex_lock(&mutex);
   run_device *device;
   joint_run *run = join(call, &device);
-  run_point *point = run ? point_at(run, index) : NULL;
-  if (point != NULL) {
-    uint64_t pass = ++point->passes[device - run->devices];
-    int32_t *choice = &point->choices[pass % REMEMBERED_CHOICES];
-    bool is_first = pass > point->furthest;
-    *out_is_new_ground = is_first && run->cause != NULL;
-    if (*out_is_new_ground) {
-      *value = 0;
-      spoil(run, device);
-    } else if (is_first) {
-      point->furthest = pass;
-      *choice = *value;
-    } else if (run->cause != NULL && point->furthest - pass < REMEMBERED_CHOICES) {
-      *value = *choice;
-    }
-  }
+  run_point *point = run ? point_at(run, link->point) : NULL;
+  *link = (fy_point_link){
+      link->point, call->run.id, call->run.xla_ordinal,
+      departures,  run,          point ? &point->tracks[device - run->devices] : NULL};
   pthread_mutex_unlock(&mutex);
   return point ? NULL : fy_out_of_memory();
+}
+
+ferry_error *fy_joint_pass(const fy_call *call, fy_point_link *link, int32_t *value,
+                           bool *out_is_new_ground) {
+  FY_TRY(link_point(call, link));
+  joint_run *run = link->run;
+  fy_point_track *track = link->track;
+  uint64_t pass = atomic_load_explicit(&track->passes, memory_order_relaxed) + 1;
+  size_t slot = pass % FY_COUNT_OF(track->choices);
+  if (!atomic_load(&run->is_stopping)) {
+    track->choices[slot] = *value;
+    atomic_store(&track->passes, pass);
+    if (!atomic_load(&run->is_stopping)) {
+      *out_is_new_ground = false;
+      return NULL;
+    }
+  }
+  pthread_mutex_lock(&mutex); // By now the stop has found the leaders.
+  atomic_store(&track->passes, pass);
+  const run_point *point = run->points[link->point];
+  *out_is_new_ground = pass > point->furthest;
+  if (*out_is_new_ground) {
+    *value = 0;
+    spoil(run, &run->devices[track - point->tracks]);
+  } else if (point->furthest - pass < REMEMBERED_CHOICES) {
+    *value = point->leader->choices[slot];
+  }
+  pthread_mutex_unlock(&mutex);
+  return NULL;
 }
 
 ferry_error *fy_joint_count_write(const fy_call *call, fy_joint_write *out_write) {

@@ -47,10 +47,22 @@ void fy_joint_drop_out(const fy_call *call, const ferry_error *error);
 // begun. A later one takes no lock in a calm process, and its answer may cut a loop short.
 bool fy_joint_is_stopping(const fy_call *call, bool is_first);
 
+// A call site's place in its program, and what it remembers of its last pass, so that the next in
+// the same run takes no lock. The site sets `point`, and starts the rest as zeros.
+typedef struct fy_point_link {
+  size_t point;
+  int64_t run_id;
+  int32_t xla_ordinal;
+  uint64_t departures;
+  struct fy_joint_run *run;
+  struct fy_point_track *track;
+} fy_point_link;
+
 // Takes the device past a place in the program, where it has chosen `*value`. In a stopping run the
-// value becomes that of the first device to get this far. If none had, the value is zero and
+// value becomes that of the device that was furthest on. If none had got this far, the value is
+// zero and
 // `*out_is_new_ground` is true.
-FERRY_CHECKED ferry_error *fy_joint_pass(const fy_call *call, size_t point, int32_t *value,
+FERRY_CHECKED ferry_error *fy_joint_pass(const fy_call *call, fy_point_link *link, int32_t *value,
                                          bool *out_is_new_ground);
 
 // A write that all of a run's devices make, each of its own shard.

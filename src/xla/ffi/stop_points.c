@@ -9,7 +9,7 @@ enum {
 };
 
 typedef struct point_site {
-  size_t point; // It is zero if the call has none.
+  fy_point_link link; // Its point is zero if the call has none.
   bool is_first;
 } point_site;
 
@@ -21,12 +21,12 @@ static ferry_error *prepare(void *state, const fy_attributes *attributes) {
     return fy_error(FERRY_INVALID_ARGUMENT, "the attribute \"devices\" is missing or zero");
   }
   FY_TRY(fy_attributes_flag(attributes, "first", &site->is_first));
-  return fy_attributes_number(attributes, "point", 3, MAX_POINT, &site->point);
+  return fy_attributes_number(attributes, "point", 3, MAX_POINT, &site->link.point);
 }
 
 static ferry_error *prepare_choice(void *state, const fy_attributes *attributes) {
   FY_TRY(prepare(state, attributes));
-  if (((point_site *)state)->point == 0) {
+  if (((point_site *)state)->link.point == 0) {
     return fy_error(FERRY_INVALID_ARGUMENT, "the attribute \"point\" is missing or zero");
   }
   return NULL;
@@ -47,7 +47,7 @@ static ferry_error *take_integer(fy_buffers *buffers, void **out_data) {
 }
 
 static ferry_error *execute_choose(void *state, fy_call *call) {
-  const point_site *site = state;
+  point_site *site = state;
   void *operand;
   void *result;
   int32_t value;
@@ -55,18 +55,18 @@ static ferry_error *execute_choose(void *state, fy_call *call) {
   FY_TRY(take_integer(&call->operands, &operand));
   FY_TRY(take_integer(&call->results, &result));
   FY_TRY(ferry_calls_fetch(call->device, call->stream, &value, operand, sizeof value));
-  FY_TRY(fy_is_joint(call) ? fy_joint_pass(call, site->point, &value, &is_new_ground) : NULL);
+  FY_TRY(fy_is_joint(call) ? fy_joint_pass(call, &site->link, &value, &is_new_ground) : NULL);
   return fy_results_set_integer(call, result, value);
 }
 
 static ferry_error *execute_stop_point(void *state, fy_call *call) {
-  size_t point = ((point_site *)state)->point;
+  fy_point_link *link = &((point_site *)state)->link;
   FY_TRY(fy_buffers_take_tokens(&call->results, 0));
   if (!fy_is_joint(call)) {
     return NULL;
   }
-  bool is_last = point == 0;
-  FY_TRY(is_last ? NULL : fy_joint_pass(call, point, &(int32_t){0}, &is_last));
+  bool is_last = link->point == 0;
+  FY_TRY(is_last ? NULL : fy_joint_pass(call, link, &(int32_t){0}, &is_last));
   call->has_finished_run = is_last;
   return is_last ? fy_joint_finish(call) : NULL;
 }

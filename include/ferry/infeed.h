@@ -133,11 +133,12 @@ typedef struct ferry_infeed_reader {
   uint64_t stops_at_mark; // Nonzero: as ferry_infeed_try_read.
 } ferry_infeed_reader;
 
-// The device end of a feed that has parts, for one thread of each device at a time. The devices
-// must make the same reads, and each read has one outcome for all of them: the first to come to it
-// takes an item or a mark, meets the end, or times out. The item then counts as read. A device may
-// get up to 64 small items or two large ones ahead of another, and then waits for it. One that
-// begins a new run gives up the parts that it had yet to read, so a failed run leaves none behind.
+// The device end of a feed that has parts. The devices must make the same reads, and each read has
+// one outcome for all of them: the first to come to it takes an item or a mark, meets the end, or
+// times out. The item then counts as read. A device may get up to 64 small items or two large ones
+// ahead of another, and then waits for it. One that begins a new run gives up the parts that it had
+// yet to read, so a failed run leaves none behind. The threads of one device take turns, but their
+// runs may overlap only if the feed has a single part.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_infeed_read_part(ferry_infeed *feed, const ferry_infeed_reader *reader, ferry_stream *stream,
                        const ferry_shape *shape, const ferry_region *leaves, size_t count,

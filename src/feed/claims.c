@@ -68,6 +68,20 @@ void fy_claims_clear(fy_claims *claims) {
   }
 }
 
+static bool takes_turn(void *context) {
+  return !atomic_exchange(&((fy_claim_reader *)context)->is_busy, true);
+}
+
+ferry_error *fy_claims_enter(fy_claims *claims, size_t reader, fy_wait *wait) {
+  fy_claim_reader *self = &claims->readers[reader];
+  return takes_turn(self) ? NULL : fy_wait_for(wait, &self->has_left, takes_turn, self);
+}
+
+void fy_claims_leave(fy_claims *claims, size_t reader) {
+  atomic_store(&claims->readers[reader].is_busy, false);
+  fy_signal_notify(&claims->readers[reader].has_left);
+}
+
 // One reader's way to its next claim.
 typedef struct arrival {
   fy_claims *claims;
@@ -162,7 +176,8 @@ static bool is_settled(void *context) {
 
 ferry_error *fy_claims_take(fy_claims *claims, fy_queue *queue, size_t reader, int64_t run,
                             fy_wait *wait, fy_read_claim **out_claim) {
-  arrival self = {.claims = claims, .reader = &claims->readers[reader], .run = run};
+  // A lone reader cannot be left behind, and the runs of several threads may share its feed.
+  arrival self = {claims, &claims->readers[reader], .run = claims->reader_count > 1 ? run : 0};
   FY_TRY(find_claim(&self, wait));
   fy_read_claim *claim = self.claim;
   if (self.is_first) {

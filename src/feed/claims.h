@@ -23,6 +23,8 @@ typedef struct fy_read_claim {
 } fy_read_claim;
 
 typedef struct fy_claim_reader {
+  atomic_bool is_busy; // A thread is between fy_claims_enter and fy_claims_leave.
+  fy_signal has_left;
   uint64_t next; // The position of its next claim.
   int64_t run;
   int64_t missed_run; // The latest run that it has skipped without having been in it, or 0.
@@ -46,6 +48,10 @@ void fy_claims_destroy(fy_claims *claims);
 
 // Gives up every reader's share of the claims, whose items would otherwise keep their feed.
 void fy_claims_clear(fy_claims *claims);
+
+// A reader has one place among the claims, so its threads take turns. These surround each read.
+FERRY_CHECKED ferry_error *fy_claims_enter(fy_claims *claims, size_t reader, fy_wait *wait);
+void fy_claims_leave(fy_claims *claims, size_t reader);
 
 // Gives the claim for a reader's next read in `run`, which has an item. If it has an error instead,
 // that is returned. Only the wait for an item counts against the timeout. The wait's `closed` is

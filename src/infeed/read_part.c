@@ -19,6 +19,22 @@ static ferry_error *check(const fy_feed_args *args, const fy_part *part) {
   return fy_infeed_check_regions(args, "the program reads");
 }
 
+static ferry_error *read_in_turn(fy_feed_call *call, const ferry_infeed_reader *reader,
+                                 size_t index) {
+  fy_feed *feed = call->args.feed;
+  fy_claims *claims = &feed->parts->claims;
+  for (;;) {
+    fy_read_claim *claim;
+    FY_TRY(fy_claims_take(claims, &feed->queue, index, reader->run, &call->wait, &claim));
+    if (!fy_item_is_mark(claim->item)) {
+      return fy_scatter_read(call, &feed->parts->list[index], claim);
+    }
+    fy_claims_pass(claims, index);
+    fy_read_claim_release(claim);
+    FY_TRY(reader->stops_at_mark ? fy_end_of_epoch() : NULL);
+  }
+}
+
 static ferry_error *read_part(fy_feed_call *call, const ferry_infeed_reader *reader) {
   fy_feed *feed = call->args.feed;
   fy_part *part = feed->parts ? fy_parts_find(feed->parts, reader->device) : NULL;
@@ -31,17 +47,10 @@ static ferry_error *read_part(fy_feed_call *call, const ferry_infeed_reader *rea
     FY_TRY(fy_stream_lease_open(part->device, call->args.stream, FY_HOST_TO_DEVICE, &call->lease));
   }
   size_t index = (size_t)(part - feed->parts->list);
-  for (;;) {
-    fy_read_claim *claim;
-    FY_TRY(fy_claims_take(&feed->parts->claims, &feed->queue, index, reader->run, &call->wait,
-                          &claim));
-    if (!fy_item_is_mark(claim->item)) {
-      return fy_scatter_read(call, part, claim);
-    }
-    fy_claims_pass(&feed->parts->claims, index);
-    fy_read_claim_release(claim);
-    FY_TRY(reader->stops_at_mark ? fy_end_of_epoch() : NULL);
-  }
+  FY_TRY(fy_claims_enter(&feed->parts->claims, index, &call->wait));
+  ferry_error *error = read_in_turn(call, reader, index);
+  fy_claims_leave(&feed->parts->claims, index);
+  return error;
 }
 
 ferry_error *ferry_infeed_read_part(ferry_infeed *feed, const ferry_infeed_reader *reader,

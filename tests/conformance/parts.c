@@ -177,13 +177,15 @@ typedef struct racer {
   pthread_t thread;
   ferry_device *device;
   ferry_buffer *buffer;
+  int64_t run;
   uint64_t digest;
-  int32_t items;
+  int32_t items; // Those that came in their places.
+  int32_t sum;
 } racer;
 
 static void *race(void *context) {
   racer *self = context;
-  ferry_infeed_reader reader = {sizeof reader, self->device, .run = RUN};
+  ferry_infeed_reader reader = {sizeof reader, self->device, .run = self->run};
   for (ferry_code code = FERRY_OK; code == FERRY_OK || code == FERRY_DEADLINE_EXCEEDED;) {
     int32_t got[2] = {-1, -1};
     ferry_view views[] = {{&got[0], FERRY_TYPE_S32, 1, (int64_t[]){1}, NULL},
@@ -194,18 +196,15 @@ static void *race(void *context) {
     code = ferry_error_code(error);
     ferry_error_destroy(error);
     self->items += got[0] == self->items && got[1] == self->items;
+    self->sum += code == FERRY_OK ? got[0] : 0;
     self->digest = self->digest * 31 + (uint64_t)got[0];
   }
   return NULL;
 }
 
-static void both_see_the_same_however_puts_race_their_timeouts(void **state) {
-  (void)state;
-  open_feed("s32[1]");
-  racer racers[DEVICES];
-  for (size_t i = 0; i < DEVICES; i++) {
-    racers[i] = (racer){.device = the.devices[i]};
-    assert_ok(ferry_buffer_allocate(the.devices[i], the.part_shape, NULL, &racers[i].buffer));
+static void run_race(racer racers[2]) {
+  for (size_t i = 0; i < 2; i++) {
+    assert_ok(ferry_buffer_allocate(racers[i].device, the.part_shape, NULL, &racers[i].buffer));
     assert_int_equal(pthread_create(&racers[i].thread, NULL, race, &racers[i]), 0);
   }
   for (int32_t number = 0; number < RACED_ITEMS; number++) {
@@ -218,12 +217,30 @@ static void both_see_the_same_however_puts_race_their_timeouts(void **state) {
     }
   }
   ferry_infeed_close(the.feed, NULL);
-  for (size_t i = 0; i < DEVICES; i++) {
+  for (size_t i = 0; i < 2; i++) {
     assert_int_equal(pthread_join(racers[i].thread, NULL), 0);
     ferry_buffer_release(racers[i].buffer);
-    assert_int_equal(racers[i].items, RACED_ITEMS);
   }
+}
+
+static void both_see_the_same_however_puts_race_their_timeouts(void **state) {
+  (void)state;
+  open_feed("s32[1]");
+  racer racers[] = {{.device = the.devices[0], .run = RUN}, {.device = the.devices[1], .run = RUN}};
+  run_race(racers);
+  assert_int_equal(racers[0].items, RACED_ITEMS);
+  assert_int_equal(racers[1].items, RACED_ITEMS);
   assert_int_equal(racers[0].digest, racers[1].digest);
+}
+
+static void overlapping_runs_share_out_the_items_of_a_single_part(void **state) {
+  (void)state;
+  open_devices("s32[1]");
+  the.feed =
+      rig_infeed((ferry_infeed_options){.shape = the.shape, .parts = the.parts, .part_count = 1});
+  racer racers[] = {{.device = rig.device, .run = RUN}, {.device = rig.device, .run = RUN + 1}};
+  run_race(racers);
+  assert_int_equal(racers[0].sum + racers[1].sum, RACED_ITEMS * (RACED_ITEMS - 1) / 2);
 }
 
 static void wrong_parts_are_refused(void **state) {
@@ -269,4 +286,5 @@ DEFINE_GROUP(parts, RIG_TEST(each_device_gets_its_leaves_and_a_shared_one_is_sta
              RIG_TEST(a_new_run_drops_what_a_device_left_unread),
              RIG_TEST(a_device_gets_only_two_large_items_ahead),
              RIG_TEST(both_see_the_same_however_puts_race_their_timeouts),
+             RIG_TEST(overlapping_runs_share_out_the_items_of_a_single_part),
              RIG_TEST(wrong_parts_are_refused), RIG_TEST(a_wrong_call_takes_nothing));

@@ -92,6 +92,17 @@ def test_an_upload_does_not_queue_behind_compute(put, source):
     theirs.result(WAIT_LIMIT)
 
 
+def test_nor_behind_a_launch_on_all_devices_that_waits_on_the_host(put):
+    with fj.Infeed(SMALL, sharding=over_all("x"), timeout=None) as infeed:
+        result = in_thread(lambda: np.asarray(jax.jit(infeed.read)()))
+        wait_until(lambda: infeed.stats().program_waits)
+        try:
+            sent = in_thread(put, SMALL, over_all("x")).result(WAIT_LIMIT)
+        finally:
+            infeed.put(SMALL)
+        np.testing.assert_array_equal(result.result(WAIT_LIMIT), sent)
+
+
 @pytest.mark.parametrize(("sizes", "spec"), [((5, 64), ()), ((5, 7), ()), ((20, 7), ("x",))])
 def test_a_bounded_sends_only_its_live_bytes(put, sizes, spec):
     data, devices = LARGE[:64, :64], len(jax.devices())

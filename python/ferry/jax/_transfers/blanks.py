@@ -6,6 +6,8 @@ arrays for the next uploads are asked for ahead of need, and are ready by the ti
 
 They are the results of a program that does nothing else. It is compiled and launched below
 `jax.jit`, so it has no effects, reads none of the user's options and stays out of JAX's caches.
+Each device has its own, since a launch on several would wait for the user's launch on them, which
+lasts as long as its run if that loops or waits on a feed.
 """
 
 import collections
@@ -36,14 +38,16 @@ _ALWAYS_COMPILED_BYTES = 256 << 20
 
 @dataclasses.dataclass
 class _Maker:
-    executable: Any
+    executables: list[Any]
     nbytes: int  # On each device.
     spares: collections.deque[list[list[Any]]] = dataclasses.field(
         default_factory=collections.deque
     )
 
     def launch(self) -> list[list[Any]]:
-        return list(self.executable.execute_sharded([]).disassemble_into_single_device_arrays())
+        runs = (executable.execute_sharded([]) for executable in self.executables)
+        by_device = [run.disassemble_into_single_device_arrays() for run in runs]
+        return [[shard for (shard,) in shards] for shards in zip(*by_device, strict=True)]
 
     def take_spare(self) -> list[list[Any]] | None:
         """Some users free memory by deleting all of `jax.live_arrays()`."""
@@ -136,7 +140,7 @@ def take(
     return _stock.take(devices, types, insists)
 
 
-def _compile(devices: tuple[jax.Device, ...], types: _Types) -> Any:
+def _compile(devices: tuple[jax.Device, ...], types: _Types) -> list[Any]:
     tensors = _replicas.name_tensors(types)
     calls = [
         f"%{index} = stablehlo.custom_call @AllocateBuffer() : () -> {tensor}\n"
@@ -144,4 +148,4 @@ def _compile(devices: tuple[jax.Device, ...], types: _Types) -> Any:
     ]
     results, values = ", ".join(tensors), ", ".join(f"%{index}" for index in range(len(types)))
     body = f"{''.join(calls)} return {values} : {results}"
-    return _replicas.compile_on(devices, "ferry_blanks", results, body)
+    return [_replicas.compile_on((device,), "ferry_blanks", results, body) for device in devices]

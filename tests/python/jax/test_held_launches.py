@@ -85,7 +85,7 @@ def test_a_held_launch_counts_as_a_wait_and_ends_with_the_feed(loop):
 
 
 @pytest.mark.asynchronous
-def test_a_loader_that_waits_for_the_launch_holds_up_only_the_first(loop, monkeypatch):
+def test_a_loader_that_waits_for_the_launch_holds_up_only_the_first(loop, monkeypatch, caplog):
     monkeypatch.setattr(holds, "_LONGEST_HOLD_SECONDS", 0.01)
     infeed, values, step = loop
     for number in range(4):
@@ -93,6 +93,31 @@ def test_a_loader_that_waits_for_the_launch_holds_up_only_the_first(loop, monkey
         values.put(number)
         assert result == number
     assert infeed._held_launches == 1
+    assert caplog.text.count("is slow or is waiting for that launch") == 1
+
+
+@pytest.mark.cpu_only("a launch on a GPU waits for its run's reads")
+def test_a_launch_does_not_wait_for_runs_that_wait_for_the_caller(run_python):
+    program = """
+        import itertools
+        from ferry.jax._runs import holds
+
+        holds._LONGEST_HOLD_SECONDS = float("inf")
+        whole = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ("x",)), P())
+        options = dict(sharding=whole, timeout=None)
+        fed, by_hand = fj.Infeed("f32[]", capacity=1, **options), fj.Infeed("f32[]", **options)
+        fed.feed(itertools.count())
+        step = jax.jit(lambda m, total: (m @ m, total + by_hand.read() + fed.read()))
+        carry = jax.device_put((np.eye(SIDE), np.zeros(())), whole)
+        for count in (1, 4):
+            for _ in range(count):
+                carry = step(*carry)
+            for _ in range(count):
+                by_hand.put(10.0)
+            print(carry[1])
+    """
+    printed = run_python(program, devices=2, asynchronous=True, PJRT_NPROC="32")
+    assert printed.split() == ["10.0", "60.0"]
 
 
 def test_a_loader_that_is_ahead_is_asked_once_for_many_launches(loop, monkeypatch):

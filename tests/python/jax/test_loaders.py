@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 import ferry
 import ferry.jax as fj
 from ferry.jax._feeds import loaders
+from ferry.jax._runs import waits
 from support.backend import SIDE
 from support.waiting import in_thread, wait_until
 
@@ -190,6 +191,20 @@ def test_neither_waits_for_a_run_that_only_the_caller_can_serve(make):
     assert (infeed.loader_state(), infeed.clear()) == (1, 0)
     infeed.put(5)
     assert result == 5
+
+
+def test_the_state_waits_for_a_step_that_another_feed_holds_up(make, monkeypatch):
+    monkeypatch.setattr(waits, "_STALL_SECONDS", 0)
+    infeed, matrix = make(), np.ones((SIDE, SIDE), np.float32)
+    with fj.Infeed(INT, timeout=20) as other:
+        step = jax.jit(lambda m: other.read() + infeed.read() + 0 * (m @ m).sum())
+        feed(infeed, Numbers())
+        state = in_thread(lambda: (step(matrix), infeed.loader_state())[1])
+        wait_until(lambda: other.stats().program_waits)
+        with pytest.raises(TimeoutError):
+            state.result(0.1)
+        other.put(0)
+        assert state.result(20) == 1
 
 
 def test_states_are_kept_only_while_they_are_needed(make):

@@ -7,6 +7,7 @@ A loader may instead be waiting for the run, or for what its caller does after t
 tells that from a slow one. So a hold has a limit, and a feed that reaches it gets no more holds.
 """
 
+import logging
 import math
 import sys
 import time
@@ -14,6 +15,8 @@ import time
 from ferry.jax._runs import watchers
 from ferry.jax._runs.programs import MAX_IN_FLIGHT, Name, Supplier, Supply
 from ferry.jax._runs.sequences import Sequence
+
+_log = logging.getLogger("ferry")
 
 _LONGEST_HOLD_SECONDS = 30.0
 # With more calls on a feed, a run is a loop of its own, which must overlap with the host's work.
@@ -53,7 +56,8 @@ class _Hold:
 
     def wait(self) -> int:
         # The run has its whole timeout after this, so that is not simply doubled.
-        deadline = time.monotonic() + min(_LONGEST_HOLD_SECONDS, self._supplier._timeout / 2)
+        limit = min(_LONGEST_HOLD_SECONDS, self._supplier._timeout / 2)
+        deadline = time.monotonic() + limit
         try:
             for pause in watchers.pauses():
                 if self._is_over():
@@ -67,6 +71,13 @@ class _Hold:
                     unended.wait(pause)
             if self._is_short(self._supplier._list_supplies(self._sequence.program.devices)):
                 self._supplier._is_awaited = False
+                if limit == _LONGEST_HOLD_SECONDS:  # A short timeout is about to speak for itself.
+                    _log.warning(
+                        "a launch waited %g s for the loader or consumer of the %s %r, which is "
+                        "slow or is waiting for that launch, so later ones will not wait for it",
+                        limit,
+                        *self._name,
+                    )
             return 1
         finally:
             if self._short_since is not None:
@@ -82,11 +93,20 @@ class _Hold:
         if not supplies:
             self._credit = sys.maxsize
         elif not self._is_short(supplies):
-            self._credit = max(self._share(_count_spare(supplies, owed, self._calls)), owed == 0)
+            share = self._share(_count_spare(supplies, owed, self._calls))
+            self._credit = share if share > 0 else int(owed == 0 or self._needs_caller())
         elif self._short_since is None:
             self._short_since = time.monotonic()
             self._supplier._held_launches += 1
         return self._credit > 0
+
+    def _needs_caller(self) -> bool:
+        """Whether an earlier run may be waiting for a `put` or `get` that follows this launch."""
+        return any(
+            used.is_callers_to_serve() and used.may_wait(1)
+            for own in filter(_count_unended, self._sequence.owner.sequences.copy())
+            for used in own.program.feeds.values()
+        )
 
     def _share(self, spare: int) -> int:
         """Divide spare calls with the thread's other programs, whose credit is a claim on them."""

@@ -133,7 +133,8 @@ def _may_wait(sequence: Sequence, runs: int) -> bool:
 def _pace_main_thread(sequence: Sequence) -> int:
     """Wait where XLA might hold the thread behind a waiting run, and give the next credit."""
     state, devices = sequence.state(), sequence.program.devices
-    due, sequence.stride_end = sequence.stride_end, state.launched
+    # A hold cuts the credit short, which must not shorten the stride too.
+    due, sequence.stride_end = min(sequence.stride_end, state.launched - _STRIDE), state.launched
     # A program's first run has yet to show whether it loops.
     strides = (_LONG_STRIDE, _STRIDE) if state.started else (_STRIDE,)
     if stride := _find_calm_stride(sequence, *strides):

@@ -70,17 +70,16 @@ def catch_up(wanted: _Wanted) -> bool:
 
 
 def let_finish(wanted: _Wanted, until: Callable[[], bool]) -> None:
-    """Likewise, until those runs have ended or `until` holds. It raises none of their failures."""
+    """Wait until this thread's runs that use a wanted resource have ended, or `until` holds.
+
+    It never gives up, since a slow run looks like one that is stuck. It raises no run's failure.
+    """
     for sequence in _using(wanted, threads.list_own()):
-        if not _catch_up(sequence, is_patient=True, until=until):
-            return
+        sequence.wait(until=until)
 
 
-def _catch_up(
-    sequence: Sequence, is_patient: bool, until: Callable[[], bool] | None = None
-) -> bool:
-    until = until or sequence.has_started
-    if until():
+def _catch_up(sequence: Sequence, is_patient: bool) -> bool:
+    if sequence.has_started():
         return True
 
     def get_progress() -> tuple[list[int], list[int | None]]:
@@ -89,7 +88,7 @@ def _catch_up(
         return [own.state().started for own in mine], stalls
 
     progress = get_progress()
-    while not sequence.wait(_STALL_SECONDS, until=until):
+    while not sequence.wait(_STALL_SECONDS, until=sequence.has_started):
         earlier, progress = progress, get_progress()
         is_stalled = any(count is not None for count in progress[1])
         # With no thread to watch it, a run that makes no call would never be seen to end.

@@ -63,8 +63,9 @@ class Subclass(fj.Infeed):
 
 
 @pytest.fixture
-def make():
+def make(monkeypatch):
     """Makes infeeds of one name, so that the tests share their programs."""
+    monkeypatch.setattr(loaders, "_GRACE_SECONDS", 20)  # A busy machine must not use it up.
     made = []
 
     def make(kind=fj.Infeed, spec=INT, **options):

@@ -1,11 +1,13 @@
 """`prefetch`: its items, its loader's state, and its thread's life."""
 
+import contextlib
 import contextvars
 import gc
 import itertools
 import pathlib
 import re
 import signal
+import sqlite3
 import threading
 
 import jax
@@ -52,7 +54,8 @@ def number(array):
 
 
 def judge_loops(monkeypatch, *, quick):
-    """Takes the machine's speed out of the choice of who draws."""
+    """Takes the machine's speed out of the choice of who draws. A quick loop stays so."""
+    monkeypatch.setattr(prefetch, "_WATCH_SECONDS", 10 * WAIT_LIMIT)
     for name in "_QUICK_DRAW_SECONDS", "_QUICK_STEP_SECONDS":
         monkeypatch.setattr(prefetch, name, float("inf") if quick else -1)
 
@@ -77,13 +80,13 @@ def test_items_and_states_come_in_order(pace):
 @pytest.mark.timeout(WAIT_LIMIT)
 def test_the_thread_leaves_no_loop_waiting_when_it_steps_aside(monkeypatch):
     judge_loops(monkeypatch, quick=True)
-    monkeypatch.setattr(prefetch, "_WATCH_SECONDS", 10 * WAIT_LIMIT)
     for _ in range(20):
         assert len(list(fj.prefetch(Counter(20), size=1))) == 20
 
 
 @pytest.mark.parametrize("size", [1, 3])
-def test_it_keeps_size_items_ahead(pace, size):
+def test_it_keeps_size_items_ahead(pace, size, monkeypatch):
+    monkeypatch.setattr(prefetch, "_WATCH_SECONDS", 0.01)  # The thread notices the loop's pause.
     loader = Counter()
     with fj.prefetch(loader, size=size) as items:
         wait_until(lambda: loader.drawn == size)
@@ -143,6 +146,47 @@ def test_an_interrupt_of_the_callers_own_draw_loses_nothing(monkeypatch):
             seen.extend(items)
         seen.extend(items)
     assert list(map(number, seen)) == list(range(300))
+
+
+def test_a_loader_that_is_tied_to_a_thread_is_told_why_it_failed(monkeypatch):
+    judge_loops(monkeypatch, quick=True)
+
+    class Own(threading.local):
+        pass
+
+    def query(**options):
+        with contextlib.closing(sqlite3.connect(":memory:", **options)) as connection:
+            yield from (connection.execute("select 1").fetchone() for _ in range(50))
+
+    def remember(own):
+        own.value = 1
+        yield from (own.value for _ in range(50))
+
+    with contextlib.closing(sqlite3.connect(":memory:")) as callers:
+        rows = callers.execute("select 1")
+        for loader in rows, remember(threading.local()), remember(Own()):
+            with pytest.raises((sqlite3.Error, AttributeError), match="not be tied to one thread"):
+                list(fj.prefetch(loader))
+    assert len(list(fj.prefetch(query(check_same_thread=False)))) == 50
+    with pytest.raises(OSError, match="^other$"):
+        list(fj.prefetch(Counter(50, {40: OSError("other")})))
+
+
+@pytest.mark.timeout(WAIT_LIMIT)
+def test_a_signal_handler_may_close_it_during_the_callers_own_draw(monkeypatch):
+    judge_loops(monkeypatch, quick=True)
+
+    def load():
+        yield from range(50)
+        signal.raise_signal(signal.SIGUSR1)
+        yield from itertools.count(50)
+
+    items = fj.prefetch(load(), state=dict)
+    earlier = signal.signal(signal.SIGUSR1, lambda *_: items.close())
+    try:
+        assert list(items) == list(range(51))
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
 
 
 @pytest.mark.parametrize(

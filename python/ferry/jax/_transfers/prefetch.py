@@ -100,6 +100,18 @@ def prefetch(
     return Prefetcher(values, sharding, operator.index(size), state)
 
 
+def _explain_threads(error: BaseException) -> None:
+    """Which thread draws depends on timing, so such a failure comes and goes."""
+    with contextlib.suppress(Exception):  # An exception may refuse to be printed or changed.
+        if "thread" in str(error).lower() or isinstance(getattr(error, "obj", 0), threading.local):
+            error.add_note(
+                "ferry: prefetch draws on its own thread, and on the loop's while the loop is very "
+                "quick, though never on both at once. So its iterable must not be tied to one "
+                "thread: open SQLite with check_same_thread=False, and keep nothing in a "
+                "threading.local. Infeed.feed draws an iterable on one thread throughout."
+            )
+
+
 class _Pace:
     """Whether the loop is so quick that it had better draw its own items."""
 
@@ -139,6 +151,7 @@ class Prefetcher:
         self._ready = queue.SimpleQueue[_Entry]()
         self._calls = calls = queue.SimpleQueue[object]()  # Each wakes the thread.
         self._drawing = threading.Lock()
+        self._drawing_caller: int | None = None  # The thread whose `next` is drawing.
         self._drawn = _NOTHING  # It is kept until it has been sent, so that Ctrl-C loses nothing.
         self._pace = _Pace()
         self._handed_at = 0.0
@@ -206,11 +219,11 @@ class Prefetcher:
         if self._is_inherited:
             return
         self._stop()
+        if threading.get_ident() in (self._thread.ident, self._drawing_caller):
+            return  # The loader or a signal handler has called, so the draw cannot end first.
         deadline = time.monotonic() + seconds
-        while self._thread is not threading.current_thread() and time.monotonic() < deadline:
+        while self._thread.is_alive() and time.monotonic() < deadline:
             self._thread.join(_SIGNAL_SECONDS)
-            if not self._thread.is_alive():
-                break
 
     def _stop(self) -> None:
         self._is_closed = True
@@ -240,10 +253,14 @@ class Prefetcher:
             self._pace.is_quick = False
             self._calls.put(None)
             return None
-        with self._drawing:
-            if not self._ready.empty() or self._is_drained:
-                return None
-            return self._context.run(self._draw, Exception)
+        try:
+            self._drawing_caller = threading.get_ident()
+            with self._drawing:
+                if not self._ready.empty() or self._is_drained:
+                    return None
+                return self._context.run(self._draw, Exception)
+        finally:
+            self._drawing_caller = None
 
     def _draw(self, caught: type[BaseException]) -> _Entry:
         try:
@@ -265,6 +282,7 @@ class Prefetcher:
             failure.__cause__ = error
             return None, None, failure
         except caught as error:
+            _explain_threads(error)
             self._drawn = _NOTHING
             return None, None, error
         self._drawn = _NOTHING

@@ -109,15 +109,15 @@ def flatten_value(value: Any) -> tuple[list[Any], tuple[bool, ...], Any]:
     leaves, structure = jax.tree_util.tree_flatten_with_path(value, is_leaf=is_bounded)
     buffers = []
     for path, leaf in leaves:
-        check_leaf(leaf_name("value", path), leaf)
-        buffers += [leaf.data, leaf.sizes] if is_bounded(leaf) else [leaf]
+        buffers += operands_of(leaf_name("value", path), leaf)
     return buffers, tuple(is_bounded(leaf) for _, leaf in leaves), structure
 
 
-def check_leaf(name: str, leaf: Any) -> None:
-    """Refuse what a custom call cannot take as an operand."""
+def operands_of(name: str, leaf: Any) -> list[Any]:
+    """A leaf's buffers. It refuses what a custom call cannot take."""
+    data = leaf.data if is_bounded(leaf) else leaf
     try:
-        aval = jax.typeof(leaf.data if is_bounded(leaf) else leaf)
+        aval = jax.typeof(data)
         sizes = jax.typeof(leaf.sizes) if is_bounded(leaf) else None
     except TypeError as error:
         raise InvalidArgument(f"{name} is not an array: {error}") from None
@@ -127,6 +127,16 @@ def check_leaf(name: str, leaf: Any) -> None:
             f"{name} is a Bounded of {aval.str_short()} with the sizes {sizes.str_short()}, as "
             "stacking or mapping one leaves it: build it with Bounded(data, sizes) instead"
         )
+    spec = aval.sharding.spec
+    if spec.unreduced:  # Its shards are terms, and the host is to get their sum.
+        summed = jax.sharding.PartitionSpec(*getattr(spec, "partitions", spec))  # JAX 0.9 has none.
+        data = jax.sharding.reshard(data, aval.sharding.update(spec=summed))
+    if getattr(jax.typeof(data), "is_high", False):
+        raise InvalidArgument(
+            f"{name} is {aval.str_short()}, and this JAX cannot pass what is unreduced in a "
+            "shard_map to a custom call: sum it first, with lax.psum"
+        )
+    return [data, leaf.sizes] if is_bounded(leaf) else [data]
 
 
 def shape_of_buffers(avals: Iterable[Any], bounded: Sequence[bool]) -> Shape:

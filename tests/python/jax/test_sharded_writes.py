@@ -96,6 +96,28 @@ def test_shards_that_xla_pads_lose_their_padding(outfeed):
     assert_same(outfeed.get(20).value, [ROWS[:7], ROWS[:5], ROWS[:, :3].T])
 
 
+def test_an_unreduced_value_arrives_summed(outfeed):
+    mesh, seen = square(axis_type=AxisType.Explicit), []
+    terms = P("a", unreduced={"b"})
+
+    def multiply(x, y):
+        return jnp.dot(x, y, out_sharding=terms)
+
+    def program(x, y):
+        outfeed.write(multiply(x, y))
+        fj.io_callback(lambda product: seen.append(product.copy()), None, multiply(x, y))
+
+    both = spread(ROWS, P("a", "b"), mesh), spread(ROWS[:4], P("b"), mesh)
+    with jax.set_mesh(mesh):
+        jax.jit(program)(*both)
+        jax.effects_barrier()
+        assert_same([outfeed.get(20).value, *seen], [ROWS @ ROWS[:4]] * 2)
+        if jax.__version_info__ >= (0, 12):
+            write_terms = jax.shard_map(outfeed.write, in_specs=terms, out_specs=None)
+            with pytest.raises(ValueError, match=r"unreduced in a shard_map.*psum"):
+                jax.jit(lambda *both: write_terms(multiply(*both))).trace(*both)
+
+
 def test_one_program_serves_its_devices_in_any_order(outfeed, jit):
     program = jit(lambda x: (outfeed.write(x), x + 1)[1])
     orders = [(0, 1, 2, 3), (3, 1, 0, 2)] * 2

@@ -78,11 +78,8 @@ def flatten_arguments(
         aval = None if is_bounded(leaf) else type_of(leaf)
         if getattr(aval, "dtype", None) == jax.dtypes.float0:
             leaf = np.zeros(leaf.shape, bool)  # As JAX's callbacks get it.
-        if aval is not private.abstract_token:
-            _items.check_leaf(
-                _items.leaf_name(f"{api}: {('args', 'kwargs')[root.idx]}", path), leaf
-            )
-        buffers += [leaf.data, leaf.sizes] if is_bounded(leaf) else [leaf]
+        name = _items.leaf_name(f"{api}: {('args', 'kwargs')[root.idx]}", path)
+        buffers += [leaf] if aval is private.abstract_token else _items.operands_of(name, leaf)
     return buffers, tuple(is_bounded(leaf) for _, leaf in leaves), structure
 
 

@@ -46,8 +46,7 @@ def can_lower(ctx: Any) -> bool:
     """Such a write fails on one device alone, so its program must get stop points."""
     if features.SHARD_WRITES.cause or _sharding.is_in_shard_map(ctx):
         return False
-    is_unreduced = any(aval.sharding.spec.unreduced for aval in ctx.avals_in)
-    return not is_unreduced and placing.expects_stop_points()
+    return placing.expects_stop_points()
 
 
 @features.SHARD_WRITES.guard

@@ -34,7 +34,7 @@ VECTOR_INLINE vector multiply_words(vector a, vector b) {
 }
 
 VECTOR_INLINE vector shift_words_right(vector value, unsigned bits) {
-  return OP(srli_epi16)(value, (int)bits);
+  return OP(srli_epi16)(value, (uint8_t)bits); // Compilers differ on the type that it takes.
 }
 
 VECTOR_INLINE vector_pair zip(vector a, vector b, size_t cell_bytes) {

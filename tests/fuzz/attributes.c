@@ -7,6 +7,9 @@
 //   oSHAPE       adds its leaves as operands, as the contract lays them out; rSHAPE as results
 //   ONAME        the same for the shape in that attribute; RNAME as results
 //   fNUMBER      the int32 that fills the buffers after it
+//
+// A call that has `devices` is made on each device of a run, which then ends at a stop point.
+#include <pthread.h>
 #include <string.h>
 
 #include "ferry/ferry.h"
@@ -17,11 +20,12 @@ enum {
   MAX_DICTIONARIES = 40, // More than may nest.
   MAX_BLOCKS = 1024,
   MAX_BUFFER_BYTES = 4096,
+  MAX_DEVICES = 3,
 };
 
-static const char *const targets[] = {"ferry_infeed_read",   "ferry_infeed_try_read",
-                                      "ferry_outfeed_write", "ferry_host_callback",
-                                      "ferry_device_call",   "ferry_raise"};
+static const char *const targets[] = {
+    "ferry_infeed_read", "ferry_infeed_try_read", "ferry_outfeed_write",      "ferry_host_callback",
+    "ferry_device_call", "ferry_raise",           "ferry_outfeed_write_shard"};
 
 static ferry_device *device;
 static ferry_infeed *infeed;
@@ -102,12 +106,15 @@ static ferry_error *use_everything(void *context, ferry_call *call) {
   return NULL;
 }
 
-// The functions are "host" and "kernel".
+// The functions are "host" and "kernel". One device stands for all of a run's.
 static void set_up(void) {
   static ferry_function *functions[2];
   ferry_manager *manager;
   fuzz_check(ferry_manager_get(FERRY_PLATFORM_HOST, &manager) == NULL);
   fuzz_check(ferry_manager_device(manager, 0, &device) == NULL);
+  for (int32_t i = 0; i < MAX_DEVICES; i++) {
+    fuzz_check(ferry_xla_bind_device(FERRY_PLATFORM_HOST, i, device, i) == NULL);
+  }
   ferry_function_options host = {sizeof host, "host", .callback = use_everything};
   ferry_function_options kernel = {sizeof kernel, "kernel", .kernel = use_everything};
   fuzz_check(ferry_function_register(&host, &functions[0]) == NULL);
@@ -117,7 +124,7 @@ static void set_up(void) {
 // They go by "f" and by the empty name, and no call waits on them.
 static void open_feeds(void) {
   ferry_infeed_options in = {.struct_size = sizeof in, .capacity_items = 1, .padded = true};
-  ferry_outfeed_options out = {.struct_size = sizeof out, .capacity_items = 1};
+  ferry_outfeed_options out = {.struct_size = sizeof out, .capacity_items = MAX_DEVICES};
   fuzz_check(ferry_infeed_create(device, &in, &infeed) == NULL);
   fuzz_check(ferry_outfeed_create(device, &out, &outfeed) == NULL);
   for (size_t i = 0; i < 2; i++) {
@@ -312,15 +319,82 @@ static void read_message(void) {
   ferry_message_release(message);
 }
 
-// A call has its one effect, or has none and says why.
-static ferry_error *call_and_check(const char *target) {
+// A run would wait for devices that never come, so this keeps `devices` to those that will. Only
+// shards make one effect from several calls, and calls that meet cannot be made in turn.
+static int32_t limit_devices(const char *target) {
+  const frame_attribute *given = find("devices", XLA_FFI_AttrType_SCALAR);
+  if (given == NULL) {
+    return 0;
+  }
+  bool may_be_several = strstr(target, "shard") && !find("meets", XLA_FFI_AttrType_SCALAR);
+  int32_t count = (int32_t)((uint64_t)given->number % (may_be_several ? MAX_DEVICES + 1 : 2));
+  frame_set_integer(&frames[0], "devices", count);
+  return count;
+}
+
+// The last operand may be a partition, which then goes with the device.
+static void move_to_device(int32_t ordinal) {
+  frame_buffers *operands = &frames[0].operands;
+  XLA_FFI_Buffer *last = operands->count > 0 ? &operands->buffers[operands->count - 1] : NULL;
+  if (last != NULL && last->dtype == XLA_FFI_DataType_U32 && last->rank == 0) {
+    *(uint32_t *)last->data += (uint32_t)(ordinal - frames[0].xla_ordinal);
+  }
+  frames[0].xla_ordinal = ordinal;
+}
+
+static void *call_on_thread(void *call) {
+  return frame_call(call);
+}
+
+// Keeps the first.
+static ferry_error *either(ferry_error *first, ferry_error *second) {
+  ferry_error_destroy(first ? second : NULL);
+  return first ? first : second;
+}
+
+// A device whose call has put its failure off reports it at the stop point.
+static ferry_error *run_on_devices(int32_t count) {
+  static frame ends[MAX_DEVICES];
+  pthread_t threads[MAX_DEVICES];
+  size_t end_count = 0;
+  ferry_error *error = NULL;
+  frame_begin(&ends[0], "ferry_stop_point", FERRY_PLATFORM_HOST);
+  frames[0].run_id = ends[0].run_id;
+  for (int32_t i = 0; i < count; i++) {
+    move_to_device(i);
+    ferry_error *own = frame_call(&frames[0]);
+    if (own == NULL) {
+      frame *end = &ends[end_count++];
+      frame_begin(end, "ferry_stop_point", FERRY_PLATFORM_HOST);
+      end->run_id = frames[0].run_id;
+      end->xla_ordinal = i;
+      frame_set_integer(end, "version", 3);
+      frame_set_integer(end, "devices", count);
+    }
+    error = either(error, own);
+  }
+  for (size_t i = 0; i < end_count; i++) {
+    fuzz_check(pthread_create(&threads[i], NULL, call_on_thread, &ends[i]) == 0);
+  }
+  for (size_t i = 0; i < end_count; i++) {
+    void *own;
+    fuzz_check(pthread_join(threads[i], &own) == 0);
+    error = either(error, own);
+  }
+  return error;
+}
+
+// A call has its one effect, or has none and says why. One device's shard may be written before
+// another's fails, and its message then never arrives.
+static ferry_error *call_and_check(const char *target, int32_t device_count) {
   put_zeros();
   uint64_t effects = count_effects();
-  ferry_error *error = frame_call(&frames[0]);
+  ferry_error *error = device_count > 0 ? run_on_devices(device_count) : frame_call(&frames[0]);
   effects = count_effects() - effects;
   bool is_raise = strcmp(target, "ferry_raise") == 0;
   if (error != NULL) {
-    fuzz_check(effects == 0 && strncmp(ferry_error_message(error), target, strlen(target)) == 0);
+    fuzz_check(effects <= (device_count > 1) &&
+               strncmp(ferry_error_message(error), target, strlen(target)) == 0);
     fuzz_check(is_raise || ferry_error_code(error) != FERRY_INTERNAL);
   } else {
     fuzz_check(find("version", XLA_FFI_AttrType_SCALAR) != NULL);
@@ -350,8 +424,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
   // The second call finds its site in the cache, and must fare the same.
   open_feeds();
-  ferry_error *first = call_and_check(target);
-  ferry_error *second = call_and_check(target);
+  int32_t device_count = limit_devices(target);
+  ferry_error *first = call_and_check(target, device_count);
+  ferry_error *second = call_and_check(target, device_count);
   fuzz_check(strcmp(ferry_error_message(first), ferry_error_message(second)) == 0);
   ferry_error_destroy(first);
   ferry_error_destroy(second);

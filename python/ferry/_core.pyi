@@ -550,7 +550,7 @@ def xla_handlers() -> list[tuple[str, Literal["host", "cuda", "rocm"], CapsuleTy
 def xla_bind_device(xla_ordinal: int, device: Device, device_id: int, /) -> None:
     """Say that XLA's FFI numbers `device` `xla_ordinal`, and its users `device_id`."""
 
-def xla_warn_of_aborts(seconds: float, /) -> None:
+def xla_warn_of_aborts(seconds: float | None, /) -> None:
     """Log a call that fails, or waits that long, while other devices may be waiting for it."""
 
 def xla_explain_feed_failures(explain: Callable[..., str | None], /) -> None:

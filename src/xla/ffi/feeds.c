@@ -1,5 +1,8 @@
 #include "xla/ffi/feeds.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #include "xla/ffi/abort_warnings.h"
 #include "xla/ffi/attachments.h"
 #include "xla/ffi/diagnosis.h"
@@ -86,6 +89,13 @@ static inline ferry_error *call_feed(const feed_site *site, const fy_call *call,
                              site->tag, timeout_ns, cancel);
 }
 
+// A feed's errors have its own name, which need not be the one that it is attached under.
+static bool names_feed(const ferry_error *error, const char *kind, const char *name) {
+  char label[sizeof "the outfeed ''" + FERRY_MAX_NAME_BYTES];
+  (void)snprintf(label, sizeof label, "the %s '%s'", kind, name);
+  return strstr(ferry_error_message(error), label) != NULL;
+}
+
 // Takes the `error` of a call on the feed, and returns the handler's error. DEADLINE_EXCEEDED is
 // either the timeout or the reason that the feed was closed with. A second attempt under a
 // triggered cancel tells them apart, because only a feed that would still wait gives CANCELLED.
@@ -114,7 +124,9 @@ __attribute__((cold)) static ferry_error *explain(const feed_site *site, const f
     return error;
   }
   const char *kind = site->link.kind == FY_ATTACHED_INFEED ? "infeed" : "outfeed";
-  error = fy_error_wrap(error, "%s \"%s\"", kind, site->link.name);
+  error = names_feed(error, kind, site->link.name)
+              ? error
+              : fy_error_wrap(error, "%s \"%s\"", kind, site->link.name);
   return fy_diagnose_failure(&site->link, call, use, error);
 }
 

@@ -75,17 +75,11 @@ def test_a_callback_that_fails_where_there_are_no_stop_points_is_named(mesh, cap
 
 # One device is left behind, and the other goes on into the collective of the next program.
 LEFT_BEHIND = """
-    import ctypes
+    import ctypes, threading
     mesh = jax.sharding.Mesh(jax.devices(), ("x",))
     rows = fj.Infeed(np.zeros(2, np.float32), name="rows", timeout=float(sys.argv[1]))
     read = jax.jit(jax.shard_map(rows.read, mesh=mesh, in_specs=(), out_specs=P("x")))
     rows.put(np.ones(2), device=jax.devices()[0])
-
-    def load():
-        sys.stdin.readline()
-        yield np.ones(1)
-
-    rows.feed(load(), device=jax.devices()[1])
 """
 
 
@@ -97,8 +91,18 @@ def next_warning(child):
 @pytest.mark.asynchronous
 def test_a_long_wait_and_a_short_batch_are_logged_while_the_main_thread_is_in_xla(start_python):
     rest = """
+    def load():
+        is_loading.set()
+        sys.stdin.readline()
+        yield np.ones(1)
+
+    is_loading = threading.Event()
+    ferry._core.xla_warn_of_aborts(None)
+    total = read().sum()  # With a loader at work, the launch would be held until it had an item.
+    rows.feed(load(), device=jax.devices()[1])
+    is_loading.wait()
     ferry._core.xla_warn_of_aborts(0)
-    read().sum().block_until_ready()
+    total.block_until_ready()
     """
     child = start_python(LEFT_BEHIND + rest, 300, devices=2)
     warning = next_warning(child)
@@ -106,7 +110,7 @@ def test_a_long_wait_and_a_short_batch_are_logged_while_the_main_thread_is_in_xl
     assert "Its loader is slow or stuck at <string>" in warning
     print(file=child.stdin, flush=True)
     warning = next_warning(child)
-    assert 'on device 1: infeed "rows"' in warning
+    assert "on device 1: reading the infeed 'rows'" in warning
     assert "got an array of shape (1,)" in warning
 
 

@@ -218,6 +218,7 @@ def test_a_short_batch_is_an_exception_on_every_device(rows):
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"f32\[8,4\].* \(5, 4\)") as failure:
         step().block_until_ready()
     assert isinstance(failure.value.__cause__, ferry.InvalidArgument)
+    assert len(re.findall(r"infeed (made at|['\"])", str(failure.value))) == 1
 
 
 @pytest.mark.parametrize("spec", ["f32[<=8,4]", fj.Bounded(ROWS, 8)], ids=["text", "Bounded"])

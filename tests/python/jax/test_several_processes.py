@@ -115,7 +115,7 @@ def test_a_sharded_jit_writes_and_calls_back_in_the_first_process_and_fails_in_b
     messages = [jax.tree.map(np.ndarray.tolist, message.value) for message in outfeed]
     assert messages == [(WHOLE.tolist(), WHOLE.sum())] * count
     assert seen == [2 * WHOLE.sum()] * count
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r'outfeed "whole".*closed'):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"outfeed 'whole'.*closed"):
         step(rows).block_until_ready()
 
 
@@ -252,6 +252,6 @@ def test_a_process_that_runs_short_says_why_and_the_other_waits_until_both_abort
     assert first == "8.0"
     causes = "is closed", "stayed empty", "an array of shape"
     for cause, failure in zip(causes, failures, strict=True):
-        assert re.search(f'infeed "rows".*{cause}', failure)
-        assert re.search(f'XLA can abort.*infeed "rows".*{cause}', log)
+        assert re.search(f"infeed .rows.*{cause}", failure)
+        assert re.search(f"XLA can abort.*infeed .rows.*{cause}", log)
     assert all(child.returncode in (-signal.SIGABRT, 1) for child in children)

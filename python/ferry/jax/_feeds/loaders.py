@@ -263,6 +263,8 @@ class Loader(threading.Thread):
         self._unless_stopped(self.end._close, None, reason)
 
     def _fail(self, error: BaseException) -> None:
+        if type(error) is _core.InvalidArgument and (owner := self._owner()):
+            error.args = (str(error).removeprefix(f"{owner.label}: "),)  # The failure names it.
         text = "an exception that could not be printed"
         with contextlib.suppress(BaseException):  # Printing runs the user's code.
             text = _causes.describe(error)

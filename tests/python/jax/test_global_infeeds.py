@@ -141,6 +141,12 @@ def test_it_is_read_under_another_mesh_of_the_same_devices(rows):
         assert rows.read().tolist() == jax.jit(rows.read)().tolist() == ROWS.tolist()
 
 
+def test_a_program_may_ignore_what_it_reads(rows):
+    rows.feed(ROWS + i for i in range(3))
+    jax.jit(lambda: lax.fori_loop(0, 2, lambda *_: (rows.read(), None)[1], None))()
+    np.testing.assert_array_equal(rows.read(), ROWS + 2)
+
+
 def test_the_forms_of_a_value(mesh, rows):
     spread = NamedSharding(mesh, P("x"))
     forms = [
@@ -164,6 +170,7 @@ def test_the_forms_of_a_value(mesh, rows):
     [
         (ROWS[:6], P("x"), r"spec is f32\[6,4\].* cannot be sharded as .*'x'"),
         ({"n": np.int32(0)}, P("x"), r"spec\['n'\] is s32\[\].* cannot be sharded"),
+        (ROWS, P(P.UNCONSTRAINED), "axes are split or replicated"),
         ((ROWS, ROWS), (P("x"),) * 3, "not a prefix of the spec"),
         (ROWS, "x", "must be a NamedSharding"),
         ((ROWS,), (None,), "no sharding in it"),

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import PartitionSpec
 
 from ferry._core import InvalidArgument
@@ -45,7 +46,9 @@ class Reader:
 
     def _read_on_mesh(self, may_end: bool) -> list[Any]:
         mesh = self._layout.mesh
-        buffers = self._map(mesh, mesh.axis_names, may_end)
+        # JAX sees a `shard_map`'s devices only through its operands and results, and drops those
+        # that are unused. With this anchor, a program may ignore what it has read.
+        buffers = self._map(mesh, mesh.axis_names, may_end, np.zeros((), bool))
         default = self._layout.devices[0].default_memory().kind
         index = 0
         for leaf in self._layout.leaves:
@@ -54,7 +57,7 @@ class Reader:
             index += 2 if leaf.shape.dynamic_axes else 1
         return buffers
 
-    def _map(self, mesh: Any, axes: Collection[Any], may_end: bool) -> list[Any]:
+    def _map(self, mesh: Any, axes: Collection[Any], may_end: bool, *anchors: Any) -> list[Any]:
         """Read in a `shard_map` over these axes."""
         specs = []
         for leaf in self._layout.leaves:
@@ -65,13 +68,13 @@ class Reader:
             functools.partial(self._read_part, may_end),
             mesh=mesh,
             axis_names=frozenset(axes),
-            in_specs=(),
+            in_specs=PartitionSpec(),
             out_specs=specs + [PartitionSpec()] * may_end,
             check_vma=bool(private.check_vma.value),
         )
-        return list(read())
+        return list(read(*anchors))
 
-    def _read_part(self, may_end: bool) -> list[Any]:
+    def _read_part(self, may_end: bool, *anchors: Any) -> list[Any]:
         # A bounded leaf comes as its shard, that shard's sizes, and the global sizes.
         varying: list[frozenset[Any]] = []
         is_kept: list[bool] = []
@@ -83,6 +86,7 @@ class Reader:
             self._feed,
             self._layout.part,
             self._outline,
+            *anchors,
             may_end=may_end,
             varying=(*varying, *[frozenset[Any]()] * may_end),
         )

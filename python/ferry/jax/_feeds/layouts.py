@@ -139,6 +139,11 @@ def _shard_leaf(path: Any, shape: Shape, given: NamedSharding | None, mesh: Any)
             f"{name} is sharded on {given.mesh}, and another leaf on {mesh}: "
             "use one mesh, with its devices in one order, or a feed for each"
         )
+    if given.spec.reduced or given.spec.unreduced or PartitionSpec.UNCONSTRAINED in given.spec:
+        raise InvalidArgument(
+            f"{name} cannot be sharded as {given.spec}: a feed's axes are split or replicated, "
+            "so read the value first, and then reshard it"
+        )
     try:
         given.check_compatible_aval(shape.dims)
         return ShardedLeaf(_items.leaf_name("value", path), shape, given)

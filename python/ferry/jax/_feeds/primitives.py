@@ -31,18 +31,19 @@ def read(
     feed: str,
     shape: Shape,
     outline: str = "",
-    *,
+    *anchors: Any,
     may_end: bool,
     varying: tuple[frozenset[Any], ...] | None = None,
 ) -> list[Any]:
     """The buffers of the next item, and with `may_end` whether there was one.
 
     Given an `outline`, the program refuses a feed that has another structure. In a `shard_map`
-    each result differs along its axes in `varying`, or with None along all.
+    each result differs along its axes in `varying`, or with None along all. The `anchors` are
+    operands that JAX must keep, and that the call does not get.
     """
     _effects.require(ORDERED)
     options = {"outline": outline, "may_end": may_end, "varying": varying}
-    return list(_read_p.bind(feed=feed, shape=str(shape), **options))
+    return list(_read_p.bind(*anchors, feed=feed, shape=str(shape), **options))
 
 
 def write(feed: str, value: Any) -> None:
@@ -63,7 +64,9 @@ def note_use(ctx: Any, target: str, feed: str, shape: str, structure: str) -> No
     _runs.attach(ctx, use)
 
 
-def _read_types(*, shape: str, may_end: bool, varying: Any, **_: Any) -> tuple[list[Any], set[Any]]:
+def _read_types(
+    *_: Any, shape: str, may_end: bool, varying: Any, **__: Any
+) -> tuple[list[Any], set[Any]]:
     types = [*_items.buffer_types(Shape(shape)), *[((), np.dtype(bool))] * may_end]
     pairs = zip(types, varying or [None] * len(types), strict=True)
     return [per_device_aval(dims, dtype, axes=axes) for (dims, dtype), axes in pairs], {ORDERED}
@@ -77,7 +80,7 @@ def _vmap_read(*_: Any, feed: str, **__: Any) -> None:
 
 
 def _lower_read(
-    ctx: Any, *, feed: str, shape: str, outline: str, may_end: bool, **_: Any
+    ctx: Any, *_: Any, feed: str, shape: str, outline: str, may_end: bool, **__: Any
 ) -> list[Any]:
     if _sharding.is_partitioned(ctx):
         raise InvalidArgument(
@@ -90,10 +93,12 @@ def _lower_read(
     target = TRY_READ_TARGET if may_end else READ_TARGET
     note_use(ctx, target, feed, shape, outline)
     bundles = _bundles.NONE, _lowering.bundle(ctx, Shape(shape), "bundle")
-    results = _lowering.ordered_call(ctx, target, [], bundles=bundles, feed=feed, shape=shape)
+    own = ctx.replace(avals_in=[])
+    results = _lowering.ordered_call(own, target, [], bundles=bundles, feed=feed, shape=shape)
+    token = own.tokens_out.get(ORDERED)
+    _lowering.pass_token_on(ctx, token)
     if _lowering.is_for_export(ctx):
-        call = ctx.tokens_out.get(ORDERED).owner
-        call.attributes[STRUCTURE_ATTRIBUTE] = private.ir.StringAttr.get(outline)
+        token.owner.attributes[STRUCTURE_ATTRIBUTE] = private.ir.StringAttr.get(outline)
     return results
 
 

@@ -127,6 +127,9 @@ def test_the_forms_of_a_sharding(mesh):
         assert_same(feed.read(), jax.device_put(value, meant))
 
 
+@pytest.mark.skipif(
+    jax.__version_info__ < (0, 10), reason="JAX cannot put a sharded result there on the CPU"
+)
 def test_a_leaf_can_be_in_another_kind_of_memory(mesh):
     sharding = NamedSharding(mesh, P("x"), memory_kind="pinned_host")
     feed = fj.Infeed(ROWS, sharding=sharding)

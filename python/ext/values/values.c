@@ -77,10 +77,23 @@ static bool append(fy_values *values, PyArrayObject *array, ferry_type type) {
   return true;
 }
 
-static bool refuse_dims(PyArrayObject *array, const ferry_shape *expected) {
+// The commonest mistake is a loader's short last batch.
+static bool lacks_only_rows(PyArrayObject *array, const ferry_shape *expected) {
+  int rank = PyArray_NDIM(array);
+  const int64_t *dims = PyArray_DIMS(array);
+  const int64_t *bounds = ferry_shape_dims(expected);
+  return rank > 0 && rank == ferry_shape_rank(expected) && dims[0] < bounds[0] &&
+         memcmp(dims + 1, bounds + 1, (size_t)(rank - 1) * sizeof *dims) == 0;
+}
+
+static bool refuse_dims(PyArrayObject *array, const ferry_shape *expected, bool is_output) {
   PyObject *dims = fy_tuple_of_ints(PyArray_DIMS(array), (size_t)PyArray_NDIM(array));
   if (dims != NULL) {
-    fy_refuse_shape("expected %U, got an array of shape %S", expected, dims);
+    fy_refuse_shape(!is_output && lacks_only_rows(array, expected)
+                        ? "expected %U, got an array of shape %S. To allow fewer rows, as in a "
+                          "short last batch, write <= before the shape's first size"
+                        : "expected %U, got an array of shape %S",
+                    expected, dims);
     Py_DECREF(dims);
   }
   return false;
@@ -90,7 +103,7 @@ static bool refuse_dims(PyArrayObject *array, const ferry_shape *expected) {
 static bool check_dims(PyArrayObject *array, const ferry_shape *expected, bool is_output) {
   int rank = PyArray_NDIM(array);
   if (rank != ferry_shape_rank(expected)) {
-    return refuse_dims(array, expected);
+    return refuse_dims(array, expected, is_output);
   }
   const int64_t *dims = PyArray_DIMS(array);
   const int64_t *bounds = ferry_shape_dims(expected);
@@ -100,7 +113,7 @@ static bool check_dims(PyArrayObject *array, const ferry_shape *expected, bool i
     }
     bool is_dynamic = ferry_shape_dynamic_axes(expected) >> axis & 1;
     if (!is_dynamic || (dims[axis] > bounds[axis] && !is_output)) {
-      return refuse_dims(array, expected);
+      return refuse_dims(array, expected, is_output);
     }
   }
   return true;

@@ -103,6 +103,20 @@ def test_nor_behind_a_launch_on_all_devices_that_waits_on_the_host(put):
         np.testing.assert_array_equal(result.result(WAIT_LIMIT), sent)
 
 
+def test_it_writes_no_memory_that_a_queued_kernel_has_yet_to_read(put):
+    double, source = jax.jit(lambda x: 2 * x), put(SMALL)
+    double(source).block_until_ready()
+    fj.trim()
+    with busy_compute_stream():
+        result = in_thread(double, source).result(WAIT_LIMIT)
+        source.delete()
+        sent = in_thread(put, -SMALL)
+        with pytest.raises(TimeoutError):
+            sent.result(0.2)
+    np.testing.assert_array_equal(sent.result(WAIT_LIMIT), -SMALL)
+    np.testing.assert_array_equal(result, 2 * SMALL)
+
+
 @pytest.mark.parametrize(("sizes", "spec"), [((5, 64), ()), ((5, 7), ()), ((20, 7), ("x",))])
 def test_a_bounded_sends_only_its_live_bytes(put, sizes, spec):
     data, devices = LARGE[:64, :64], len(jax.devices())

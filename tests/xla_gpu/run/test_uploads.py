@@ -162,6 +162,33 @@ def test_a_checkpoint_takes_no_more_memory_than_its_own():
     wait_until(lambda: in_use() == before)
 
 
+def test_a_device_that_is_nearly_full_is_asked_for_nothing_ahead(monkeypatch):
+    stats = {**jax.devices()[0].memory_stats()}
+    stats["bytes_in_use"] = stats["bytes_limit"] - 2 * LARGE.nbytes
+    with monkeypatch.context() as patch:
+        patch.setattr(jax.Device, "memory_stats", lambda _: stats)
+        fj.device_put(LARGE)
+    (maker,) = blanks._stock._makers.values()
+    assert not maker.spares
+    fj.device_put(LARGE)
+    assert maker.spares
+
+
+def test_an_array_that_xla_had_no_memory_for_earlier_fails_no_upload():
+    class Refused:
+        """XLA takes ten seconds to make a real one."""
+
+        is_deleted = bool
+
+        def block_until_ready(self):
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    fj.device_put(SMALL)
+    (maker,) = blanks._stock._makers.values()
+    maker.spares[0] = [[Refused()]]
+    np.testing.assert_array_equal(fj.device_put(SMALL + 1), SMALL + 1)
+
+
 def test_arrays_that_were_asked_for_ahead_may_be_deleted():
     earlier = jax.live_arrays()
     fj.device_put(SMALL)

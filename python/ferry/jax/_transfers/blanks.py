@@ -27,6 +27,8 @@ _MAX_PROGRAMS = 64
 # How many uploads may be ahead of the device, and the memory that this may take on each device.
 _MAX_SPARES = 2
 _MAX_SPARE_BYTES = 256 << 20
+# Spares of this size are asked for only where so many of them would fit.
+_LEAST_CHECKED_BYTES, _ROOM_FACTOR = 1 << 20, 4
 # A larger tree that has come only once is likely to be a checkpoint, and gets no spares.
 _MAX_FIRST_SPARE_BYTES = 16 << 20
 # Compiling costs as much as this many uploads save, so shapes that keep changing must do without.
@@ -81,17 +83,17 @@ class _Stock:
         wanted = min(_MAX_SPARES, _MAX_SPARE_BYTES // maker.nbytes)
         if is_new and maker.nbytes > _MAX_FIRST_SPARE_BYTES:
             wanted = 0
-        if (arrays := maker.take_spare()) is None:
-            self._make_space(devices, _MAX_SPARE_BYTES - wanted * maker.nbytes)
-            try:
+        try:
+            if (arrays := maker.take_spare()) is None:
+                self._make_space(devices, _MAX_SPARE_BYTES - wanted * maker.nbytes)
                 arrays = maker.launch()
-            except jax.errors.JaxRuntimeError:  # The spares may hold the memory that it lacks.
-                self.drop_spares()
-                arrays = maker.launch()
-        with contextlib.suppress(jax.errors.JaxRuntimeError):  # A full device goes without.
-            while len(maker.spares) < wanted:
+            while len(maker.spares) < wanted and _has_room(devices, maker.nbytes):
                 maker.spares.append(maker.launch())
-        return arrays
+            return _wait_for(arrays)
+        except jax.errors.JaxRuntimeError:  # Memory was short, perhaps long ago or due to spares.
+            arrays = None
+            self.drop_spares()
+        return _wait_for(maker.launch())
 
     def drop_spares(self) -> None:
         with self._lock:
@@ -133,11 +135,26 @@ def drop_spares() -> None:
 def take(
     devices: tuple[jax.Device, ...], types: _Types, *, insists: bool
 ) -> list[list[Any]] | None:
-    """For each type an array on each device, which is safe once it is ready.
+    """For each type an array on each device, which nothing else is using.
 
     Gives None if compiling for them would not pay, unless the caller `insists`.
     """
     return _stock.take(devices, types, insists)
+
+
+def _has_room(devices: tuple[jax.Device, ...], nbytes: int) -> bool:
+    """A full device goes without spares, since XLA takes ten seconds to refuse one."""
+    if nbytes < _LEAST_CHECKED_BYTES:
+        return True
+    known = (stats for each in devices if "bytes_limit" in (stats := each.memory_stats() or {}))
+    return all(
+        each["bytes_limit"] - each["bytes_in_use"] >= _ROOM_FACTOR * nbytes for each in known
+    )
+
+
+def _wait_for(arrays: list[list[Any]]) -> list[list[Any]]:
+    """Only this shows that XLA had no memory for one."""
+    return [[shard.block_until_ready() for shard in shards] for shards in arrays]
 
 
 def _compile(devices: tuple[jax.Device, ...], types: _Types) -> list[Any]:

@@ -76,7 +76,7 @@ def _allocate(
     if devices[0].platform == "cpu":  # There a program could have to wait for one of XLA's threads.
         zeros = (np.broadcast_to(np.zeros((), dtype), shape) for shape, dtype in types)
         return [
-            leaf.route.copy_shards([each] * len(devices))
+            jax.block_until_ready(leaf.route.copy_shards([each] * len(devices)))
             for leaf, each in zip(leaves, zeros, strict=True)
         ]
     if are_short:
@@ -132,7 +132,7 @@ class _Uploads:
 
     def _gather(self, view: Any, offset: int, places: list[tuple[jax.Device, Any]]) -> None:
         for device, array in places:
-            address = array.block_until_ready().unsafe_buffer_pointer() + offset
+            address = array.unsafe_buffer_pointer() + offset
             self._gathered.setdefault(device, []).append((array, address, view))
 
     def _start(self) -> None:

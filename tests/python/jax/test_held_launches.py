@@ -1,6 +1,5 @@
 """A step in a Python loop waits on the host for a loader or consumer, which may be using JAX."""
 
-import collections
 import queue
 
 import jax
@@ -11,7 +10,7 @@ from jax import lax
 import ferry.jax as fj
 from ferry.jax._runs import call_counts, holds
 from support.backend import ON_CPU, SIDE
-from support.waiting import in_thread, wait_until
+from support.waiting import WAIT_LIMIT, in_thread, wait_until
 
 # The host's work is on all the devices, and too costly to be done on the thread that asks for it.
 LOOPS = """
@@ -120,6 +119,18 @@ def test_a_launch_does_not_wait_for_runs_that_wait_for_the_caller(run_python):
     assert printed.split() == ["10.0", "60.0"]
 
 
+def test_a_mark_ends_the_hold_of_a_try_read_but_not_of_a_read(loop):
+    infeed, values, step = loop
+    infeed._end_epoch(jax.devices()[0].id)  # As the iterable's own call does.
+    assert not jax.jit(infeed.try_read)()[1]
+    assert infeed._held_launches == 0
+    infeed._end_epoch(jax.devices()[0].id)
+    result = in_thread(lambda: float(step()))
+    wait_until(lambda: infeed._held_launches)
+    values.put(3)
+    assert result.result(WAIT_LIMIT) == 3
+
+
 def test_a_loader_that_is_ahead_is_asked_once_for_many_launches(loop, monkeypatch):
     infeed, values, step = loop
     for number in range(200):
@@ -145,4 +156,4 @@ def test_a_runs_calls_are_counted_on_its_longest_path():
 
     with a, b, c:
         counts = call_counts._count(jax.make_jaxpr(program)(True), {})
-    assert counts == collections.Counter(a=10, b=4, c=call_counts._UNBOUNDED)
+    assert [counts[name] for name in "abc"] == [10, 4, call_counts._UNBOUNDED]

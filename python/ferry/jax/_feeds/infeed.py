@@ -281,9 +281,8 @@ class Infeed(Feed, _core.Infeed):
             return None
         count = queue.queued_items
         fits = queue.queued_bytes * (count + 1) <= self._capacity_bytes * count
-        return _runs.Supply(
-            queue.read, count, not count or (count < self._loaders.capacity and fits)
-        )
+        can_grow = not count or (count < self._loaders.capacity and fits)
+        return _runs.Supply(queue.read, count, can_grow, queue.queued_marks)
 
     def _check_structure(self, structure: str, shape: str) -> None:
         # The read itself refuses other leaves, and names them.

@@ -17,6 +17,11 @@ _LABEL = "ferry's calls on feeds"
 _UNBOUNDED = sys.maxsize
 
 
+def name_reads(feed: str) -> str:
+    """The key that counts only the feed's plain reads, which pass over marks."""
+    return f"{feed}\0read"
+
+
 def attach(module_context: Any, jaxpr: Any) -> None:
     """Count the calls of the program that is being lowered."""
     if counts := _count(jaxpr, {}):
@@ -43,7 +48,8 @@ def _count(jaxpr: Any, known: dict[int, Counts]) -> Counts:
 def _count_equation(equation: Any, known: dict[int, Counts]) -> Counts:
     name, params = equation.primitive.name, equation.params
     if name.startswith("ferry_") and "feed" in params:
-        return Counts([params["feed"]])
+        is_read = "may_end" in params and not params["may_end"]
+        return Counts([params["feed"], *[name_reads(params["feed"])] * is_read])
     counts = Counts()
     for branch in params.get("branches", ()):
         counts |= _count(branch, known)

@@ -12,7 +12,7 @@ import math
 import sys
 import time
 
-from ferry.jax._runs import watchers
+from ferry.jax._runs import call_counts, watchers
 from ferry.jax._runs.programs import MAX_IN_FLIGHT, Name, Supplier, Supply
 from ferry.jax._runs.sequences import Sequence
 
@@ -69,7 +69,7 @@ class _Hold:
                     time.sleep(pause)
                 else:  # Only a wait can tell that the latest run has made its last call.
                     unended.wait(pause)
-            if self._is_short(self._supplier._list_supplies(self._sequence.program.devices)):
+            if self._is_short(self._list_supplies()):
                 self._supplier._is_awaited = False
                 if limit == _LONGEST_HOLD_SECONDS:  # A short timeout is about to speak for itself.
                     _log.warning(
@@ -83,13 +83,19 @@ class _Hold:
             if self._short_since is not None:
                 self._supplier._held_ns += math.ceil(1e9 * (time.monotonic() - self._short_since))
 
+    def _list_supplies(self) -> list[Supply]:
+        supplies = self._supplier._list_supplies(self._sequence.program.devices)
+        if self._sequence.program.call_counts[call_counts.name_reads(self._name[1])]:
+            return supplies
+        return [each._replace(ready=each.ready + each.marks) for each in supplies]
+
     def _is_short(self, supplies: list[Supply]) -> bool:
         return any(each.ready < self._calls and each.can_grow for each in supplies)
 
     def _is_over(self) -> bool:
         # This comes first, so that a call which is made meanwhile is counted twice and not never.
         owed = sum(_count_unended(own) * own.program.count_calls(self._name) for own in self._users)
-        supplies = self._supplier._list_supplies(self._sequence.program.devices)
+        supplies = self._list_supplies()
         if not supplies:
             self._credit = sys.maxsize
         elif not self._is_short(supplies):

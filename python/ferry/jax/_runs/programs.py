@@ -21,6 +21,7 @@ class Supply(NamedTuple):
     made: int
     ready: int  # Those that could be made now with no wait.
     can_grow: bool  # Whether that could rise with no call being made.
+    marks: int = 0  # Each is ready for a `try_read` too.
 
 
 class Supplier(Protocol):

@@ -225,7 +225,9 @@ def test_a_short_batch_is_an_exception_on_every_device(rows):
     rows.feed([ROWS, ROWS[:5]])
     step = jax.jit(lambda: rows.read().sum())
     assert step() == ROWS.sum()
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"f32\[8,4\].* \(5, 4\).* write <=") as failure:
+    with pytest.raises(
+        jax.errors.JaxRuntimeError, match=r"f32\[8,4\].* \(5, 4\).* write <="
+    ) as failure:
         step().block_until_ready()
     assert isinstance(failure.value.__cause__, ferry.InvalidArgument)
     assert len(re.findall(r"infeed (made at|['\"])", str(failure.value))) == 1

@@ -1,6 +1,7 @@
 """A step in a Python loop waits on the host for a loader or consumer, which may be using JAX."""
 
 import queue
+import time
 
 import jax
 import numpy as np
@@ -83,14 +84,25 @@ def test_a_held_launch_counts_as_a_wait_and_ends_with_the_feed(loop):
     assert infeed.stats().program_wait_ns > 0
 
 
-@pytest.mark.asynchronous
-def test_a_loader_that_waits_for_the_launch_holds_up_only_the_first(loop, monkeypatch, caplog):
-    monkeypatch.setattr(holds, "_LONGEST_HOLD_SECONDS", 0.01)
+def test_a_step_that_opens_with_its_read_gives_the_loader_its_whole_timeout(loop, monkeypatch):
+    monkeypatch.setattr(holds, "_LONGEST_HOLD_SECONDS", 0)
     infeed, values, step = loop
-    for number in range(4):
-        result = step()
+    for number in range(2):
+        result = in_thread(lambda: float(step()))
+        wait_until(lambda launches=number: infeed._held_launches > launches)
+        time.sleep(0.02)
         values.put(number)
-        assert result == number
+        assert result.result(20) == number
+
+
+def test_a_loader_that_waits_for_the_run_holds_up_only_the_first(
+    loop, outfeed, monkeypatch, caplog
+):
+    monkeypatch.setattr(holds, "_LONGEST_HOLD_SECONDS", 0.01)
+    infeed, values, _ = loop
+    ask = fj.jit(lambda number: (outfeed.write(number), infeed.read())[1])
+    with outfeed.consume(lambda message: values.put(message.value)):
+        assert [ask(number).item() for number in range(4)] == [0, 1, 2, 3]
     assert infeed._held_launches == 1
     assert caplog.text.count("is slow or is waiting for that launch") == 1
 

@@ -92,6 +92,23 @@ def wait_for_loaders(infeed):
     wait_until(lambda: not infeed._loaders.sources)
 
 
+def test_a_loader_that_resets_itself_can_be_queued_for_several_epochs(make):
+    class Loader:
+        numbers = Slow()
+
+        def __iter__(self):
+            self.numbers.next, self.numbers.stop = 0, 3
+            return self.numbers
+
+    infeed, loader = make(), Loader()
+    infeed.feed(loader, end_epoch=True)
+    assert loader.numbers.entered.wait(20)
+    infeed.feed(loader, end_epoch=True)
+    infeed.feed(loader)
+    loader.numbers.released.set()
+    assert take(infeed, 12) == [0, 1, 2, None] * 3
+
+
 def test_a_mark_gives_one_false_and_read_passes_over_it(make):
     infeed = make(capacity=2)
     for number in (1, 2):

@@ -17,6 +17,7 @@ from ferry import _causes, _core
 from ferry.jax import _names
 from ferry.jax._feeds import base, consumers, origins
 from ferry.jax._feeds.infeed import Infeed
+from ferry.jax._feeds.loaders import Ending
 
 LONG_WAIT_SECONDS = 10.0  # XLA aborts once a collective has lacked a device for a minute.
 
@@ -79,8 +80,9 @@ def _why_empty(feed: Infeed, device_id: int, guess: str) -> Iterator[str | None]
                 f"crashed with {_causes.describe(error)}"
             )
     yield _find_successor(feed, must_be_served=True)
-    if device_id in feed._loaders.latest:
-        yield f"Its loader has put all of its values, and left the feed open (close=False). {guess}"
+    if latest := feed._loaders.latest.get(device_id):
+        how = "end_epoch" if latest.ending is Ending.MARK else "close=False"
+        yield f"Its loader has put all of its values, and left the feed open ({how}). {guess}"
     for consumer in running:
         if consumer.is_in_function:
             who = f"It may be waiting for the consumer of the {consumer.feed._label}, which"

@@ -1,9 +1,10 @@
 """Feeds from the host into programs."""
 
 import functools
+import itertools
 import threading
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -138,11 +139,14 @@ class Infeed(Feed, _core.Infeed):
                 f"{self._label}: state must be a function, such as an iterator's get_state, "
                 f"not {state!r}"
             )
+        device = self._resolve(device)
+        # Beginning a loader again may reset or reshuffle the epoch that is still being drawn.
+        may_wait = isinstance(iterable, Iterable) and not isinstance(iterable, Iterator)
         try:
-            values = iter(iterable)
+            is_later = may_wait and self._loaders.has_open_epoch(device.id)
+            values = itertools.chain(iterable) if is_later else iter(iterable)
         except TypeError as error:
             raise InvalidArgument(f"{self._label}: feed needs an iterable: {error}") from error
-        device = self._resolve(device)
         self._open_queue(device)
         if state is not None:
             self._check_not_ended(device)
@@ -224,7 +228,7 @@ class Infeed(Feed, _core.Infeed):
         if self._loaders.will_close(device.id):
             raise Closed(
                 f"{self._label} ends on {device} with the iterable of an earlier feed(): "
-                "pass close=False to all but the last"
+                "pass close=False or end_epoch=True to one that something is to follow"
             )
 
     def _start_loader(self, device: jax.Device, source: Source, ending: Ending, lend: bool) -> None:

@@ -92,6 +92,11 @@ class Loaders:
         """Whether a device's queue closes at the end of the latest iterable."""
         return device_id in self.latest and self.latest[device_id].ending is Ending.CLOSE
 
+    def has_open_epoch(self, device_id: int) -> bool:
+        """Whether a loader that is to end with a mark may yet draw a value for this device."""
+        own = (each for each in self.sources.copy() if each.device_id == device_id)
+        return any(each.ending is Ending.MARK and each.may_draw for each in own)
+
     def note_start(self, device_id: int, get_state: Callable[[], Any]) -> None:
         """Take the state from before the first value, unless an earlier loader's comes first."""
         states = self.states.get(device_id) or States(device_id)
@@ -176,6 +181,7 @@ class Loader(threading.Thread):
         self.begun = threading.Event()
         self.over = threading.Event()
         self.has_turn = False
+        self.may_draw = True
         self.is_stopped = False
         self._changing = threading.RLock()  # Held while it changes the queue.
         self._capacity = owner.capacity
@@ -187,7 +193,7 @@ class Loader(threading.Thread):
 
     def stop(self) -> None:
         """Once this returns, the loader changes the queue no more. It may still be in a draw."""
-        self.is_stopped = True
+        self.is_stopped, self.may_draw = True, False
         self.end._stop()
         with self._changing:
             pass
@@ -254,6 +260,7 @@ class Loader(threading.Thread):
             return None if self.is_stopped else states[self.device_id].add(self.end, state)
 
     def _finish(self) -> None:
+        self.may_draw = False
         if self.ending is Ending.MARK:
             self.mark()
         elif self.ending is Ending.CLOSE:

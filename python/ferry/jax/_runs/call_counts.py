@@ -5,8 +5,9 @@ as a tuple, which any release can load.
 """
 
 import collections
+import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ferry.jax._effects import ORDERED, effects_in
@@ -22,9 +23,15 @@ def name_reads(feed: str) -> str:
     return f"{feed}\0read"
 
 
+def name_opening(feed: str) -> str:
+    """The key that is set if every run reads this global feed before the host can hear from it."""
+    return f"{feed}\0opening"
+
+
 def attach(module_context: Any, jaxpr: Any) -> None:
     """Count the calls of the program that is being lowered."""
-    if counts := _count(jaxpr, {}):
+    opening = itertools.takewhile(bool, _list_global_reads(jaxpr))
+    if counts := _count(jaxpr, {}) + Counts({name_opening(feed) for feed in opening}):
         module_context.add_keepalive((_LABEL, tuple(counts.items())))
 
 
@@ -33,6 +40,16 @@ def find(keepalive: Iterable[Any]) -> Counts:
     pairs = (item for item in keepalive if type(item) is tuple and len(item) == 2)
     found = (counts for label, counts in pairs if type(label) is str and label == _LABEL)
     return Counts(dict(next(found, ())))
+
+
+def _list_global_reads(jaxpr: Any) -> Iterator[str]:
+    """Their feeds in order, with an empty name for any other effect, or one that may not happen."""
+    for equation in (each for each in jaxpr.eqns if each.effects):
+        bodies = [value for value in equation.params.values() if hasattr(value, "eqns")]
+        if len(bodies) == 1:
+            yield from _list_global_reads(bodies[0])
+        else:
+            yield equation.params["feed"] if equation.params.get("varying") else ""
 
 
 def _count(jaxpr: Any, known: dict[int, Counts]) -> Counts:

@@ -5,6 +5,7 @@ consumer computes with JAX, that work can queue behind the run, and then neither
 
 A loader may instead be waiting for the run, or for what its caller does after the launch. Nothing
 tells that from a slow one. So a hold has a limit, and a feed that reaches it gets no more holds.
+The limit is short, unless the run would have nothing to tell the host until it had read the feed.
 """
 
 import logging
@@ -55,8 +56,9 @@ class _Hold:
         self._short_since: float | None = None
 
     def wait(self) -> int:
-        # The run has its whole timeout after this, so that is not simply doubled.
-        limit = min(_LONGEST_HOLD_SECONDS, self._supplier._timeout / 2)
+        limit = self._supplier._timeout
+        if not self._sequence.program.call_counts[call_counts.name_opening(self._name[1])]:
+            limit = min(_LONGEST_HOLD_SECONDS, limit / 2)  # The run has its whole timeout too.
         deadline = time.monotonic() + limit
         try:
             for pause in watchers.pauses():
@@ -71,7 +73,7 @@ class _Hold:
                     unended.wait(pause)
             if self._is_short(self._list_supplies()):
                 self._supplier._is_awaited = False
-                if limit == _LONGEST_HOLD_SECONDS:  # A short timeout is about to speak for itself.
+                if limit >= _LONGEST_HOLD_SECONDS:  # A short timeout is about to speak for itself.
                     _log.warning(
                         "a launch waited %g s for the loader or consumer of the %s %r, which is "
                         "slow or is waiting for that launch, so later ones will not wait for it",

@@ -93,19 +93,17 @@ def wait_for_loaders(infeed):
 
 
 def test_a_loader_that_resets_itself_can_be_queued_for_several_epochs(make):
-    class Loader:
-        numbers = Slow()
-
+    class Loader(Slow):
         def __iter__(self):
-            self.numbers.next, self.numbers.stop = 0, 3
-            return self.numbers
+            self.next, self.stop = 0, 3
+            return self
 
     infeed, loader = make(), Loader()
     infeed.feed(loader, end_epoch=True)
-    assert loader.numbers.entered.wait(20)
+    assert loader.entered.wait(20)
     infeed.feed(loader, end_epoch=True)
     infeed.feed(loader)
-    loader.numbers.released.set()
+    loader.released.set()
     assert take(infeed, 12) == [0, 1, 2, None] * 3
 
 

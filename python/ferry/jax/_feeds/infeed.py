@@ -4,7 +4,7 @@ import functools
 import itertools
 import threading
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -141,9 +141,8 @@ class Infeed(Feed, _core.Infeed):
             )
         device = self._resolve(device)
         # Beginning a loader again may reset or reshuffle the epoch that is still being drawn.
-        may_wait = isinstance(iterable, Iterable) and not isinstance(iterable, Iterator)
+        is_later = isinstance(iterable, Iterable) and self._loaders.has_open_epoch(device.id)
         try:
-            is_later = may_wait and self._loaders.has_open_epoch(device.id)
             values = itertools.chain(iterable) if is_later else iter(iterable)
         except TypeError as error:
             raise InvalidArgument(f"{self._label}: feed needs an iterable: {error}") from error
@@ -152,7 +151,7 @@ class Infeed(Feed, _core.Infeed):
             self._check_not_ended(device)
             self._loaders.note_start(device.id, state)
         ending = Ending.MARK if end_epoch else Ending.CLOSE if close else Ending.NONE
-        self._start_loader(device, Source(values, state), ending, lend)
+        self._start_loader(device, Source(values, state, iterable), ending, lend)
 
     def end_epoch(self, *, device: jax.Device | None = None) -> None:
         """Queue a mark, at which one `try_read` gives false. `read` passes over it.

@@ -67,6 +67,11 @@ class Source:
 
     values: Iterator[Any]
     get_state: Callable[[], Any] | None = None
+    iterable: object = None
+
+    def overlaps(self, other: "Source") -> bool:
+        """Whether the two draw from one iterator, which the other may have yet to begin."""
+        return self.values is other.values or self.values is other.iterable
 
 
 class Ending(enum.Enum):
@@ -116,7 +121,7 @@ class Loaders:
         earlier = [  # One that was stopped may still be inside this iterator.
             each.over
             for each, other in self.sources.copy().items()
-            if each.is_stopped and other.values is source.values
+            if each.is_stopped and other.overlaps(source)
         ]
         if device_id in self.latest:
             earlier.append(self.latest[device_id].over)

@@ -275,8 +275,12 @@ donate = jax.jit(lambda array: array + 1, donate_argnums=0)
 
 def test_ctrl_c_ends_it_between_rounds_and_leaves_nothing_held(between_rounds, moved):
     arrays = list(map(copy, between_rounds(lambda: signal.raise_signal(signal.SIGINT))))
-    with pytest.raises(KeyboardInterrupt) as interrupt:
-        fj.device_get(arrays)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job may ignore it.
+    try:
+        with pytest.raises(KeyboardInterrupt) as interrupt:
+            fj.device_get(arrays)
+    finally:
+        signal.signal(signal.SIGINT, previous)
     assert moved == [CUBE.nbytes]
     assert interrupt.traceback  # Its frames are alive, as they are in a handler.
     for n, array in enumerate(arrays):

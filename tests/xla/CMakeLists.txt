@@ -8,7 +8,7 @@ target_include_directories(ferry_xla_frame PUBLIC ${PROJECT_SOURCE_DIR}/tests
                                                   ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ferry_xla_frame PUBLIC ferry_xla ferry_ffi_headers)
 
-add_library(ferry_xla_rig STATIC rig.c)
+add_library(ferry_xla_rig STATIC pair.c rig.c)
 target_link_libraries(ferry_xla_rig PUBLIC ferry_xla_frame ferry_standin PkgConfig::CMOCKA
                                            Threads::Threads)
 

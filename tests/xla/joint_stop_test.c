@@ -1,50 +1,21 @@
-// How the devices of a run stop together. The rig's device stands for both of a run's two.
+// How the devices of a run stop together.
 #include <sched.h>
 #include <time.h>
 
-#include "xla/rig.h"
+#include "xla/pair.h"
 
 enum {
   LEADER,
   LAGGARD,
 };
 
-static int64_t run_id;
-
-static frame *on(int device, frame *call) {
-  call->xla_ordinal = RIG_XLA_ORDINAL + device;
-  call->run_id = run_id;
-  frame_set_integer(call, "version", 3);
-  frame_set_integer(call, "devices", 2);
-  return call;
-}
-
-static void begin_on(int device) {
-  frame *call = on(device, rig_frame("ferry_is_running"));
-  frame_set_integer(call, "first", 1);
-  frame_add(&call->results, "pred[]", rig_memory(NULL, 1));
-  assert_ok(frame_call(call));
-}
-
-static void begin_run(void) {
-  run_id = rig_frame("ferry_stop_point")->run_id;
-  begin_on(LEADER);
-  begin_on(LAGGARD);
-}
-
 static int setup(void **state) {
-  rig_setup(state);
-  assert_ok(ferry_xla_bind_device(rig.platform, RIG_XLA_ORDINAL + 1, rig.device, RIG_ID + 1));
+  pair_setup(state, 3);
   begin_run();
   return 0;
 }
 
-static int teardown(void **state) {
-  assert_ok(ferry_xla_bind_device(rig.platform, RIG_XLA_ORDINAL + 1, NULL, 0));
-  return rig_teardown(state);
-}
-
-#define joint_test(function) cmocka_unit_test_setup_teardown(function, setup, teardown)
+#define joint_test(function) cmocka_unit_test_setup_teardown(function, setup, pair_teardown)
 
 static void *integer(int32_t value) {
   return rig_memory(&value, sizeof value);
@@ -220,7 +191,7 @@ static void a_mismatched_buffer_fails_at_once_and_holds_nobody_up(void **state) 
 
 static void a_run_without_an_id_fails_at_once(void **state) {
   (void)state;
-  run_id = 0;
+  pair.run_id = 0;
   rig_infeed("empty", "s32[]", 0);
   assert_fails(frame_call(on(LAGGARD, rig_read_frame("empty", integer(0)))),
                FERRY_DEADLINE_EXCEEDED, "\"empty\"");

@@ -1,7 +1,7 @@
-// A message that a run's devices write in shards. The rig's device stands for both of a run's two.
+// A message that a run's devices write in shards.
 #include <time.h>
 
-#include "xla/rig.h"
+#include "xla/pair.h"
 
 enum {
   FIRST,
@@ -11,44 +11,15 @@ enum {
 // Of s32[2,3], each device has two columns. The second's last is padding.
 static const int64_t halves[] = {0, 2};
 
-static int64_t run_id;
 static ferry_outfeed *feed;
 
-static frame *on(int device, frame *call) {
-  call->xla_ordinal = RIG_XLA_ORDINAL + device;
-  call->run_id = run_id;
-  frame_set_integer(call, "version", 4);
-  frame_set_integer(call, "devices", 2);
-  return call;
-}
-
-static void begin_on(int device) {
-  frame *call = on(device, rig_frame("ferry_is_running"));
-  frame_set_integer(call, "first", 1);
-  frame_add(&call->results, "pred[]", rig_memory(NULL, 1));
-  assert_ok(frame_call(call));
-}
-
-static void begin_run(void) {
-  run_id = rig_frame("ferry_stop_point")->run_id;
-  begin_on(FIRST);
-  begin_on(SECOND);
-}
-
 static int setup(void **state) {
-  rig_setup(state);
-  assert_ok(ferry_xla_bind_device(rig.platform, RIG_XLA_ORDINAL + 1, rig.device, RIG_ID + 1));
+  pair_setup(state, 4);
   feed = rig_outfeed("out", "s32[2,3]", 8, 0);
-  run_id = rig_frame("ferry_stop_point")->run_id;
   return 0;
 }
 
-static int teardown(void **state) {
-  assert_ok(ferry_xla_bind_device(rig.platform, RIG_XLA_ORDINAL + 1, NULL, 0));
-  return rig_teardown(state);
-}
-
-#define shards_test(function) cmocka_unit_test_setup_teardown(function, setup, teardown)
+#define shards_test(function) cmocka_unit_test_setup_teardown(function, setup, pair_teardown)
 
 static void *end_on_thread(void *call) {
   return frame_call(call);

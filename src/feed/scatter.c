@@ -25,11 +25,10 @@ typedef struct scattered_item {
   atomic_size_t running; // The uploads that have yet to end. They share one reference to the item.
 } scattered_item;
 
-// The choice is that of fy_infeed_transport, for the same reasons.
 static bool is_uploaded_ahead(const fy_feed *feed, const fy_part *part) {
   size_t bytes = fy_offsets_of(part->shape)->payload_bytes;
   return !part->device->driver->capabilities.cpu_addresses_memory && bytes > 0 &&
-         (bytes > FY_SMALL_PAYLOAD_BYTES || atomic_load(&feed->pinned.has_fallen_back));
+         fy_is_worth_uploading_ahead(feed, bytes);
 }
 
 ferry_error *fy_scatter_reserve(fy_feed *feed) {

@@ -60,6 +60,13 @@ extern const fy_transport fy_download_transport;
 // pieces, so that nobody waits long for the link. For an outfeed's large items on a GPU.
 extern const fy_transport fy_snapshot_transport;
 
+// Whether an infeed's bytes should go to a GPU ahead of the program. A few cross the link about as
+// quickly as they could be copied on the device. That holds only for pinned memory: a copy from any
+// other can make the program's thread wait for its stream.
+static inline bool fy_is_worth_uploading_ahead(const fy_feed *feed, size_t bytes) {
+  return bytes > FY_SMALL_PAYLOAD_BYTES || atomic_load(&feed->pinned.has_fallen_back);
+}
+
 // The `measure` and `unload` of every transport whose payload is in pinned memory.
 void fy_measure_pinned(const ferry_shape *shape, fy_footprint *footprint);
 FERRY_CHECKED ferry_error *fy_unload_pinned(fy_item *item, fy_feed_call *call);

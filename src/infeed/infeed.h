@@ -5,16 +5,13 @@
 #include "feed/engine.h"
 #include "ferry/infeed.h"
 
-// Picks the transport for a value on the host. A small one crosses the link about as quickly as it
-// could be copied on the device, so it is not worth uploading ahead. That holds only for pinned
-// memory: a copy from any other can make the program's thread wait for its stream.
+// Picks the transport for a value on the host.
 static inline const fy_transport *fy_infeed_transport(const fy_feed *feed, const ferry_shape *shape,
                                                       bool is_lent) {
   if (feed->device->driver->capabilities.cpu_addresses_memory) {
     return is_lent ? &fy_lend_transport : &fy_copy_transport;
   }
-  if (shape->total_packed_bytes > FY_SMALL_PAYLOAD_BYTES ||
-      atomic_load(&feed->pinned.has_fallen_back)) {
+  if (fy_is_worth_uploading_ahead(feed, shape->total_packed_bytes)) {
     return &fy_upload_transport;
   }
   return is_lent ? &fy_copy_lent_transport : &fy_copy_transport;

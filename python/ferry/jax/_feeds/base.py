@@ -13,6 +13,8 @@ from ferry._core import InvalidArgument, Shape
 from ferry.jax import _devices, _names, _runs
 from ferry.jax._feeds import origins
 
+DEFAULT_CAPACITY_BYTES = 128 << 20  # That of ferry/infeed.h and ferry/outfeed.h, for one device.
+
 _feeds: "weakref.WeakValueDictionary[str, Feed]" = weakref.WeakValueDictionary()
 _feeds_lock = threading.Lock()
 # A run keeps to its own feed when another takes the name, so its failure identifies the queue.

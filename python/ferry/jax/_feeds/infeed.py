@@ -15,12 +15,10 @@ from ferry._core import Closed, InvalidArgument
 from ferry.jax import _devices, _items, _labels, _runs, _structures
 from ferry.jax._bounded import is_bounded, live_part
 from ferry.jax._feeds import origins, primitives
-from ferry.jax._feeds.base import Feed
+from ferry.jax._feeds.base import DEFAULT_CAPACITY_BYTES, Feed
 from ferry.jax._feeds.global_reads import Reader
 from ferry.jax._feeds.layouts import SHARDED_AS, Layout
 from ferry.jax._feeds.loaders import Ending, Loaders, Source, put_through
-
-_DEFAULT_CAPACITY_BYTES = 128 << 20  # That of ferry/infeed.h, which is meant for one device.
 
 
 class Infeed(Feed, _core.Infeed):
@@ -62,7 +60,7 @@ class Infeed(Feed, _core.Infeed):
         self._readers: set[jax.Device] = set()
         self._layout = None if sharding is None else Layout(self._shape, self._structure, sharding)
         items = self._describe_items(capacity_bytes)
-        self._capacity_bytes = items["capacity_bytes"] or _DEFAULT_CAPACITY_BYTES
+        self._capacity_bytes = items["capacity_bytes"] or DEFAULT_CAPACITY_BYTES
         super().__init__(
             **items,
             capacity=capacity,
@@ -79,7 +77,7 @@ class Infeed(Feed, _core.Infeed):
     def _describe_items(self, capacity_bytes: int | None) -> dict[str, Any]:
         """The options that tell the host end how a value becomes an item."""
         if layout := self._layout:
-            default = _DEFAULT_CAPACITY_BYTES * len(layout.devices)
+            default = DEFAULT_CAPACITY_BYTES * len(layout.devices)
             return {
                 "shape": layout.item,
                 "flatten": layout.flatten,

@@ -12,12 +12,10 @@ from ferry import _core
 from ferry._core import Message, Shape
 from ferry.jax import _labels, _runs
 from ferry.jax._feeds import primitives
-from ferry.jax._feeds.base import Feed
+from ferry.jax._feeds.base import DEFAULT_CAPACITY_BYTES, Feed
 from ferry.jax._feeds.consumers import Consumer, list_running
 
-# Those of ferry/outfeed.h.
-_DEFAULT_CAPACITY = 16384
-_DEFAULT_CAPACITY_BYTES = 128 << 20
+_DEFAULT_CAPACITY = 16384  # That of ferry/outfeed.h.
 
 
 class Outfeed(Feed, _core.Outfeed):
@@ -50,7 +48,7 @@ class Outfeed(Feed, _core.Outfeed):
             timeout=timeout,
             **self._name_as(name),
         )
-        limits = capacity or _DEFAULT_CAPACITY, capacity_bytes or _DEFAULT_CAPACITY_BYTES
+        limits = capacity or _DEFAULT_CAPACITY, capacity_bytes or DEFAULT_CAPACITY_BYTES
         self._limits = limits if when_full == "block" else None  # Past these, a write waits.
         self._publish(replace, timeout)
 

@@ -57,6 +57,9 @@ typedef enum ferry_type {
   FERRY_TYPE_U1 = 31,
   FERRY_TYPE_F4E2M1FN = 32,
   FERRY_TYPE_F8E8M0FNU = 33,
+  FERRY_TYPE_F6E3M2FN = 35,
+  FERRY_TYPE_F6E2M3FN = 36,
+  FERRY_TYPE_F8E5M3FNU = 37,
 } ferry_type;
 
 // XLA's spelling, such as "f32". Null for a number that is no type.
@@ -64,6 +67,9 @@ FERRY_API const char *ferry_type_name(ferry_type type);
 
 // The width of an element on a device: 4 for s4, 8 for pred, 0 for what has no elements. On the
 // host an element takes whole bytes, and a sub-byte value sits in the low bits.
+//
+// It is 8 for the 6-bit floats, which XLA does not pack, so they are not sub-byte types here. On
+// both sides the value is the low six bits of a byte, and the other two are copied as they are.
 FERRY_API int32_t ferry_type_bits(ferry_type type);
 
 typedef struct ferry_shape ferry_shape;

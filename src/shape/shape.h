@@ -35,7 +35,8 @@ struct ferry_shape {
   size_t dynamic_leaf_count;
   size_t total_packed_bytes;
   int32_t depth;
-  bool has_odd_element_bits; // Some E(n) is not its type's own width, so no transfer can honour it.
+  bool has_odd_element_bits; // Some E(n) is not its leaf's `type_bits`, so no transfer can honour
+                             // it.
   bool is_plain; // Every leaf is static, row-major and in whole bytes: a memcpy moves it.
 
   _Atomic(const ferry_shape *const *) leaves; // Use fy_shape_leaves.

@@ -9,7 +9,8 @@ enum {
   MAX_NAME_BYTES = 32
 };
 
-// An entry with no name is a number that ferry has no type for.
+// An entry with no name is a number that ferry has no type for. XLA packs only widths that
+// divide a byte, so a 6-bit float takes 8 bits.
 static const struct {
   const char *name;
   uint8_t name_length;
@@ -32,6 +33,8 @@ static const struct {
     TYPE(U32, "u32", 32),
     TYPE(U64, "u64", 64),
     TYPE(F4E2M1FN, "f4e2m1fn", 4),
+    TYPE(F6E2M3FN, "f6e2m3fn", 8),
+    TYPE(F6E3M2FN, "f6e3m2fn", 8),
     TYPE(F8E3M4, "f8e3m4", 8),
     TYPE(F8E4M3, "f8e4m3", 8),
     TYPE(F8E4M3B11FNUZ, "f8e4m3b11fnuz", 8),
@@ -39,6 +42,7 @@ static const struct {
     TYPE(F8E4M3FNUZ, "f8e4m3fnuz", 8),
     TYPE(F8E5M2, "f8e5m2", 8),
     TYPE(F8E5M2FNUZ, "f8e5m2fnuz", 8),
+    TYPE(F8E5M3FNU, "f8e5m3fnu", 8),
     TYPE(F8E8M0FNU, "f8e8m0fnu", 8),
     TYPE(BF16, "bf16", 16),
     TYPE(F16, "f16", 16),

@@ -25,13 +25,17 @@ static ferry_error *check_sizes_can_be_stored(const ferry_shape *leaf) {
 }
 
 ferry_error *fy_check_new_shape(const ferry_shape *shape) {
-  if (shape->has_odd_element_bits) {
-    return fy_error(FERRY_UNIMPLEMENTED,
-                    "%s has an element size E(n) other than its type's own width",
-                    fy_shape_brief(shape).text);
-  }
   const ferry_shape *const *leaves;
   FY_TRY(fy_shape_leaves(shape, &leaves));
+  for (size_t i = 0; shape->has_odd_element_bits && i < shape->leaf_count; i++) {
+    if (leaves[i]->has_odd_element_bits) {
+      return fy_error(FERRY_UNIMPLEMENTED,
+                      "%s has an element size E(n) other than the %d bits that %s takes on a "
+                      "device",
+                      fy_shape_brief(shape).text, leaves[i]->type_bits,
+                      ferry_type_name(leaves[i]->type));
+    }
+  }
   for (size_t i = 0; shape->dynamic_leaf_count > 0 && i < shape->leaf_count; i++) {
     if (fy_leaf_is_dynamic(leaves[i])) {
       FY_TRY(check_sizes_can_be_stored(leaves[i]));

@@ -176,6 +176,9 @@ static void bad_sites_are_refused(void **state) {
                invalid, "no results", "f32[2]");
   assert_fails(create((ferry_call_site_options){.operand_shape = rig_shape("s4[2]{0:E(8)}")}),
                FERRY_UNIMPLEMENTED, "E(n)");
+  const ferry_shape *packed = rig_shape("(u8[], f6e2m3fn[4]{0:E(6)})");
+  assert_fails(create((ferry_call_site_options){.operand_shape = packed}), FERRY_UNIMPLEMENTED,
+               "E(6)", "the 8 bits that f6e2m3fn takes on a device");
   ferry_allocator allocator = {.struct_size = sizeof allocator};
   assert_fails(create((ferry_call_site_options){.scratch_allocator = &allocator}), invalid,
                "allocator");

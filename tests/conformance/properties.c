@@ -12,7 +12,7 @@ static size_t below(size_t limit) {
 static ferry_type random_type(void) {
   ferry_type type = FERRY_TYPE_INVALID;
   while (ferry_type_bits(type) == 0 && type != FERRY_TYPE_TOKEN) {
-    type = (ferry_type)below(FERRY_TYPE_F8E8M0FNU + 1);
+    type = (ferry_type)below(FERRY_TYPE_F8E5M3FNU + 1);
   }
   return type;
 }

@@ -14,20 +14,24 @@ static void every_type_has_a_name_and_a_width(void **state) {
   assert_int_equal(ferry_type_bits(FERRY_TYPE_TUPLE), 0);
 
   size_t sized_types = 0;
-  for (ferry_type type = 0; type <= FERRY_TYPE_F8E8M0FNU; type++) {
+  for (ferry_type type = 0; type <= FERRY_TYPE_F8E5M3FNU; type++) {
     const char *name = ferry_type_name(type);
     const char *digits = name ? strpbrk(name, "123456789") : NULL;
     if (digits != NULL) {
-      assert_int_equal(ferry_type_bits(type), strtol(digits, NULL, 10));
+      long width = strtol(digits, NULL, 10);
+      assert_int_equal(ferry_type_bits(type), width == 6 ? 8 : width);
       sized_types++;
     }
   }
-  assert_int_equal(sized_types, 29);
+  assert_int_equal(sized_types, 32);
+  assert_string_equal(ferry_type_name((ferry_type)35), "f6e3m2fn");
+  assert_string_equal(ferry_type_name((ferry_type)36), "f6e2m3fn");
+  assert_string_equal(ferry_type_name((ferry_type)37), "f8e5m3fnu");
 }
 
 static void other_numbers_are_no_type(void **state) {
   (void)state;
-  const int numbers[] = {-1, FERRY_TYPE_INVALID, 14, 34, INT32_MAX};
+  const int numbers[] = {-1, FERRY_TYPE_INVALID, 14, 34, 38, INT32_MAX};
   for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
     ferry_type type = (ferry_type)numbers[i];
     ferry_shape *shape;
@@ -157,7 +161,8 @@ static void a_leaf_is_measured_packed_and_as_xla_allocates_it(void **state) {
       {"token[]", 0, 0, 0, 0},          {"c128[]", 1, 16, 16, 16},
       {"f32[<=5,2]", 10, 40, 40, 4},    {"s4[7]", 7, 4, 7, 1},
       {"s4[7]{0:E(4)}", 7, 4, 4, 1},    {"pred[9]{0:E(1)}", 9, 9, 2, 1},
-      {"u16[3]{0:E(32)}", 3, 6, 12, 2},
+      {"u16[3]{0:E(32)}", 3, 6, 12, 2}, {"f8e5m3fnu[9]", 9, 9, 9, 1},
+      {"f6e2m3fn[9]", 9, 9, 9, 1},      {"f6e3m2fn[9]{0:E(6)}", 9, 9, 7, 1},
   };
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     ferry_shape *leaf = parse(cases[i].text);

@@ -65,6 +65,9 @@ static void a_near_miss_gets_the_right_spelling(void **state) {
       {"float8_e4m3fn", "f8e4m3fn"},
       {"float8_e4m3b11fnuz", "f8e4m3b11fnuz"},
       {"float4_e2m1fn", "f4e2m1fn"},
+      {"float6_e2m3fn", "f6e2m3fn"},
+      {"f6E3M2FN", "f6e3m2fn"},
+      {"float8_e5m3fnu", "f8e5m3fnu"},
   };
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     char text[64];

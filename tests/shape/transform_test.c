@@ -18,6 +18,8 @@ static void a_device_shape_is_packed_and_has_no_memory_space(void **state) {
   assert_becomes(ferry_shape_to_device, "s4[<=7,2]{0,1}", "s4[<=7,2]{0,1:E(4)}");
   assert_becomes(ferry_shape_to_device, "((u1[]), f4e2m1fn[3]{0:S(1)}, (), token[])",
                  "((u1[]{:E(1)}), f4e2m1fn[3]{0:E(4)}, (), token[])");
+  assert_becomes(ferry_shape_to_device, "(f6e2m3fn[9], f6e3m2fn[<=9]{0:E(6)}, f8e5m3fnu[])",
+                 "(f6e2m3fn[9]{0}, f6e3m2fn[<=9]{0}, f8e5m3fnu[])");
   assert_becomes(ferry_shape_to_device, "pred[8]{0:S(5)}", "pred[8]{0}");
   assert_becomes(ferry_shape_to_device, "(s2[8]{0:E(8)}, f32[]{:E(32)})", "(s2[8]{0:E(2)}, f32[])");
 }

@@ -85,6 +85,47 @@ static void put_live_part(ferry_infeed *feed) {
   assert_ok(ferry_infeed_put(feed, rig_shape("s16[2,<=3]"), &view, 1, 0, NULL));
 }
 
+static void add_untyped(frame_buffers *side, const char *shape_text, void *data) {
+  frame_add(side, shape_text, data);
+  side->buffers[side->count - 1].dtype = XLA_FFI_DataType_INVALID;
+}
+
+static void six_bit_floats_take_a_byte_each_and_may_come_untyped(void **state) {
+  (void)state;
+  const char *text = "(f6e2m3fn[2,3]{0,1}, f6e3m2fn[])";
+  ferry_infeed *in = rig_infeed("narrow", text, 0);
+  ferry_outfeed *out = rig_outfeed("narrow", text, 4, 0);
+  uint8_t rows[] = {0x01, 0x02, 0x03, 0x3D, 0x3E, 0x3F};
+  ferry_view leaves[] = {{rows, FERRY_TYPE_F6E2M3FN, 2, (int64_t[]){2, 3}, NULL},
+                         {.data = (uint8_t[]){0x2A}, .type = FERRY_TYPE_F6E3M2FN}};
+  assert_ok(ferry_infeed_put(in, NULL, leaves, 2, 0, NULL));
+
+  void *columns = rig_memory(NULL, 6);
+  void *scalar = rig_memory(NULL, 1);
+  frame *read = rig_feed_frame("ferry_infeed_read", "narrow", text);
+  add_untyped(&read->results, "f6e2m3fn[2,3]", columns);
+  add_untyped(&read->results, "f6e3m2fn[]", scalar);
+  assert_ok(frame_call(read));
+  rig_assert_memory(columns, (uint8_t[]){0x01, 0x3D, 0x02, 0x3E, 0x03, 0x3F}, 6);
+  rig_assert_memory(scalar, (uint8_t[]){0x2A}, 1);
+
+  frame *write = rig_feed_frame("ferry_outfeed_write", "narrow", text);
+  frame_add(&write->operands, "f6e2m3fn[2,3]", columns);
+  frame_add(&write->operands, "f6e3m2fn[]", scalar);
+  assert_ok(frame_call(write));
+  ferry_message *message = take(out);
+  assert_true(ferry_shape_equal(ferry_message_shape(message), rig_shape(text)));
+  assert_int_equal(*(uint8_t *)ferry_message_leaves(message)[1].data, 0x2A);
+  ferry_message_release(message);
+
+  write = rig_feed_frame("ferry_outfeed_write", "narrow", "f6e2m3fn[]");
+  frame_add(&write->operands, "f6e3m2fn[]", scalar);
+  assert_fails(frame_call(write), FERRY_INVALID_ARGUMENT, "is f6e3m2fn[]", "for f6e2m3fn[]");
+  write = rig_feed_frame("ferry_outfeed_write", "narrow", "f8e5m3fnu[]");
+  add_untyped(&write->operands, "f8e5m3fnu[]", scalar);
+  assert_fails(frame_call(write), FERRY_INVALID_ARGUMENT, "is unknown[]", "for f8e5m3fnu[]");
+}
+
 static void a_padded_leaf_has_its_sizes_beside_it(void **state) {
   (void)state;
   put_live_part(rig_infeed("rows", "s16[2,<=3]", 0));
@@ -264,6 +305,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       rig_test(a_loop_moves_items_in_order),
       rig_test(a_tree_passes_behind_ordering_tokens),
+      rig_test(six_bit_floats_take_a_byte_each_and_may_come_untyped),
       rig_test(a_padded_leaf_has_its_sizes_beside_it),
       rig_test(a_compacted_leaf_has_its_sizes_at_its_end),
       rig_test(try_read_drains_a_closed_feed_then_gives_zeros),

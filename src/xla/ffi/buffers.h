@@ -75,9 +75,16 @@ static inline FERRY_CHECKED ferry_error *fy_buffers_take_tokens(fy_buffers *buff
   return buffers->count == others ? NULL : fy_buffers_check_tokens(buffers, others);
 }
 
+// The FFI has no numbers for the 6-bit floats, so XLA passes their buffers with no type.
+static inline bool fy_buffer_has_type(const XLA_FFI_Buffer *buffer, ferry_type type) {
+  return (ferry_type)buffer->dtype == type ||
+         (buffer->dtype == XLA_FFI_DataType_INVALID &&
+          (type == FERRY_TYPE_F6E2M3FN || type == FERRY_TYPE_F6E3M2FN));
+}
+
 static inline bool fy_buffer_matches(const XLA_FFI_Buffer *buffer, const fy_expected *expected) {
   int64_t axis = expected->rank;
-  if ((ferry_type)buffer->dtype != expected->type || buffer->rank != axis) {
+  if (!fy_buffer_has_type(buffer, expected->type) || buffer->rank != axis) {
     return false;
   }
   while (--axis >= 0 && buffer->dims[axis] == expected->dims[axis]) {

@@ -24,6 +24,37 @@ static const PJRT_Buffer_Type plugin_types[] = {
     PAIR(F8E8M0FNU),  PAIR(F4E2M1FN),
 };
 
+// The oldest header that ferry builds with has no names for these. A plugin aborts on a number that
+// it does not know, so each has the first minor version of PJRT in which it may be passed.
+static const struct {
+  ferry_type ours;
+  int theirs;
+  int minor_version;
+} later_types[] = {
+    {FERRY_TYPE_S1, 30, 94},        {FERRY_TYPE_U1, 31, 94},         {FERRY_TYPE_F6E2M3FN, 32, 115},
+    {FERRY_TYPE_F6E3M2FN, 33, 115}, {FERRY_TYPE_F8E5M3FNU, 34, 118},
+};
+
+static ferry_error *find_plugin_type(const PJRT_Api *api, ferry_type type,
+                                     PJRT_Buffer_Type *out_type) {
+  for (size_t i = 0; i < FY_COUNT_OF(later_types); i++) {
+    if (later_types[i].ours != type) {
+      continue;
+    }
+    if (api->pjrt_api_version.minor_version < later_types[i].minor_version) {
+      return fy_error(FERRY_UNIMPLEMENTED,
+                      "the plugin has PJRT 0.%d, and before 0.%d it takes an array of %s only if "
+                      "that is an earlier result",
+                      api->pjrt_api_version.minor_version, later_types[i].minor_version,
+                      ferry_type_name(type));
+    }
+    *out_type = (PJRT_Buffer_Type)later_types[i].theirs;
+    return NULL;
+  }
+  *out_type = plugin_types[type];
+  return NULL;
+}
+
 static int compare_wrappers(const void *left, const void *right) {
   uintptr_t a = (uintptr_t)((const fy_array *)left)->wrapper;
   uintptr_t b = (uintptr_t)((const fy_array *)right)->wrapper;
@@ -171,15 +202,15 @@ static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const fe
       .device_buffer_ptr = data ? data : &nothing,
       .dims = is_token ? &no_elements : ferry_shape_dims(shape),
       .num_dims = rank,
-      .element_type = plugin_types[is_token ? FERRY_TYPE_PRED : type],
       // An explicit layout cannot say that elements are packed, so the default is used if it fits.
       .layout = is_row_major(shape) ? NULL : &layout,
       .on_delete_callback = ignore_deletion,
       .device = client->devices[lane].theirs,
       .memory = client->devices[lane].memory};
-  if (view.element_type == PJRT_Buffer_Type_INVALID || ferry_shape_dynamic_axes(shape) != 0) {
+  FY_TRY(find_plugin_type(client->api, is_token ? FERRY_TYPE_PRED : type, &view.element_type));
+  if (ferry_shape_dynamic_axes(shape) != 0) {
     return fy_error(FERRY_UNIMPLEMENTED,
-                    "PJRT takes a dynamic or one-bit array only if it is an earlier result");
+                    "PJRT takes a dynamic array only if it is an earlier result");
   }
   FY_TRY(FY_PJRT_CALL(client->api, PJRT_Client_CreateViewOfDeviceBuffer, &view));
   *out_handle = view.buffer;

@@ -170,8 +170,8 @@ def test_any_number_converts_to_its_own_kind_or_a_higher_one(device):
         *itertools.product(COMPLEX, COMPLEX),
     ]
     for source, target in pairs:
-        if (source, target) == ("s1", "f8e8m0fnu"):
-            continue  # They have no value in common.
+        if source == "s1" and target in ("f8e5m3fnu", "f8e8m0fnu"):
+            continue  # These have no sign, and so cannot hold its -1.
         number = -1 if source == "s1" else 1
         result = device.put(np.array([number], DTYPES[source]), f"{target}[1]").get()
         assert (result.dtype, result.tolist()) == (DTYPES[target], [number]), (source, target)

@@ -44,7 +44,7 @@ def test_read_only_memory_stays_read_only():
         buffer.__dlpack__()
 
 
-@pytest.mark.parametrize("name", DTYPES)
+@pytest.mark.parametrize("name", [name for name in DTYPES if name != "f8e5m3fnu"])
 def test_every_type_goes_out_and_in(device, name):
     value = sample(name, (3, 5))
     buffer = device.put(value)
@@ -52,6 +52,31 @@ def test_every_type_goes_out_and_in(device, name):
     assert (shared.device, shared.shape) == (device, buffer.shape)
     assert dlpack.export(shared).data == dlpack.export(buffer).data
     assert_same(shared.get(), value)
+
+
+@pytest.mark.parametrize(("name", "code"), [("f6e2m3fn", 15), ("f6e3m2fn", 16)])
+def test_a_6_bit_float_is_padded_to_a_byte(device, name, code):
+    value = sample(name, (3, 5))
+    buffer = device.put(value)
+    tensor = dlpack.export(buffer)
+    assert (tensor.code, tensor.bits, tensor.flags) == (code, 6, dlpack.IS_PADDED)
+    assert dlpack.export(buffer, copy=True).flags == dlpack.IS_PADDED | dlpack.IS_COPIED
+    with pytest.raises(BufferError, match="take a byte each, which only DLPack 1 can say"):
+        buffer.__dlpack__()
+
+    fields = {"code": code, "bits": 6, "flags": dlpack.IS_PADDED}
+    producer = dlpack.Producer(value.ctypes.data, (5, 3), (1, 5), **fields)
+    assert_same(ferry.from_dlpack(producer).get(), value.T)
+    assert_same(device.put(producer).get(), value.T)
+
+
+@pytest.mark.skipif("f8e5m3fnu" not in DTYPES, reason="this ml_dtypes has no float8_e5m3fnu")
+def test_a_type_with_no_code_is_shared_as_bytes(device):
+    value = sample("f8e5m3fnu", (7,))
+    buffer = device.put(value)
+    with pytest.raises(BufferError, match="no code for float8_e5m3fnu; share a view of bytes"):
+        ferry.from_dlpack(buffer)
+    assert_same(ferry.from_dlpack(buffer.view("u8[7]")).get(), value.view(np.uint8))
 
 
 @pytest.mark.parametrize(
@@ -179,6 +204,9 @@ def test_what_cannot_be_exported_is_a_buffer_error(device, new_device):
         ((2,), {"lanes": 4}, "4 lanes"),
         ((2,), {"bits": 24}, "24 bits"),
         ((2,), {"bits": 4, "flags": dlpack.IS_PADDED}, "take a byte each"),
+        ((2,), {"code": 15, "bits": 6}, "float6_e2m3fn elements are packed"),
+        ((2,), {"code": 15, "bits": 8}, "code 15 with 8 bits"),
+        ((2,), {"code": 255}, "code 255"),
         ((2,), {"major": 2}, "DLPack 2"),
         ((2,), {"device_type": dlpack.VULKAN}, "device type 7"),
         ((1,) * 65, {}, "the limit is 64"),

@@ -65,7 +65,7 @@ static DLTensor describe(const fy_buffer_object *buffer, const ferry_shape *live
       .data = ferry_buffer_leaves(buffer->buffer)->data,
       .device = dlpack_device(buffer->device),
       .ndim = rank,
-      .dtype = {dtype->dlpack_code, (uint8_t)ferry_type_bits(dtype->type), 1},
+      .dtype = {(uint8_t)dtype->dlpack_code, fy_dtype_dlpack_bits(dtype), 1},
       .shape = numbers,
       .strides = numbers + rank,
   };
@@ -83,12 +83,24 @@ static DLTensor describe(const fy_buffer_object *buffer, const ferry_shape *live
   return tensor;
 }
 
+static bool check_dtype(const fy_dtype *dtype, bool is_versioned) {
+  if (dtype->dlpack_code == FY_NO_DLPACK_CODE) {
+    return fy_refuse_sharing("DLPack has no code for %s; share a view of bytes instead",
+                             dtype->name);
+  }
+  return is_versioned || !fy_dtype_is_padded(dtype) ||
+         fy_refuse_sharing("the %s elements take a byte each, which only DLPack 1 can say; share a "
+                           "view of bytes instead",
+                           dtype->name);
+}
+
 static PyObject *make_capsule(fy_buffer_object *buffer, const ferry_shape *live, bool is_versioned,
                               uint64_t flags) {
   const fy_dtype *dtype = fy_dtype_of_type(ferry_shape_type(live));
-  if (dtype == NULL) {
+  if (dtype == NULL || !check_dtype(dtype, is_versioned)) {
     return NULL;
   }
+  flags |= fy_dtype_is_padded(dtype) ? DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED : 0;
   exported_tensor *self =
       malloc(sizeof *self + 2 * (size_t)ferry_shape_rank(live) * sizeof(int64_t));
   if (self == NULL) {

@@ -68,8 +68,10 @@ static bool read_tensor(const DLTensor *source, uint64_t flags, fy_tensor *tenso
     return fy_refuse_sharing("XLA has no type for DLPack's code %d with %d bits and %d lanes",
                              type.code, type.bits, type.lanes);
   }
-  if (type.bits < 8 && (flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED)) {
-    return fy_refuse_sharing("the %s elements take a byte each, but XLA's are packed",
+  bool is_padded = type.bits < 8 && (flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED);
+  if (is_padded != fy_dtype_is_padded(tensor->dtype)) {
+    return fy_refuse_sharing(is_padded ? "the %s elements take a byte each, but XLA's are packed"
+                                       : "the %s elements are packed, but XLA's take a byte each",
                              tensor->dtype->name);
   }
   if (source->ndim < 0 || source->ndim > FERRY_MAX_RANK) {

@@ -24,6 +24,8 @@ static fy_dtype dtypes[] = {
     DTYPE(U32, "uint32", INTEGER, kDLUInt),
     DTYPE(U64, "uint64", INTEGER, kDLUInt),
     DTYPE(F4E2M1FN, "float4_e2m1fn", FLOAT, kDLFloat4_e2m1fn),
+    DTYPE(F6E2M3FN, "float6_e2m3fn", FLOAT, kDLFloat6_e2m3fn),
+    DTYPE(F6E3M2FN, "float6_e3m2fn", FLOAT, kDLFloat6_e3m2fn),
     DTYPE(F8E3M4, "float8_e3m4", FLOAT, kDLFloat8_e3m4),
     DTYPE(F8E4M3, "float8_e4m3", FLOAT, kDLFloat8_e4m3),
     DTYPE(F8E4M3B11FNUZ, "float8_e4m3b11fnuz", FLOAT, kDLFloat8_e4m3b11fnuz),
@@ -31,6 +33,7 @@ static fy_dtype dtypes[] = {
     DTYPE(F8E4M3FNUZ, "float8_e4m3fnuz", FLOAT, kDLFloat8_e4m3fnuz),
     DTYPE(F8E5M2, "float8_e5m2", FLOAT, kDLFloat8_e5m2),
     DTYPE(F8E5M2FNUZ, "float8_e5m2fnuz", FLOAT, kDLFloat8_e5m2fnuz),
+    DTYPE(F8E5M3FNU, "float8_e5m3fnu", FLOAT, FY_NO_DLPACK_CODE),
     DTYPE(F8E8M0FNU, "float8_e8m0fnu", FLOAT, kDLFloat8_e8m0fnu),
     DTYPE(BF16, "bfloat16", FLOAT, kDLBfloat),
     DTYPE(F16, "float16", FLOAT, kDLFloat),
@@ -98,10 +101,18 @@ const fy_dtype *fy_dtype_find(const PyArray_Descr *descr) {
   return NULL;
 }
 
+uint8_t fy_dtype_dlpack_bits(const fy_dtype *dtype) {
+  bool has_six = dtype->type == FERRY_TYPE_F6E2M3FN || dtype->type == FERRY_TYPE_F6E3M2FN;
+  return has_six ? 6 : (uint8_t)ferry_type_bits(dtype->type);
+}
+
+bool fy_dtype_is_padded(const fy_dtype *dtype) {
+  return fy_dtype_dlpack_bits(dtype) < ferry_type_bits(dtype->type);
+}
+
 const fy_dtype *fy_dtype_find_dlpack(uint8_t code, uint8_t bits) {
   for (const fy_dtype *dtype = dtypes; dtype < dtypes + FY_COUNT_OF(dtypes); dtype++) {
-    if (dtype->descr != NULL && dtype->dlpack_code == code &&
-        ferry_type_bits(dtype->type) == bits) {
+    if (dtype->descr != NULL && dtype->dlpack_code == code && fy_dtype_dlpack_bits(dtype) == bits) {
       return dtype;
     }
   }

@@ -20,6 +20,7 @@ import ferry.jax as fj
 from ferry import _core
 from ferry.jax._transfers import blocks, get
 from support import backend
+from support.jax_types import is_in_programs
 from support.values import DTYPES, assert_same, sample
 from support.waiting import WAIT_LIMIT, in_thread
 
@@ -83,13 +84,12 @@ def test_any_leaf_gives_what_jax_gives(moved):
 
 
 def test_every_type_gives_what_jax_gives(moved):
-    values = {xla: sample(xla, (8, 4)) for xla in DTYPES if xla not in ("s1", "u1")}
+    values = {xla: sample(xla, (8, 4)) for xla, dtype in DTYPES.items() if is_in_programs(dtype)}
     with jax.enable_x64():
         assert_like_jax(jax.device_put(values, by_rows()))
-    whole_bytes = [
-        v for xla, v in values.items() if xla not in ("s2", "u2", "s4", "u4", "f4e2m1fn")
-    ]
-    assert sum(moved) == is_ferrys(by_rows()) * sum(value.nbytes for value in whole_bytes)
+    left_to_jax = ("s2", "u2", "s4", "u4", "f4e2m1fn", "f6e2m3fn", "f6e3m2fn", "f8e5m3fnu")
+    shared = [value for xla, value in values.items() if xla not in left_to_jax]
+    assert sum(moved) == is_ferrys(by_rows()) * sum(value.nbytes for value in shared)
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ferry._core import Shape
-from ferry.jax._compat import features, private
+from ferry.jax._compat import dtypes, features, private
 
 # A larger leaf takes longer to cross than its copy takes to submit.
 _MAX_LEAF_BYTES = 16 << 10
@@ -123,7 +123,8 @@ def _runs_of(leaves: Sequence[Shape]) -> list[list[int]]:
 
 
 def _can_bundle(leaf: Shape) -> bool:
-    return leaf.device_nbytes <= _MAX_LEAF_BYTES and not leaf.dynamic_axes and _bits_of(leaf) >= 8
+    has_bytes = _bits_of(leaf) >= 8 and not dtypes.is_float6(leaf.dtype)
+    return leaf.device_nbytes <= _MAX_LEAF_BYTES and not leaf.dynamic_axes and has_bytes
 
 
 def _payload_offsets(leaves: Sequence[Shape]) -> list[int]:
@@ -138,9 +139,9 @@ def _payload_offsets(leaves: Sequence[Shape]) -> list[int]:
 
 
 def _bits_of(leaf: Shape) -> int:
-    """An element's width on the device. XLA names a type by it, as in s4 and f8e5m2, bar pred."""
+    """An element's width on the device. XLA names a type by it, as in s4, bar pred and f6."""
     digits = re.match(r"[a-z]+(\d*)", str(leaf))
-    return int(digits[1]) if digits and digits[1] else 8
+    return int(digits[1]) if digits and digits[1] not in ("", "6") else 8
 
 
 def _round_up(size: int, multiple: int) -> int:

@@ -6,7 +6,6 @@ bounded leaf is two buffers: its padded data, then its sizes.
 
 import dataclasses
 import functools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -17,11 +16,8 @@ import numpy as np
 from ferry._core import InvalidArgument, Shape
 from ferry.jax import _opaque
 from ferry.jax._bounded import Bounded, is_bounded
-from ferry.jax._compat import features, private
+from ferry.jax._compat import dtypes, features, private
 from ferry.jax._refusals import NotASpec, NotSupported, WrongType
-
-# `jax.numpy` names these, but XLA's FFI lacks them or JAX lowers them as another type.
-_UNCARRIED = re.compile(r"b?complex32|float6_.*|float8_e5m3fnu|u?int1")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -44,12 +40,6 @@ class Leaf:
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.dims))}]"
-
-
-@functools.cache
-def is_carried(dtype: Any) -> bool:
-    """Whether ferry and XLA agree on the bytes of this type of number."""
-    return not _UNCARRIED.fullmatch(np.dtype(dtype).name)
 
 
 def leaf_name(root: str, path: Any) -> str:
@@ -142,10 +132,17 @@ def _make_leaf(name: str, dtype: Any, dims: Iterable[Any], dynamic: Iterable[int
         dims = (*dims, *added)
     if jax.dtypes.issubdtype(dtype, jax.dtypes.extended):  # type: ignore[attr-defined]
         raise WrongType(f"{name} has the type {dtype}, which has no bytes: leave it out")
-    if not is_carried(dtype):
+    if not dtypes.is_carried(dtype):
+        first = dtypes.first_jax_with(dtype)
+        when = f" before JAX {first}" if first else ""
         raise InvalidArgument(
-            f"{name} has the type {np.dtype(dtype)}, which XLA cannot pass to a custom call: "
+            f"{name} has the type {np.dtype(dtype)}, which XLA cannot pass to a custom call{when}: "
             "convert it to a wider type with astype"
+        )
+    if dtypes.is_float6(dtype) and 0 in dims:
+        raise InvalidArgument(
+            f"{name} is an empty array of {np.dtype(dtype)}, on which XLA's compiler crashes: "
+            "leave it out, or give it a wider type"
         )
     is_symbolic = jax.export.is_symbolic_dim
     fixed = [0 if is_symbolic(dim) else dim for dim in dims]
@@ -163,9 +160,9 @@ def flatten_value(value: Any) -> tuple[list[Any], tuple[bool, ...], Any]:
     buffers: list[Any] = []
     for path, leaf in leaves:
         buffers += map(in_device_memory, operands_of(leaf_name("value", path), leaf))
-    dtypes = [getattr(leaf.data if is_bounded(leaf) else leaf, "dtype", None) for _, leaf in leaves]
-    if any(map(_opaque.is_opaque, dtypes)):
-        marks = (_opaque.Typed(dtype) if _opaque.is_opaque(dtype) else 0 for dtype in dtypes)
+    types = [getattr(leaf.data if is_bounded(leaf) else leaf, "dtype", None) for _, leaf in leaves]
+    if any(map(_opaque.is_opaque, types)):
+        marks = (_opaque.Typed(dtype) if _opaque.is_opaque(dtype) else 0 for dtype in types)
         structure = _graft(structure, map(jax.tree.structure, marks))
     return buffers, tuple(is_bounded(leaf) for _, leaf in leaves), structure
 

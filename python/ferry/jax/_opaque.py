@@ -1,8 +1,9 @@
-"""Typed PRNG keys and `float0`, which have no bytes of their own, and cross as plain arrays.
+"""Typed PRNG keys, `float0` and `int1`, which cross as plain arrays of another type.
 
-A key crosses as its `key_data`, and `float0` as booleans that are all false. Those are also what
-JAX's callbacks are given. Nothing here launches a program for a concrete value, so callbacks,
-loaders and consumers may use it while a program waits for them.
+A key crosses as its `key_data`, `float0` as booleans that are all false, and `int1` as the booleans
+that a program holds for it. Those are also what JAX's callbacks are given. Nothing here launches a
+program for a concrete value, so callbacks, loaders and consumers may use it while a program waits
+for them.
 """
 
 import functools
@@ -15,14 +16,20 @@ from ferry._core import InvalidArgument
 from ferry.jax import _devices
 from ferry.jax._compat import private
 
-_FLOAT0 = "float0"
+_FLOAT0, _INT1 = "float0", "int1"
+_INT1_TYPE = getattr(getattr(jax.numpy, _INT1, None), "dtype", None)  # JAX 0.9.0 has none.
 
 
 def is_opaque(dtype: Any) -> bool:
-    """Whether this is the type of a key, or `float0`."""
+    """Whether this is the type of a key, `float0` or `int1`."""
     if isinstance(dtype, np.dtype):
-        return bool(dtype.kind == "V" and dtype == jax.dtypes.float0)
+        return bool(dtype.kind == "V" and dtype == jax.dtypes.float0) or is_int1(dtype)
     return _is_key(dtype)
+
+
+def is_int1(dtype: Any) -> bool:
+    """Whether this is the one opaque type that NumPy can hold as it is."""
+    return _INT1_TYPE is not None and isinstance(dtype, np.dtype) and dtype == _INT1_TYPE
 
 
 def _is_key(dtype: Any) -> bool:
@@ -52,6 +59,8 @@ def to_plain(array: Any) -> Any:
     """What an array of an opaque type crosses as. It may be traced."""
     if _is_key(array.dtype):
         return jax.random.key_data(array)
+    if is_int1(array.dtype):
+        return (array if isinstance(array, private.Tracer) else np.asarray(array)).astype(bool)
     if not isinstance(array, private.Tracer):
         return np.zeros(array.shape, bool)
     # Zeros would lose the axis of a `vmap`. JAX stores one bit for each element, and can convert
@@ -63,6 +72,8 @@ def from_plain(array: Any, dtype: Any) -> Any:
     """The reverse, in a program."""
     if _is_key(dtype):
         return jax.random.wrap_key_data(array, impl=_inspect_key(dtype)[0])
+    if is_int1(dtype):
+        return array.astype(dtype)
     if any(map(jax.export.is_symbolic_dim, array.shape)):
         return jax.lax.broadcast(np.zeros((), dtype), array.shape)
     return np.zeros(array.shape, dtype)
@@ -91,7 +102,7 @@ def name_if_opaque(dtype: Any) -> str | None:
 
 
 def _name_of(dtype: Any) -> str:
-    return str(dtype) if _is_key(dtype) else _FLOAT0
+    return str(dtype) if _is_key(dtype) or is_int1(dtype) else _FLOAT0
 
 
 @jax.tree_util.register_pytree_node_class
@@ -102,7 +113,7 @@ class Typed:
     """
 
     def __init__(self, dtype: Any) -> None:
-        self._kind = _inspect_key(dtype)[0] if _is_key(dtype) else _FLOAT0
+        self._kind = _inspect_key(dtype)[0] if _is_key(dtype) else _name_of(dtype)
 
     def tree_flatten(self) -> tuple[tuple[int], Any]:
         """One child, for `jax.tree_util`, which stands for the plain array."""
@@ -114,6 +125,8 @@ class Typed:
         (array,) = children
         if kind == _FLOAT0:
             return np.zeros(array.shape, jax.dtypes.float0)
+        if kind == _INT1:
+            return array.astype(_INT1)
         on_cpu = jax.default_device(_devices.find_cpu())
         with on_cpu, jax.transfer_guard("allow"), jax.ensure_compile_time_eval():
             # JAX may keep the array's memory, which may be the feed's.

@@ -17,7 +17,7 @@ from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from ferry.jax import _statuses
-from ferry.jax._compat import features, private
+from ferry.jax._compat import dtypes, features, private
 from ferry.jax._effects import ORDERED, jaxprs_of
 from ferry.jax._refusals import NotSupported
 
@@ -106,14 +106,14 @@ def call_once(
     axes = _free_axes(_mesh_of(ctx))
 
     def zeros(types: Sequence[Any]) -> list[Any]:
-        return [jnp.zeros(aval.shape, aval.dtype) for aval in types]
+        return [_make_zeros(aval) for aval in types]
 
     def on_each_device(is_chosen: Any, *values: Any) -> list[Any]:
         *results, status = lax.cond(
             is_chosen, lambda: call(*values), lambda: zeros([*ctx.avals_out, STATUS])
         )
         statuses = lax.all_gather(status, axes)
-        shared = [_add_bits(result, axes) for result in results]
+        shared = [_share(result, axes, index) for result in results]
 
         def fail() -> list[Any]:
             _statuses.raise_p.bind(statuses, effect=effect)
@@ -176,8 +176,22 @@ def _make_empty(aval: Any) -> Any:
     return lax.create_token() if is_token else jnp.zeros(aval.shape, aval.dtype)
 
 
+def _make_zeros(aval: Any) -> Any:
+    if dtypes.is_float6(aval.dtype):  # The barrier keeps XLA from making a constant of them.
+        zero = lax.optimization_barrier(np.float32(0)).astype(aval.dtype)
+        return lax.broadcast(zero, aval.shape)
+    return jnp.zeros(aval.shape, aval.dtype)
+
+
+def _share(value: Any, axes: tuple[str, ...], index: int) -> Any:
+    """The value of the device at `index`, where the others have zeros."""
+    if dtypes.is_float6(value.dtype):
+        return lax.index_in_dim(lax.all_gather(value, axes), index, keepdims=False)
+    return _add_bits(value, axes)
+
+
 def _add_bits(value: Any, axes: tuple[str, ...]) -> Any:
-    """The one device's value, where the others have zeros. A sum of floats would lose -0.0."""
+    """A sum of floats would lose -0.0."""
     dtype = value.dtype
     if jnp.issubdtype(dtype, jnp.complexfloating):
         return lax.complex(_add_bits(value.real, axes), _add_bits(value.imag, axes))

@@ -10,6 +10,7 @@ import pytest
 
 import ferry
 import ferry.jax as fj
+from support.jax_types import NAMED, is_in_programs, is_on_devices
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -72,27 +73,35 @@ def test_structures_that_differ_only_in_static_data(outfeed):
     assert [outfeed.get().value.note for _ in notes] == notes
 
 
-# Newer versions of JAX name these, but cannot pass them to a custom call.
-UNCARRIED = {"bcomplex32", "complex32", "int1", "uint1"}
-UNCARRIED |= {"float6_e2m3fn", "float6_e3m2fn", "float8_e5m3fnu"}
-SCALAR_TYPES = [kind for kind in vars(jnp).values() if isinstance(kind, type(jnp.float32))]
-DTYPES = {np.dtype(kind).name: np.dtype(kind) for kind in SCALAR_TYPES}
-
-
-def test_every_dtype_at_an_odd_length():
-    names = sorted(DTYPES.keys() - UNCARRIED)
+def test_every_dtype_that_a_program_can_have_at_an_odd_length():
+    """This fails when JAX gains a type that ferry lacks."""
+    names = sorted(name for name, dtype in NAMED.items() if is_in_programs(dtype))
     assert {"bfloat16", "float8_e4m3fn", "int4", "complex128"} <= set(names)
-    value = [np.array([1, 2, 3, -1, 0, -2, 7]).astype(DTYPES[name]) for name in names]
+    value = [np.array([1, 2, 3, -1, 0, -2, 7]).astype(NAMED[name]) for name in names]
     value = [np.where(array == array, array, array[0]) for array in value]  # No NaNs.
     with jax.enable_x64():
         for seen in echo(value):
             assert_identical(seen, value)
 
 
-@pytest.mark.parametrize("name", sorted(DTYPES.keys() & UNCARRIED))
+def test_every_dtype_that_xla_can_hold_has_a_shape():
+    held = [dtype for dtype in NAMED.values() if is_on_devices(dtype)]
+    assert len(held) > 20
+    assert [ferry.Shape.array(dtype, (7,)).dtype for dtype in held] == held
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["bcomplex32", "complex32", "uint1", "float6_e2m3fn", "float6_e3m2fn", "float8_e5m3fnu"],
+)
 def test_a_dtype_that_xla_cannot_pass_is_refused(name):
-    with pytest.raises(ferry.InvalidArgument, match=f"{name}, which XLA cannot pass.*astype"):
-        fj.Infeed(jax.ShapeDtypeStruct((7,), DTYPES[name]))
+    if name not in NAMED or is_in_programs(NAMED[name]):
+        pytest.skip("this ml_dtypes lacks it, or this XLA can pass it")
+    when = " before JAX .*" if name.startswith("float") else ""
+    with pytest.raises(
+        ferry.InvalidArgument, match=f"{name}, which XLA cannot.*call{when}: .*astype"
+    ):
+        fj.Infeed(jax.ShapeDtypeStruct((7,), NAMED[name]))
 
 
 def test_odd_int4_lengths_as_the_program_computes_with_them(outfeed, drain):

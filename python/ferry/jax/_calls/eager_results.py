@@ -15,8 +15,8 @@ from ferry import _core
 from ferry.jax import _devices, _opaque
 from ferry.jax._calls import eager, plans
 from ferry.jax._calls.call_site import Api
-from ferry.jax._compat import private
-from ferry.jax._items import Leaf, is_carried
+from ferry.jax._compat import dtypes, private
+from ferry.jax._items import Leaf
 
 # Above this a GPU gains more from a program, which copies through pinned memory, than it costs.
 _MOST_GPU_BYTES = 256 << 10
@@ -70,7 +70,7 @@ def try_call(
 def _is_at_hand(value: Any, aval: Any) -> bool:
     if aval is None or not eager.is_at_hand(value, aval):
         return False
-    return _opaque.is_opaque(aval.dtype) or is_carried(aval.dtype)
+    return _opaque.is_opaque(aval.dtype) or dtypes.is_carried(aval.dtype)
 
 
 def _find_place(values: Sequence[Any]) -> tuple[Any, bool]:

@@ -14,7 +14,7 @@ from ferry.jax import _effects, _items, _lowering, _runs, _sharding
 from ferry.jax._calls import eager, eager_results, functions, lowering
 from ferry.jax._calls.call_site import CallSite
 from ferry.jax._calls.functions import Anonymous
-from ferry.jax._compat import features, hijax, private
+from ferry.jax._compat import dtypes, features, hijax, private
 from ferry.jax._effects import ORDERED
 from ferry.jax._refusals import NotSupported
 from ferry.jax._sharding import per_device_aval
@@ -118,6 +118,7 @@ def _vmap(buffers: Sequence[Any], dims: Sequence[int | None], *, site: CallSite)
             call_with([None if part is None else part[lane] for part in mapped])
         return [], []
     if site.vmap_method in ("sequential", "sequential_unrolled"):
+        _check_stacking(site)
         unroll = site.vmap_method == "sequential_unrolled"
         _, results = lax.scan(lambda _, lane: (None, call_with(lane)), None, mapped, unroll=unroll)
         return results, [0] * len(results)
@@ -155,6 +156,15 @@ def _check_vmap(site: CallSite) -> None:
         raise NotSupported(
             f"vmap of {site.api} needs a vmap_method, one of {', '.join(_VMAP_METHODS)}"
         )
+
+
+def _check_stacking(site: CallSite) -> None:
+    for leaf in site.results:
+        if not dtypes.can_stack(leaf.dtype):
+            raise NotSupported(
+                f"cannot vmap {site.api} a lane at a time, since JAX {jax.__version__} cannot "
+                f"stack {leaf.dtype}: use vmap_method='expand_dims', or JAX 0.12.2 or later"
+            )
 
 
 def _jvp_debug(primals: Sequence[Any], _: Any, *, site: CallSite) -> tuple[list[Any], list[Any]]:

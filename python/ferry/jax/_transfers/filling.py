@@ -12,6 +12,7 @@ from jax import lax
 
 from ferry._core import Buffer
 from ferry.jax import _devices
+from ferry.jax._compat import dtypes
 from ferry.jax._transfers import blanks
 from ferry.jax._transfers.routes import Route
 
@@ -161,8 +162,9 @@ def _cut(view: npt.NDArray[Any], most: int) -> Iterator[npt.NDArray[Any]]:
 
 
 def _can_spread(route: Route) -> bool:
-    """The CPU has no link to spare, and `_spread` counts in 32 bits."""
-    return route.devices[0].platform != "cpu" and math.prod(route.shard_shape) < 1 << 31
+    """The CPU has no link to spare, and `_spread` counts in 32 bits and pads with a constant."""
+    fits = math.prod(route.shard_shape) < 1 << 31 and not dtypes.is_float6(route.aval.dtype)
+    return route.devices[0].platform != "cpu" and fits
 
 
 def _pad(shards: list[Any], sizes: list[Any]) -> list[Any]:

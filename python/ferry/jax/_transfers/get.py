@@ -127,9 +127,9 @@ def _can_move(array: jax.Array) -> bool:
 
 @functools.cache
 def _has_plain_elements(dtype: Any) -> bool:
-    """XLA does not share typed keys or most sub-byte types through DLPack."""
+    """XLA does not share typed keys, most narrower types than a byte, or one that DLPack lacks."""
     is_number = jnp.issubdtype(dtype, jnp.number) or dtype == np.bool_
-    return bool(is_number and jax.dtypes.itemsize_bits(dtype) >= 8)
+    return is_number and jax.dtypes.itemsize_bits(dtype) >= 8 and dtype.name != "float8_e5m3fnu"
 
 
 @functools.lru_cache(maxsize=4096)

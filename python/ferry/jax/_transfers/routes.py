@@ -13,8 +13,8 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
-from ferry.jax import _devices, _items
-from ferry.jax._compat import private
+from ferry.jax import _devices
+from ferry.jax._compat import dtypes, private
 
 # Up to this size a converted copy of an array is no burden.
 SMALL_BYTES = 16 << 20
@@ -161,7 +161,7 @@ def _ask_jax(target: Any, rank: int, dtype: Any) -> _Sample | None:
     can_fill = (
         _devices.platform_of(devices[0]) in ("cpu", "cuda", "rocm")
         and sample.sharding.memory_kind == devices[0].default_memory().kind
-        and _items.is_carried(sample.dtype)
+        and dtypes.is_carried(sample.dtype)
     )
     return _Sample(
         jax.typeof(sample),

@@ -38,3 +38,11 @@ if(TARGET ferry_xla)
     target_compile_options(ferry_callback PRIVATE -fsanitize=fuzzer-no-link)
   endif()
 endif()
+
+if(TARGET pjrt_standin)
+  ferry_add_fuzzer(saved_executable LIBRARIES ferry_xla)
+  target_link_libraries(fuzz_saved_executable PRIVATE pjrt_standin)
+  target_include_directories(fuzz_saved_executable PRIVATE ${PROJECT_SOURCE_DIR}/src ..)
+  target_compile_definitions(fuzz_saved_executable
+                             PRIVATE STANDIN_PLUGIN="$<TARGET_FILE:pjrt_standin>")
+endif()

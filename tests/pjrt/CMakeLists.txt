@@ -31,6 +31,7 @@ set(standin $<TARGET_FILE:pjrt_standin>)
 add_pjrt_test(channels ${standin} pjrt_standin_rig)
 add_pjrt_test(loading ${standin} pjrt_standin_rig ferry_xla_frame)
 add_pjrt_test(backlog ${standin} pjrt_standin_rig)
+add_pjrt_test(types ${standin} pjrt_standin_rig)
 foreach(topic IN ITEMS backlog channels loading)
   ferry_add_standin_test(pjrt_${topic}_test PERSONALITIES cuda-13.0 hip-7.0
                          ENVIRONMENT FERRY_PJRT_PLUGIN=${standin} FERRY_STANDIN_DEVICES=4)

@@ -48,6 +48,12 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_create(ferry_device *device,
 FERRY_API FERRY_CHECKED ferry_error *ferry_infeed_find(ferry_device *device, const char *name,
                                                        ferry_infeed **out_feed);
 
+// The same for a reader, who must be able to drain a feed after its close. If no open infeed has
+// the name, this gives the last that had it, as long as somebody holds that one and has not called
+// ferry_infeed_free_name on it.
+FERRY_API FERRY_CHECKED ferry_error *
+ferry_infeed_find_latest(ferry_device *device, const char *name, ferry_infeed **out_feed);
+
 // The last release drops what is queued. Neither blocks, and both accept null.
 FERRY_API ferry_infeed *ferry_infeed_retain(ferry_infeed *feed);
 FERRY_API void ferry_infeed_release(ferry_infeed *feed);

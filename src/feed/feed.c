@@ -189,6 +189,27 @@ static void write_label(fy_feed *feed, const fy_feed_options *options) {
   }
 }
 
+// The caller holds the device's mutex. A feed that is still being made has no name to read yet.
+static fy_feed *latest_with_name(const ferry_device *device, const fy_feed_kind *kind,
+                                 const char *name) {
+  fy_feed *feed = device->feeds;
+  while (feed != NULL &&
+         !(atomic_load(&feed->is_latest) && feed->kind == kind && strcmp(feed->name, name) == 0)) {
+    feed = feed->next;
+  }
+  return feed;
+}
+
+static void become_latest(fy_feed *feed) {
+  fy_lock(&feed->device->mutex);
+  fy_feed *earlier = latest_with_name(feed->device, feed->kind, feed->name);
+  if (earlier != NULL) {
+    atomic_store(&earlier->is_latest, false);
+  }
+  atomic_store(&feed->is_latest, true);
+  fy_unlock(&feed->device->mutex);
+}
+
 ferry_error *fy_feed_create(ferry_device *device, const fy_feed_kind *kind,
                             const fy_feed_options *options, fy_feed **out_feed) {
   const char *name = options->name;
@@ -210,6 +231,9 @@ ferry_error *fy_feed_create(ferry_device *device, const fy_feed_kind *kind,
   }
   if (error != NULL) {
     return give_up(feed, error);
+  }
+  if (name != NULL) {
+    become_latest(feed);
   }
   *out_feed = feed;
   return NULL;
@@ -256,6 +280,24 @@ ferry_error *fy_feed_find(ferry_device *device, const fy_feed_kind *kind, const 
                   device->label);
 }
 
+ferry_error *fy_feed_find_latest(ferry_device *device, const fy_feed_kind *kind, const char *name,
+                                 fy_feed **out_feed) {
+  ferry_error *error = fy_feed_find(device, kind, name, out_feed);
+  if (ferry_error_code(error) != FERRY_NOT_FOUND) {
+    return error;
+  }
+  fy_lock(&device->mutex);
+  fy_feed *feed = latest_with_name(device, kind, name);
+  bool is_held = feed != NULL && fy_entry_try_use(&feed->entry);
+  fy_unlock(&device->mutex);
+  if (!is_held) {
+    return error;
+  }
+  ferry_error_destroy(error);
+  *out_feed = feed;
+  return NULL;
+}
+
 fy_feed *fy_feed_retain(fy_feed *feed) {
   if (feed != NULL) {
     atomic_fetch_add_explicit(&feed->entry.uses, 1, memory_order_relaxed);
@@ -269,13 +311,17 @@ void fy_feed_release(fy_feed *feed) {
   }
 }
 
-void fy_feed_free_name(fy_feed *feed) {
-  if (feed == NULL || fy_in_forked_child) {
-    return;
-  }
+static void unregister(fy_feed *feed) {
   fy_registry_remove(&feed->device->feed_names, &feed->entry);
   if (atomic_exchange(&feed->is_default, false)) {
     fy_feed_release(feed);
+  }
+}
+
+void fy_feed_free_name(fy_feed *feed) {
+  if (feed != NULL && !fy_in_forked_child) {
+    atomic_store(&feed->is_latest, false);
+    unregister(feed);
   }
 }
 
@@ -285,7 +331,7 @@ void fy_feed_close(fy_feed *feed, const ferry_error *reason) {
   }
   // The name is free by the time that a waiter wakes, and freeing it may end the device's use.
   fy_feed_retain(feed);
-  fy_feed_free_name(feed);
+  unregister(feed);
   fy_queue_close(&feed->queue, reason ? fy_error_share(reason) : fy_closed());
   fy_feed_release(feed);
 }

@@ -56,6 +56,7 @@ struct fy_feed {
   // memory, but neither its name nor its other items.
   fy_entry entry;
   atomic_bool is_default; // The device holds a use of its default feed.
+  atomic_bool is_latest;  // No other feed has had its name since. This outlasts a close.
   fy_feed *next;          // In the device's list, under the device's mutex.
 
   atomic_uint_fast64_t slow_items;
@@ -74,6 +75,10 @@ FERRY_CHECKED ferry_error *fy_feed_create(ferry_device *device, const fy_feed_ki
 // A null name gives the device's default feed, which is made if need be.
 FERRY_CHECKED ferry_error *fy_feed_find(ferry_device *device, const fy_feed_kind *kind,
                                         const char *name, fy_feed **out_feed);
+
+// The same, but a closed feed is found too, until another has had its name.
+FERRY_CHECKED ferry_error *fy_feed_find_latest(ferry_device *device, const fy_feed_kind *kind,
+                                               const char *name, fy_feed **out_feed);
 
 // All five accept null.
 fy_feed *fy_feed_retain(fy_feed *feed);

@@ -54,6 +54,16 @@ ferry_error *ferry_infeed_find(ferry_device *device, const char *name, ferry_inf
   return NULL;
 }
 
+ferry_error *ferry_infeed_find_latest(ferry_device *device, const char *name,
+                                      ferry_infeed **out_feed) {
+  FY_REQUIRE(device);
+  FY_REQUIRE(out_feed);
+  fy_feed *feed;
+  FY_TRY(fy_feed_find_latest(device, &infeed_kind, name, &feed));
+  *out_feed = (ferry_infeed *)feed;
+  return NULL;
+}
+
 ferry_infeed *ferry_infeed_retain(ferry_infeed *feed) {
   return (ferry_infeed *)fy_feed_retain((fy_feed *)feed);
 }

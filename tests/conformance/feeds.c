@@ -21,6 +21,39 @@ static void names_are_unique_while_open(void **state) {
   assert_ptr_not_equal(rig_infeed(options), first);
 }
 
+static void assert_latest(const ferry_infeed *expected) {
+  ferry_infeed *found = NULL;
+  ferry_error *error = ferry_infeed_find_latest(rig.device, "batches", &found);
+  assert_int_equal(ferry_error_code(error), expected ? FERRY_OK : FERRY_NOT_FOUND);
+  assert_ptr_equal(found, expected);
+  ferry_error_destroy(error);
+  ferry_infeed_release(found);
+}
+
+static void a_reader_finds_the_last_infeed_to_have_had_a_name(void **state) {
+  (void)state;
+  ferry_infeed_options options = {.struct_size = sizeof options, .name = "batches"};
+  rig_outfeed((ferry_outfeed_options){.name = "batches"});
+  assert_latest(NULL);
+  ferry_infeed *first = rig_infeed(options);
+  assert_latest(first);
+  ferry_infeed_close(first, NULL);
+  assert_latest(first);
+
+  // What a successor has displaced never comes back.
+  ferry_infeed *second;
+  assert_ok(ferry_infeed_create(rig.device, &options, &second));
+  ferry_infeed_close(second, NULL);
+  assert_latest(second);
+  ferry_infeed_release(second);
+  assert_latest(NULL);
+
+  ferry_infeed *third = rig_infeed(options);
+  ferry_infeed_close(third, NULL);
+  ferry_infeed_free_name(third);
+  assert_latest(NULL);
+}
+
 static void the_default_pair_keeps_its_items_and_returns_after_a_close(void **state) {
   (void)state;
   ferry_shape *shape = rig_shape("f32[3]");
@@ -287,6 +320,7 @@ static void a_capturing_stream_is_refused_by_name(void **state) {
 }
 
 DEFINE_GROUP(feeds, RIG_TEST(names_are_unique_while_open),
+             RIG_TEST(a_reader_finds_the_last_infeed_to_have_had_a_name),
              RIG_TEST(the_default_pair_keeps_its_items_and_returns_after_a_close),
              RIG_TEST(whole_trees_pass_in_order),
              RIG_TEST(a_run_of_small_items_passes_and_is_still_checked),

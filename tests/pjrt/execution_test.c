@@ -113,6 +113,24 @@ static void a_failure_keeps_its_message_and_spares_the_next_program(void **state
   assert_result(start_on(0, add_item, VECTOR(1)), VECTOR(11));
 }
 
+static void a_closed_infeed_is_drained_by_its_own_name(void **state) {
+  (void)state;
+  ferry_infeed_options options = {
+      .struct_size = sizeof options, .name = "in", .shape = rig_shape("s32[4]")};
+  ferry_infeed *in;
+  assert_ok(ferry_infeed_create(rig.devices[0], &options, &in));
+  rig_put(in, VECTOR(10));
+  rig_put(in, VECTOR(20));
+  ferry_infeed_close(in, NULL);
+  ferry_pjrt_executable *add_item = rig_compile(ADD_ITEM, 0);
+  assert_result(start_on(0, add_item, VECTOR(1)), VECTOR(11));
+  assert_result(start_on(0, add_item, VECTOR(1)), VECTOR(21));
+  assert_fails(rig_finish(start_on(0, add_item, VECTOR(1)), NULL, 0), FERRY_OUT_OF_RANGE, "closed");
+  ferry_infeed_release(in);
+  assert_fails(rig_finish(start_on(0, add_item, VECTOR(1)), NULL, 0), FERRY_NOT_FOUND,
+               "keep a reference to it, even after closing it");
+}
+
 // The handlers know the two calls for one run only by its launch ID.
 static void a_replica_that_fails_ends_the_others_wait(void **state) {
   (void)state;
@@ -204,6 +222,7 @@ int main(void) {
       rig_test(a_chosen_device_does_not_wait_for_another),
       rig_test(replicas_meet_in_a_collective),
       rig_test(a_failure_keeps_its_message_and_spares_the_next_program),
+      rig_test(a_closed_infeed_is_drained_by_its_own_name),
       rig_test(a_replica_that_fails_ends_the_others_wait),
       rig_test(an_interrupt_ends_a_waiting_program),
       rig_test(a_program_outlives_its_handles),

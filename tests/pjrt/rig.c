@@ -38,8 +38,11 @@ int rig_setup(void **state) {
   ferry_manager_options manager = {.struct_size = sizeof manager,
                                    .host_device_count = standin_open() ? 0 : 2};
   assert_ok(ferry_manager_create(platform(), &manager, &rig.manager));
-  ferry_pjrt_setting devices = {.name = "cpu_device_count", .type = FERRY_TYPE_S64, .number = 2};
-  ferry_pjrt_client_options options = {sizeof options, rig.manager, &devices, 1};
+  ferry_pjrt_setting setting = {.name = "cpu_device_count", .type = FERRY_TYPE_S64, .number = 2};
+  if (standin_open() != NULL) {
+    setting = (ferry_pjrt_setting){"preallocate", FERRY_TYPE_PRED, .number = 0};
+  }
+  ferry_pjrt_client_options options = {sizeof options, rig.manager, &setting, 1};
   assert_ok(ferry_pjrt_client_create(rig.plugin_path, &options, &rig.client));
   for (size_t i = 0; i < 2; i++) {
     rig.devices[i] = ferry_pjrt_client_device(rig.client, i);

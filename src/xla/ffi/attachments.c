@@ -127,14 +127,16 @@ static ferry_error *find_by_own_name(const fy_feed_link *link, ferry_device *dev
   ferry_infeed *infeed = NULL;
   ferry_outfeed *outfeed = NULL;
   ferry_error *error = link->kind == FY_ATTACHED_INFEED
-                           ? ferry_infeed_find(device, name, &infeed)
+                           ? ferry_infeed_find_latest(device, name, &infeed)
                            : ferry_outfeed_find(device, name, &outfeed);
   if (ferry_error_code(error) == FERRY_NOT_FOUND) {
     ferry_error_destroy(error);
+    bool is_infeed = link->kind == FY_ATTACHED_INFEED;
     return fy_error(FERRY_NOT_FOUND,
                     "this process has no %s named \"%s\" on that device; make one before the "
-                    "program runs, and keep it until the program ends",
-                    link->kind == FY_ATTACHED_INFEED ? "infeed" : "outfeed", link->name);
+                    "program runs, and %s until the program ends",
+                    is_infeed ? "infeed" : "outfeed", link->name,
+                    is_infeed ? "keep a reference to it, even after closing it," : "keep it open");
   }
   *out_use = (fy_feed_use){.feed = infeed ? (void *)infeed : (void *)outfeed,
                            .timeout_ns = FERRY_XLA_DEFAULT_TIMEOUT_NS,

@@ -20,7 +20,7 @@ target_include_directories(pjrt_rig PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(pjrt_rig PUBLIC ferry_xla ferry_standin PkgConfig::CMOCKA)
 
 add_library(pjrt_standin SHARED plugin/client.c plugin/execution.c plugin/programs.c
-                                ${PROJECT_SOURCE_DIR}/src/xla/pjrt/proto.c)
+                                plugin/queries.c ${PROJECT_SOURCE_DIR}/src/xla/pjrt/proto.c)
 target_include_directories(pjrt_standin PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(pjrt_standin PUBLIC ferry_pjrt_headers
                                    PRIVATE ferry ferry_standin Threads::Threads)

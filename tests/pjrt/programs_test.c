@@ -184,7 +184,10 @@ static void xlas_own_options_are_merged_over_ferrys(void **state) {
   (void)state;
   // executable_build_options { num_replicas: 2 }
   const char two_replicas[] = {3 << 3 | 2, 2, 4 << 3, 2};
-  ferry_pjrt_compile_options options = {sizeof options, 1, two_replicas, sizeof two_replicas};
+  ferry_pjrt_compile_options options = {.struct_size = sizeof options,
+                                        .replicas = 1,
+                                        .xla_options = two_replicas,
+                                        .xla_options_bytes = sizeof two_replicas};
   ferry_pjrt_executable *add;
   assert_ok(ferry_pjrt_executable_compile(rig.client, ADD, strlen(ADD), &options, &add));
   assert_int_equal(ferry_pjrt_executable_replica_count(add), 2);

@@ -11,6 +11,8 @@ int standin_teardown(void **state) {
   assert_int_equal(atomic_load(&plugin->live_objects), 0);
   plugin->empty_program = NULL;
   plugin->chunk_bytes = 0;
+  plugin->buffer_type = 0;
+  plugin->buffer_tiles = 0;
   plugin->receives_early = false;
   atomic_store(&plugin->bytes_received, 0);
   atomic_store(&sum_calls, 0);

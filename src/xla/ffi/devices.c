@@ -98,7 +98,10 @@ static ferry_error *find_shared_host_device(int32_t xla_ordinal, ferry_device **
   ferry_manager *manager;
   FY_TRY(ferry_manager_get(FERRY_PLATFORM_HOST, &manager));
   ferry_error *error = ferry_manager_device(manager, xla_ordinal, out_device);
-  return error ? fy_error_wrap(error, "XLA's ordinal %d needs ferry_xla_bind_device", xla_ordinal)
+  return error ? fy_error_wrap(error,
+                               "XLA's ordinal %d needs ferry_xla_bind_device, or a PJRT client "
+                               "whose manager has a greater host_device_count",
+                               xla_ordinal)
                : NULL;
 }
 

@@ -16,6 +16,9 @@
 
 #define FY_RUN_BUCKETS 4096
 
+// No device has this ordinal, so a failure that is recorded under it stops all of them.
+#define FY_LAUNCHER_ORDINAL (-1)
+
 // A watch is called before its call first sleeps, and then at least once a second.
 typedef struct fy_wait_watch {
   void (*look)(struct fy_wait_watch *watch);

@@ -20,11 +20,45 @@ ferry_error *ferry_pjrt_client_create(const char *plugin_path,
   return absent(__func__);
 }
 
+ferry_error *ferry_pjrt_client_adopt(const struct PJRT_Api *api, struct PJRT_Client *handle,
+                                     const ferry_pjrt_client_options *options,
+                                     ferry_pjrt_client **out_client) {
+  return absent(__func__);
+}
+
 ferry_error *ferry_pjrt_client_destroy(ferry_pjrt_client *client) {
   return client ? absent(__func__) : NULL;
 }
 
 ferry_device *ferry_pjrt_client_device(const ferry_pjrt_client *client, size_t index) {
+  return NULL;
+}
+
+const struct PJRT_Api *ferry_pjrt_client_api(const ferry_pjrt_client *client) {
+  return NULL;
+}
+
+struct PJRT_Client *ferry_pjrt_client_handle(const ferry_pjrt_client *client) {
+  return NULL;
+}
+
+struct PJRT_Device *ferry_pjrt_client_device_handle(const ferry_pjrt_client *client, size_t index) {
+  return NULL;
+}
+
+ferry_error *ferry_pjrt_client_register_handler(ferry_pjrt_client *client, const char *target,
+                                                void (*handler)(void), uint32_t traits) {
+  return absent(__func__);
+}
+
+ferry_error *ferry_pjrt_buffer_wrap(ferry_pjrt_client *client, struct PJRT_Buffer *handle,
+                                    const ferry_pjrt_wrap_options *options, int64_t timeout_ns,
+                                    ferry_cancel *cancel, ferry_buffer **out_buffer) {
+  return absent(__func__);
+}
+
+struct PJRT_Buffer *ferry_pjrt_buffer_handle(ferry_pjrt_client *client,
+                                             const ferry_buffer *buffer) {
   return NULL;
 }
 
@@ -62,6 +96,19 @@ const ferry_shape *ferry_pjrt_executable_result_shape(const ferry_pjrt_executabl
 
 size_t ferry_pjrt_executable_replica_count(const ferry_pjrt_executable *executable) {
   return 0;
+}
+
+size_t ferry_pjrt_executable_partition_count(const ferry_pjrt_executable *executable) {
+  return 0;
+}
+
+ferry_device *ferry_pjrt_executable_device(const ferry_pjrt_executable *executable, size_t index) {
+  return NULL;
+}
+
+struct PJRT_LoadedExecutable *
+ferry_pjrt_executable_handle(const ferry_pjrt_executable *executable) {
+  return NULL;
 }
 
 ferry_error *ferry_pjrt_execution_start(ferry_pjrt_executable *executable,

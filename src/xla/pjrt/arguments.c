@@ -4,22 +4,22 @@
 
 #include "base/numbers.h"
 
-// The cursor points to the next parameter to fill, counting through the replicas in turn.
+// The cursor points to the next parameter to fill, counting through the devices in turn.
 typedef struct parameter_cursor {
   ferry_pjrt_client *client;
   const ferry_shape *parameters;
   const size_t *lanes;
   fy_array **arrays;
-  size_t per_replica;
+  size_t per_device;
   size_t filled;
 } parameter_cursor;
 
 static size_t current_lane(const parameter_cursor *at) {
-  return at->lanes[at->filled / at->per_replica];
+  return at->lanes[at->filled / at->per_device];
 }
 
 static const ferry_shape *parameter_ahead(const parameter_cursor *at, size_t offset) {
-  return ferry_shape_child(at->parameters, at->filled % at->per_replica + offset);
+  return ferry_shape_child(at->parameters, at->filled % at->per_device + offset);
 }
 
 static size_t leaf_count_of(const ferry_pjrt_argument *argument) {
@@ -37,7 +37,7 @@ static ferry_error *check_leaf(const parameter_cursor *at, const ferry_shape *gi
   ferry_shape_print(given, given_text, sizeof given_text);
   ferry_shape_print(wanted, wanted_text, sizeof wanted_text);
   return fy_error(FERRY_INVALID_ARGUMENT, "parameter %zu is %s, and was given %s",
-                  at->filled % at->per_replica, wanted_text, given_text);
+                  at->filled % at->per_device, wanted_text, given_text);
 }
 
 static ferry_error *fill_from_buffer(parameter_cursor *at, ferry_buffer *buffer) {
@@ -91,9 +91,9 @@ static ferry_error *fill(parameter_cursor *at, const ferry_pjrt_argument *argume
   if (count == 0) {
     return NULL;
   }
-  if (count > at->per_replica - at->filled % at->per_replica) {
-    return fy_error(FERRY_INVALID_ARGUMENT, "its %zu leaves would go to more than one replica",
-                    count);
+  if (count > at->per_device - at->filled % at->per_device) {
+    return fy_error(FERRY_INVALID_ARGUMENT,
+                    "its %zu leaves would go to more than one replica or partition", count);
   }
   return argument->buffer ? fill_from_buffer(at, argument->buffer)
                           : fill_from_host(at, argument->leaves, count);
@@ -106,16 +106,16 @@ ferry_error *fy_arguments_gather(const ferry_pjrt_executable *executable, const 
                          .parameters = executable->signature.parameters,
                          .lanes = lanes,
                          .arrays = arrays,
-                         .per_replica = ferry_shape_child_count(executable->signature.parameters)};
+                         .per_device = ferry_shape_child_count(executable->signature.parameters)};
   size_t given = 0;
   for (size_t i = 0; i < count; i++) {
     given = fy_saturating_add(given, leaf_count_of(&arguments[i]));
   }
-  if (given != at.per_replica * executable->replica_count) {
+  if (given != at.per_device * executable->device_count) {
     return fy_error(
         FERRY_INVALID_ARGUMENT,
         "the arguments have %zu leaves, and the program takes %zu on each of %zu devices", given,
-        at.per_replica, executable->replica_count);
+        at.per_device, executable->device_count);
   }
   for (size_t i = 0; given > 0 && i < count; i++) {
     ferry_error *error = fill(&at, &arguments[i]);

@@ -55,30 +55,63 @@ static ferry_error *find_plugin_type(const PJRT_Api *api, ferry_type type,
   return NULL;
 }
 
+ferry_type fy_array_type(PJRT_Buffer_Type type) {
+  for (size_t i = 0; type != PJRT_Buffer_Type_INVALID && i < FY_COUNT_OF(plugin_types); i++) {
+    if (plugin_types[i] == type) {
+      return (ferry_type)i;
+    }
+  }
+  for (size_t i = 0; i < FY_COUNT_OF(later_types); i++) {
+    if (later_types[i].theirs == (int)type) {
+      return later_types[i].ours;
+    }
+  }
+  return type == PJRT_Buffer_Type_TOKEN ? FERRY_TYPE_TOKEN : FERRY_TYPE_INVALID;
+}
+
 static int compare_wrappers(const void *left, const void *right) {
   uintptr_t a = (uintptr_t)((const fy_array *)left)->wrapper;
   uintptr_t b = (uintptr_t)((const fy_array *)right)->wrapper;
   return (a > b) - (a < b);
 }
 
-// Returns an array that owns `handle`. If memory runs out it destroys `handle` and returns null.
-static fy_array *adopt(ferry_pjrt_client *client, PJRT_Buffer *handle) {
+// Returns an array that owns `handle` unless it is borrowed. If memory runs out it destroys a
+// handle that it would have owned, and returns null.
+static fy_array *create_array(ferry_pjrt_client *client, PJRT_Buffer *handle, bool is_borrowed) {
   fy_array *array = malloc(sizeof *array);
   if (array == NULL) {
-    FY_PJRT_FREE(client->api, PJRT_Buffer_Destroy, .buffer = handle);
+    if (!is_borrowed) {
+      FY_PJRT_FREE(client->api, PJRT_Buffer_Destroy, .buffer = handle);
+    }
     return NULL;
   }
-  *array = (fy_array){.references = 1, .client = client, .handle = handle};
+  *array =
+      (fy_array){.references = 1, .client = client, .handle = handle, .is_borrowed = is_borrowed};
   atomic_fetch_add(&client->references, 1);
   return array;
 }
 
-static void stop_holding_in_place(fy_array *array) {
-  if (array->is_held_in_place) {
-    FY_PJRT_FREE(array->client->api, PJRT_Buffer_DecreaseExternalReferenceCount,
-                 .buffer = array->handle);
-    array->is_held_in_place = false;
+// XLA keeps a buffer's external references in a list with no lock. A borrowed buffer may be wrapped
+// on one thread while another lets go of an earlier wrapper, so this lock orders those calls.
+static fy_mutex borrowing_mutex;
+
+static ferry_error *set_held_in_place(fy_array *array, bool is_held) {
+  if (array->is_held_in_place == is_held) {
+    return NULL;
   }
+  const PJRT_Api *api = array->client->api;
+  if (array->is_borrowed) {
+    fy_lock(&borrowing_mutex);
+  }
+  ferry_error *error =
+      is_held
+          ? FY_PJRT_DO(api, PJRT_Buffer_IncreaseExternalReferenceCount, .buffer = array->handle)
+          : FY_PJRT_DO(api, PJRT_Buffer_DecreaseExternalReferenceCount, .buffer = array->handle);
+  if (array->is_borrowed) {
+    fy_unlock(&borrowing_mutex);
+  }
+  array->is_held_in_place = is_held && error == NULL;
+  return error;
 }
 
 void fy_array_release(fy_array *array) {
@@ -86,27 +119,34 @@ void fy_array_release(fy_array *array) {
     return;
   }
   ferry_pjrt_client *client = array->client;
-  stop_holding_in_place(array);
-  FY_PJRT_FREE(client->api, PJRT_Buffer_Destroy, .buffer = array->handle);
+  ferry_error_destroy(set_held_in_place(array, false));
+  if (!array->is_borrowed) {
+    FY_PJRT_FREE(client->api, PJRT_Buffer_Destroy, .buffer = array->handle);
+  }
   ferry_buffer_release(array->viewed);
+  ferry_pjrt_wrap_options lender = array->lender;
   free(array);
   atomic_fetch_sub(&client->references, 1);
+  // This comes last, so that a lender who has heard from all its buffers can destroy the client.
+  if (lender.release != NULL) {
+    lender.release(lender.release_context);
+  }
 }
 
 bool fy_array_try_donate(fy_array *array) {
-  if (array->viewed != NULL || atomic_load(&array->references) > 1) {
+  if (array->viewed != NULL || array->is_borrowed || atomic_load(&array->references) > 1) {
     return false;
   }
-  stop_holding_in_place(array);
+  ferry_error_destroy(set_held_in_place(array, false));
   return true;
 }
 
 static void wrapper_released(void *context) {
   fy_array *array = context;
   ferry_pjrt_client *client = array->client;
-  fy_lock(&client->results_mutex);
-  tdelete(array, &client->results, compare_wrappers);
-  fy_unlock(&client->results_mutex);
+  fy_lock(&client->wrapped_mutex);
+  tdelete(array, &client->wrapped, compare_wrappers);
+  fy_unlock(&client->wrapped_mutex);
   fy_array_release(array);
 }
 
@@ -117,17 +157,17 @@ static ferry_error *find_memory(fy_array *array, const ferry_shape *shape,
   if (out_region->size_bytes == 0) {
     return NULL;
   }
-  FY_TRY(FY_PJRT_DO(api, PJRT_Buffer_IncreaseExternalReferenceCount, .buffer = array->handle));
-  array->is_held_in_place = true;
+  FY_TRY(set_held_in_place(array, true));
   PJRT_Buffer_OpaqueDeviceMemoryDataPointer_Args memory = {.buffer = array->handle};
   FY_TRY(FY_PJRT_CALL(api, PJRT_Buffer_OpaqueDeviceMemoryDataPointer, &memory));
   out_region->data = memory.device_memory_ptr;
   return NULL;
 }
 
-ferry_error *fy_array_wrap_result(ferry_pjrt_client *client, size_t lane, const ferry_shape *shape,
-                                  PJRT_Buffer *handle, ferry_buffer **out_buffer) {
-  fy_array *array = adopt(client, handle);
+ferry_error *fy_array_wrap(ferry_pjrt_client *client, size_t lane, const ferry_shape *shape,
+                           PJRT_Buffer *handle, const ferry_pjrt_wrap_options *lender,
+                           ferry_buffer **out_buffer) {
+  fy_array *array = create_array(client, handle, lender != NULL);
   if (array == NULL) {
     return fy_out_of_memory();
   }
@@ -144,27 +184,32 @@ ferry_error *fy_array_wrap_result(ferry_pjrt_client *client, size_t lane, const 
     return error;
   }
   array->wrapper = buffer;
-  fy_lock(&client->results_mutex);
-  bool is_listed = tsearch(array, &client->results, compare_wrappers) != NULL;
-  fy_unlock(&client->results_mutex);
+  fy_lock(&client->wrapped_mutex);
+  bool is_listed = tsearch(array, &client->wrapped, compare_wrappers) != NULL;
+  fy_unlock(&client->wrapped_mutex);
   if (!is_listed) {
     ferry_buffer_release(buffer);
     return fy_out_of_memory();
+  }
+  if (lender != NULL) {
+    array->lender = *lender;
   }
   *out_buffer = buffer;
   return NULL;
 }
 
-static fy_array *find_result(ferry_pjrt_client *client, const ferry_buffer *buffer) {
+static fy_array *find_wrapped(ferry_pjrt_client *client, const ferry_buffer *buffer) {
   fy_array key = {.wrapper = buffer};
-  fy_lock(&client->results_mutex);
-  fy_array **node = tfind(&key, &client->results, compare_wrappers);
+  fy_lock(&client->wrapped_mutex);
+  fy_array **node = tfind(&key, &client->wrapped, compare_wrappers);
   fy_array *array = node ? *node : NULL;
-  fy_unlock(&client->results_mutex);
-  if (array != NULL) {
-    atomic_fetch_add(&array->references, 1);
-  }
+  fy_unlock(&client->wrapped_mutex);
   return array;
+}
+
+PJRT_Buffer *ferry_pjrt_buffer_handle(ferry_pjrt_client *client, const ferry_buffer *buffer) {
+  const fy_array *array = fy_client_is_inherited() ? NULL : find_wrapped(client, buffer);
+  return array ? array->handle : NULL;
 }
 
 // PJRT's header calls this callback optional, but the CPU plugin calls it even if it is null.
@@ -199,7 +244,10 @@ static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const fe
                 .minor_to_major_size = rank}};
   PJRT_Client_CreateViewOfDeviceBuffer_Args view = {
       .client = client->handle,
-      .device_buffer_ptr = data ? data : &nothing,
+      // The CPU plugin needs an address even for no bytes. A GPU plugin would free it, if the
+      // program gave the argument back as a result.
+      .device_buffer_ptr =
+          data == NULL && client->platform == FERRY_PLATFORM_HOST ? &nothing : data,
       .dims = is_token ? &no_elements : ferry_shape_dims(shape),
       .num_dims = rank,
       // An explicit layout cannot say that elements are packed, so the default is used if it fits.
@@ -207,10 +255,16 @@ static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const fe
       .on_delete_callback = ignore_deletion,
       .device = client->devices[lane].theirs,
       .memory = client->devices[lane].memory};
-  FY_TRY(find_plugin_type(client->api, is_token ? FERRY_TYPE_PRED : type, &view.element_type));
+  // PJRT's views cannot be dynamic. A plugin checks only an argument's size, so such an array goes
+  // as its bytes, with the stored sizes behind the elements, where the program reads them.
+  int64_t bytes = ferry_shape_device_bytes(shape, 0);
   if (ferry_shape_dynamic_axes(shape) != 0) {
-    return fy_error(FERRY_UNIMPLEMENTED,
-                    "PJRT takes a dynamic array only if it is an earlier result");
+    view.element_type = PJRT_Buffer_Type_U8;
+    view.dims = &bytes;
+    view.num_dims = 1;
+    view.layout = NULL;
+  } else {
+    FY_TRY(find_plugin_type(client->api, is_token ? FERRY_TYPE_PRED : type, &view.element_type));
   }
   FY_TRY(FY_PJRT_CALL(client->api, PJRT_Client_CreateViewOfDeviceBuffer, &view));
   *out_handle = view.buffer;
@@ -219,16 +273,18 @@ static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const fe
 
 ferry_error *fy_array_for_leaf(ferry_pjrt_client *client, size_t lane, ferry_buffer *buffer,
                                size_t leaf, fy_array **out_array) {
-  fy_array *array = find_result(client, buffer);
+  fy_array *array = find_wrapped(client, buffer);
   if (array == NULL) {
     PJRT_Buffer *handle = NULL;
     FY_TRY(create_view(client, lane, ferry_shape_leaf(ferry_buffer_shape(buffer), leaf),
                        ferry_buffer_leaves(buffer)[leaf].data, &handle));
-    array = adopt(client, handle);
+    array = create_array(client, handle, false);
     if (array == NULL) {
       return fy_out_of_memory();
     }
     array->viewed = ferry_buffer_retain(buffer);
+  } else {
+    atomic_fetch_add(&array->references, 1);
   }
   *out_array = array;
   return NULL;

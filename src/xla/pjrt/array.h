@@ -1,5 +1,6 @@
-// An array is a plugin's buffer that shares its memory with a ferry buffer. It is either a result,
-// whose memory the plugin owns, or a view of memory that the ferry buffer owns.
+// An array is a plugin's buffer that shares its memory with a ferry buffer. It is a result, whose
+// memory the plugin owns, a buffer that is borrowed from the caller, or a view of memory that the
+// ferry buffer owns.
 //
 // A result's ferry buffer holds one reference to the array. So an execution that holds the only
 // reference knows that nobody else can see the memory, and only then may the program overwrite it.
@@ -12,18 +13,24 @@ typedef struct fy_array {
   atomic_size_t references;
   ferry_pjrt_client *client;
   PJRT_Buffer *handle;
-  bool is_held_in_place;       // The plugin may neither move nor reuse a result's memory.
-  const ferry_buffer *wrapper; // A result is looked up by this ferry buffer.
-  ferry_buffer *viewed;        // This buffer owns a view's memory.
+  bool is_held_in_place;          // The plugin may neither move nor reuse the memory.
+  bool is_borrowed;               // The handle is the caller's.
+  ferry_pjrt_wrap_options lender; // It says whom to tell once a borrowed handle is free again.
+  const ferry_buffer *wrapper;    // All but views are looked up by this ferry buffer.
+  ferry_buffer *viewed;           // This buffer owns a view's memory.
 } fy_array;
 
-// Makes a ferry buffer that owns `handle`, which is a finished result of that shape. A failure
-// destroys `handle`.
-FERRY_CHECKED ferry_error *fy_array_wrap_result(ferry_pjrt_client *client, size_t lane,
-                                                const ferry_shape *shape, PJRT_Buffer *handle,
-                                                ferry_buffer **out_buffer);
+// Returns FERRY_TYPE_INVALID for a type that ferry lacks.
+ferry_type fy_array_type(PJRT_Buffer_Type type);
 
-// Gives the array for one leaf of `buffer`: the result that the buffer wraps, or else a new view.
+// Makes a ferry buffer over `handle`, which is ready and has that shape. With no `lender` the
+// buffer owns `handle`, and a failure destroys it.
+FERRY_CHECKED ferry_error *fy_array_wrap(ferry_pjrt_client *client, size_t lane,
+                                         const ferry_shape *shape, PJRT_Buffer *handle,
+                                         const ferry_pjrt_wrap_options *lender,
+                                         ferry_buffer **out_buffer);
+
+// Gives the array for one leaf of `buffer`: the one that the buffer wraps, or else a new view.
 FERRY_CHECKED ferry_error *fy_array_for_leaf(ferry_pjrt_client *client, size_t lane,
                                              ferry_buffer *buffer, size_t leaf,
                                              fy_array **out_array);

@@ -7,17 +7,17 @@
 #include "ferry/xla.h"
 #include "xla/pjrt/transfers.h"
 
-// This lists the channels of one direction, for each replica in turn.
+// This lists the channels of one direction, for each device in turn.
 typedef struct port_list {
-  size_t count; // Each replica has this many.
+  size_t count; // Each device has this many.
   fy_port *ports;
 } port_list;
 
 struct fy_launch_channels {
   fy_watch watch;
-  size_t replicas;
+  size_t device_count;
   ferry_channels **calls;
-  size_t call_count; // It counts the calls of all the replicas.
+  size_t call_count; // It counts the calls of all the devices.
   port_list sent;
   port_list received;
   PJRT_SendCallbackInfo *sends;
@@ -51,16 +51,16 @@ static ferry_error *check_request(const ferry_pjrt_executable *executable,
   return NULL;
 }
 
-// Creates the channels of each call on each replica. That also checks the options, so the functions
+// Creates the channels of each call on each device. That also checks the options, so the functions
 // below can trust them.
 static ferry_error *create_calls(fy_launch_channels *self, const ferry_pjrt_executable *executable,
                                  const ferry_pjrt_execute_options *options) {
-  self->calls = calloc(options->channels_count, self->replicas * sizeof *self->calls);
+  self->calls = calloc(options->channels_count, self->device_count * sizeof *self->calls);
   if (self->calls == NULL) {
     return fy_out_of_memory();
   }
-  for (size_t replica = 0; replica < self->replicas; replica++) {
-    ferry_device *device = executable->client->devices[executable->lanes[replica]].ours;
+  for (size_t index = 0; index < self->device_count; index++) {
+    ferry_device *device = ferry_pjrt_executable_device(executable, index);
     for (size_t i = 0; i < options->channels_count; i++, self->call_count++) {
       ferry_error *error =
           ferry_channels_create(device, options->channels[i], &self->calls[self->call_count]);
@@ -103,7 +103,7 @@ static ferry_error *create_ports(fy_launch_channels *self, const PJRT_Api *api,
   for (size_t i = 0; i < options->channels_count; i++) {
     way->count += list_ids(options->channels[i], is_sent, &ids);
   }
-  way->ports = calloc(fy_max(way->count, 1), self->replicas * sizeof *way->ports);
+  way->ports = calloc(fy_max(way->count, 1), self->device_count * sizeof *way->ports);
   if (way->ports == NULL) {
     return fy_out_of_memory();
   }
@@ -117,34 +117,35 @@ static ferry_error *create_ports(fy_launch_channels *self, const PJRT_Api *api,
   return check_distinct(way);
 }
 
-// A GPU plugin finds a replica's receives only if the replica has sends too, so this adds a send on
+// A GPU plugin finds a device's receives only if the device has sends too, so this adds a send on
 // channel 0. No program uses that channel, and it would refuse the data.
 static void add_idle_send(fy_launch_channels *self, const PJRT_Api *api) {
   self->sent.count = 1;
-  for (size_t replica = 0; replica < self->replicas; replica++) {
-    self->sent.ports[replica] = (fy_port){api, &self->watch, self->calls[0], 0};
+  for (size_t device = 0; device < self->device_count; device++) {
+    self->sent.ports[device] = (fy_port){api, &self->watch, self->calls[0], 0};
   }
 }
 
 static ferry_error *list_callbacks(fy_launch_channels *self) {
-  self->sends = calloc(self->sent.count, self->replicas * sizeof *self->sends);
-  self->receives = calloc(fy_max(self->received.count, 1), self->replicas * sizeof *self->receives);
-  self->send_rows = calloc(self->replicas, sizeof *self->send_rows);
-  self->receive_rows = calloc(self->replicas, sizeof *self->receive_rows);
+  self->sends = calloc(self->sent.count, self->device_count * sizeof *self->sends);
+  self->receives =
+      calloc(fy_max(self->received.count, 1), self->device_count * sizeof *self->receives);
+  self->send_rows = calloc(self->device_count, sizeof *self->send_rows);
+  self->receive_rows = calloc(self->device_count, sizeof *self->receive_rows);
   if (!self->sends || !self->receives || !self->send_rows || !self->receive_rows) {
     return fy_out_of_memory();
   }
-  for (size_t i = 0; i < self->replicas * self->sent.count; i++) {
+  for (size_t i = 0; i < self->device_count * self->sent.count; i++) {
     fy_port *port = &self->sent.ports[i];
     self->sends[i] = (PJRT_SendCallbackInfo){port->id, port, fy_port_send};
   }
-  for (size_t i = 0; i < self->replicas * self->received.count; i++) {
+  for (size_t i = 0; i < self->device_count * self->received.count; i++) {
     fy_port *port = &self->received.ports[i];
     self->receives[i] = (PJRT_RecvCallbackInfo){port->id, port, fy_port_receive};
   }
-  for (size_t replica = 0; replica < self->replicas; replica++) {
-    self->send_rows[replica] = self->sends + replica * self->sent.count;
-    self->receive_rows[replica] = self->receives + replica * self->received.count;
+  for (size_t device = 0; device < self->device_count; device++) {
+    self->send_rows[device] = self->sends + device * self->sent.count;
+    self->receive_rows[device] = self->receives + device * self->received.count;
   }
   return NULL;
 }
@@ -162,7 +163,7 @@ ferry_error *fy_launch_channels_create(const ferry_pjrt_executable *executable,
       .watch = {.timeout_ns = timeout_ns != 0 ? timeout_ns : FERRY_XLA_DEFAULT_TIMEOUT_NS,
                 .abandon = close_all,
                 .context = self},
-      .replicas = executable->replica_count};
+      .device_count = executable->device_count};
   *out_channels = self;
   const PJRT_Api *api = executable->client->api;
   FY_TRY(create_calls(self, executable, options));

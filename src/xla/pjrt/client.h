@@ -18,14 +18,15 @@ typedef struct fy_paired_device {
 struct ferry_pjrt_client {
   const PJRT_Api *api;
   PJRT_Client *handle;
+  bool is_adopted; // The handle is the caller's to destroy.
   ferry_platform platform;
   fy_paired_device *devices;
   size_t device_count;
   ferry_pjrt_client *next_bound;
   fy_scheduler *scheduler;
   atomic_size_t references; // Each executable and each array holds one.
-  fy_mutex results_mutex;
-  void *results; // This search tree finds a result's array by its ferry buffer.
+  fy_mutex wrapped_mutex;
+  void *wrapped; // This search tree finds an array by the ferry buffer that wraps it.
 };
 
 // Fails in a forked child, which has neither the scheduler's threads nor the plugin's.

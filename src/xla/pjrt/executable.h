@@ -10,9 +10,11 @@ struct ferry_pjrt_executable {
   PJRT_LoadedExecutable *loaded;
   PJRT_Executable *program;
   fy_program_signature signature;
-  // It holds the index of each replica's device, or is null if the program runs on any one device.
+  // It holds the index in the client of each of its devices, or is null if it runs on any one.
   size_t *lanes;
-  size_t replica_count;
+  size_t device_count;
+  size_t partition_count;
+  bool has_shardings; // As fy_hlo_has_shardings says.
 };
 
 // Makes an executable that owns `loaded`. A failure destroys `loaded`.

@@ -4,15 +4,15 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "xla/ffi/runs.h"
+#include "xla/pjrt/endings.h"
 
 // The plugin's Execute reads and fills these lists.
 typedef struct execute_lists {
-  size_t replicas;
-  size_t parameters;     // Each replica has this many parameters.
-  size_t outputs;        // Each replica has this many results.
+  size_t devices;
+  size_t parameters;     // Each device has this many parameters.
+  size_t outputs;        // Each device has this many results.
   PJRT_Buffer **buffers; // All the arguments come first, and then all the results.
-  // They point into `buffers`, at each replica's arguments and then at each replica's results.
+  // They point into `buffers`, at each device's arguments and then at each device's results.
   PJRT_Buffer ***rows;
   PJRT_Event **events;
   int64_t *kept; // The program may not overwrite these parameters.
@@ -23,10 +23,10 @@ static void fill_lists(const fy_launch *launch, execute_lists *list) {
   for (size_t i = 0; i < launch->argument_count; i++) {
     list->buffers[i] = launch->arguments[i]->handle;
   }
-  for (size_t replica = 0; replica < list->replicas; replica++) {
-    list->rows[replica] = list->buffers + replica * list->parameters;
-    list->rows[list->replicas + replica] =
-        list->buffers + launch->argument_count + replica * list->outputs;
+  for (size_t device = 0; device < list->devices; device++) {
+    list->rows[device] = list->buffers + device * list->parameters;
+    list->rows[list->devices + device] =
+        list->buffers + launch->argument_count + device * list->outputs;
   }
   for (size_t parameter = 0; parameter < list->parameters; parameter++) {
     bool is_donated = true;
@@ -40,7 +40,7 @@ static void fill_lists(const fy_launch *launch, execute_lists *list) {
 }
 
 // Takes the error that the plugin `reported`. A plugin may change a handler's code, or report a
-// replica that was only stopped by a failure on another. So if its message quotes the run's first
+// device that was only stopped by a failure on another. So if its message quotes the run's first
 // failure, that failure is returned instead.
 static ferry_error *trace_to_cause(int32_t launch_id, ferry_error *reported) {
   ferry_error *cause = fy_run_forget(launch_id);
@@ -51,12 +51,26 @@ static ferry_error *trace_to_cause(int32_t launch_id, ferry_error *reported) {
   return reported;
 }
 
-static ferry_error *collect(const fy_launch *launch, const execute_lists *list) {
-  ferry_pjrt_client *client = launch->executable->client;
-  ferry_error *error = NULL;
-  for (size_t replica = 0; replica < list->replicas; replica++) {
-    error = fy_error_first(error, fy_plugin_await(client->api, list->events[replica]));
+// The CPU plugin compiles a program that only passes a dynamic parameter on, and then expects the
+// argument to be smaller by its stored sizes.
+static ferry_error *explain_refusal(const ferry_pjrt_executable *executable, ferry_error *error) {
+  const ferry_shape *parameters = executable->signature.parameters;
+  bool is_about_size = strstr(ferry_error_message(error), "buffer with incompatible size") != NULL;
+  for (size_t i = 0; is_about_size && i < ferry_shape_child_count(parameters); i++) {
+    if (ferry_shape_dynamic_axes(ferry_shape_child(parameters, i)) != 0) {
+      ferry_error *cause = fy_error(
+          FERRY_UNIMPLEMENTED,
+          "parameter %zu is dynamic, and this plugin takes no dynamic argument. It says: %s", i,
+          ferry_error_message(error));
+      return fy_error_first(cause, error);
+    }
   }
+  return error;
+}
+
+static ferry_error *collect(const fy_launch *launch, const fy_run *run, const execute_lists *list) {
+  ferry_pjrt_client *client = launch->executable->client;
+  ferry_error *error = fy_endings_await(client->api, run, list->events, list->devices);
   PJRT_Buffer **handles = list->buffers + launch->argument_count;
   for (size_t i = 0; i < launch->result_count; i++) {
     if (error != NULL) {
@@ -65,8 +79,8 @@ static ferry_error *collect(const fy_launch *launch, const execute_lists *list) 
     }
     const ferry_shape *shape =
         ferry_shape_child(launch->executable->signature.results, i % list->outputs);
-    error = fy_array_wrap_result(client, launch->lanes[i / list->outputs], shape, handles[i],
-                                 &launch->results[i]);
+    error = fy_array_wrap(client, launch->lanes[i / list->outputs], shape, handles[i], NULL,
+                          &launch->results[i]);
   }
   return error;
 }
@@ -83,15 +97,17 @@ static ferry_error *execute(const fy_launch *launch, execute_lists *list) {
       .executable = executable->loaded,
       .options = &options,
       .argument_lists = (PJRT_Buffer *const *const *)list->rows,
-      .num_devices = list->replicas,
+      .num_devices = list->devices,
       .num_args = list->parameters,
-      .output_lists = list->rows + list->replicas,
+      .output_lists = list->rows + list->devices,
       .device_complete_events = list->events,
       .execute_device = executable->lanes ? NULL : client->devices[launch->lanes[0]].theirs};
   ferry_error_destroy(fy_run_forget(launch->id));
+  fy_run run = {0};
+  fy_run_enter(&run, launch->id, FY_LAUNCHER_ORDINAL);
   FY_TRY(launch->channels ? fy_launch_channels_begin(launch->channels, &options) : NULL);
   ferry_error *error = FY_PJRT_CALL(client->api, PJRT_LoadedExecutable_Execute, &request);
-  error = error ? error : collect(launch, list);
+  error = error ? explain_refusal(executable, error) : collect(launch, &run, list);
   if (launch->channels != NULL) {
     // The channels' error comes first, because the plugin never learns why a receive failed.
     error = fy_error_first(fy_launch_channels_end(launch->channels), error);
@@ -100,13 +116,13 @@ static ferry_error *execute(const fy_launch *launch, execute_lists *list) {
 }
 
 ferry_error *fy_launch_run(const fy_launch *launch) {
-  execute_lists list = {.replicas = launch->executable->replica_count};
-  list.parameters = launch->argument_count / list.replicas;
-  list.outputs = launch->result_count / list.replicas;
+  execute_lists list = {.devices = launch->executable->device_count};
+  list.parameters = launch->argument_count / list.devices;
+  list.outputs = launch->result_count / list.devices;
   list.buffers =
       calloc(fy_max(launch->argument_count + launch->result_count, 1), sizeof *list.buffers);
-  list.rows = calloc(2 * list.replicas, sizeof *list.rows);
-  list.events = calloc(list.replicas, sizeof *list.events);
+  list.rows = calloc(2 * list.devices, sizeof *list.rows);
+  list.events = calloc(list.devices, sizeof *list.events);
   list.kept = calloc(fy_max(list.parameters, 1), sizeof *list.kept);
   ferry_error *error = list.buffers && list.rows && list.events && list.kept
                            ? execute(launch, &list)
@@ -125,7 +141,7 @@ void fy_launch_drain(const fy_launch *launch) {
   ferry_pjrt_executable *empty = NULL;
   ferry_error_destroy(ferry_pjrt_executable_compile(launch->executable->client, nothing,
                                                     strlen(nothing), NULL, &empty));
-  for (size_t i = 0; empty != NULL && i < launch->executable->replica_count; i++) {
+  for (size_t i = 0; empty != NULL && i < launch->executable->device_count; i++) {
     fy_launch marker = {.executable = empty, .lanes = &launch->lanes[i], .id = launch->id};
     ferry_error_destroy(fy_launch_run(&marker));
   }

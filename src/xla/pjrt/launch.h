@@ -5,7 +5,7 @@
 #include "xla/pjrt/array.h"
 #include "xla/pjrt/channels.h"
 
-// `arguments` and `results` hold the values of each replica in turn.
+// `arguments` and `results` hold the values of each device in turn.
 typedef struct fy_launch {
   ferry_pjrt_executable *executable;
   const size_t *lanes;

@@ -6,7 +6,6 @@
 
 #include "base/mutex.h"
 #include "base/numbers.h"
-#include "ferry/xla.h"
 
 // This minor version was the last to rearrange the function table.
 #define OLDEST_MINOR 57
@@ -19,6 +18,7 @@
   X(PJRT_Plugin_Initialize)                                                                        \
   X(PJRT_Event_Destroy)                                                                            \
   X(PJRT_Event_Await)                                                                              \
+  X(PJRT_Event_OnReady)                                                                            \
   X(PJRT_Client_Create)                                                                            \
   X(PJRT_Client_Destroy)                                                                           \
   X(PJRT_Client_PlatformName)                                                                      \
@@ -30,7 +30,9 @@
   X(PJRT_Device_GetDescription)                                                                    \
   X(PJRT_Device_LocalHardwareId)                                                                   \
   X(PJRT_Device_DefaultMemory)                                                                     \
+  X(PJRT_Memory_Kind)                                                                              \
   X(PJRT_Executable_Destroy)                                                                       \
+  X(PJRT_Executable_NumPartitions)                                                                 \
   X(PJRT_Executable_NumOutputs)                                                                    \
   X(PJRT_Executable_OptimizedProgram)                                                              \
   X(PJRT_Executable_Serialize)                                                                     \
@@ -41,6 +43,15 @@
   X(PJRT_LoadedExecutable_AddressableDevices)                                                      \
   X(PJRT_LoadedExecutable_Execute)                                                                 \
   X(PJRT_Buffer_Destroy)                                                                           \
+  X(PJRT_Buffer_ElementType)                                                                       \
+  X(PJRT_Buffer_Dimensions)                                                                        \
+  X(PJRT_Buffer_DynamicDimensionIndices)                                                           \
+  X(PJRT_Buffer_GetMemoryLayout)                                                                   \
+  X(PJRT_Buffer_OnDeviceSizeInBytes)                                                               \
+  X(PJRT_Buffer_Device)                                                                            \
+  X(PJRT_Buffer_Memory)                                                                            \
+  X(PJRT_Buffer_IsDeleted)                                                                         \
+  X(PJRT_Buffer_ReadyEvent)                                                                        \
   X(PJRT_Buffer_IncreaseExternalReferenceCount)                                                    \
   X(PJRT_Buffer_DecreaseExternalReferenceCount)                                                    \
   X(PJRT_Buffer_OpaqueDeviceMemoryDataPointer)                                                     \
@@ -53,24 +64,6 @@ static const struct {
   const char *name;
   size_t offset;
 } functions[] = {FOR_EACH_FUNCTION(DESCRIBE)};
-
-// These two structs declare PJRT's FFI extension, because no package carries its header.
-typedef struct ffi_registration {
-  size_t struct_size;
-  const char *target;
-  size_t target_bytes;
-  void (*handler)(void);
-  const char *platform;
-  size_t platform_bytes;
-  uint32_t traits;
-} ffi_registration;
-
-typedef struct ffi_extension {
-  PJRT_Extension_Base base;
-  void (*register_type)(void);
-  void (*add_user_data)(void);
-  PJRT_Error *(*register_handler)(ffi_registration *registration);
-} ffi_extension;
 
 static fy_mutex mutex;
 static void *initialized_plugins;
@@ -103,9 +96,9 @@ ferry_error *fy_plugin_await(const PJRT_Api *api, PJRT_Event *event) {
   return error;
 }
 
-static ferry_error *check_table(const PJRT_Api *api) {
+ferry_error *fy_plugin_check_table(const PJRT_Api *api) {
   if (api == NULL || api->struct_size < PJRT_STRUCT_SIZE(PJRT_Api, pjrt_api_version)) {
-    return fy_error(FERRY_FAILED_PRECONDITION, "GetPjrtApi gave no function table");
+    return fy_error(FERRY_FAILED_PRECONDITION, "it has no function table");
   }
   const PJRT_Api_Version *version = &api->pjrt_api_version;
   if (version->major_version != PJRT_API_MAJOR || version->minor_version < OLDEST_MINOR) {
@@ -152,43 +145,10 @@ ferry_error *fy_plugin_load(const char *path, const PJRT_Api **out_api) {
   const PJRT_Api *(*get_api)(void);
   memcpy(&get_api, &symbol, sizeof get_api);
   const PJRT_Api *api = get_api();
-  FY_TRY(check_table(api));
+  FY_TRY(fy_plugin_check_table(api));
   fy_lock(&mutex);
   ferry_error *error = initialize_once(api);
   fy_unlock(&mutex);
   *out_api = api;
   return error;
-}
-
-static const ffi_extension *find_ffi_extension(const PJRT_Api *api) {
-  for (const PJRT_Extension_Base *base = api->extension_start; base != NULL; base = base->next) {
-    if (base->type == PJRT_Extension_Type_FFI && base->struct_size >= sizeof(ffi_extension)) {
-      return (const ffi_extension *)base;
-    }
-  }
-  return NULL;
-}
-
-ferry_error *fy_plugin_register_handlers(const PJRT_Api *api, ferry_platform platform) {
-  static const char *const xla_names[] = {[FERRY_PLATFORM_HOST] = "Host",
-                                          [FERRY_PLATFORM_CUDA] = "CUDA",
-                                          [FERRY_PLATFORM_ROCM] = "ROCM"};
-  const ffi_extension *ffi = find_ffi_extension(api);
-  if (ffi == NULL) {
-    return fy_error(FERRY_FAILED_PRECONDITION,
-                    "it has no FFI extension that can register ferry's handlers");
-  }
-  const ferry_xla_handler *handler;
-  for (size_t i = 0; (handler = ferry_xla_get_handler(i)) != NULL; i++) {
-    ffi_registration registration = {.struct_size = sizeof registration,
-                                     .target = handler->target,
-                                     .target_bytes = strlen(handler->target),
-                                     .handler = handler->execute,
-                                     .platform = xla_names[platform],
-                                     .platform_bytes = strlen(xla_names[platform])};
-    if (handler->platform == platform) {
-      FY_TRY(fy_plugin_error(api, ffi->register_handler(&registration)));
-    }
-  }
-  return NULL;
 }

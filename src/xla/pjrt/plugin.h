@@ -22,8 +22,8 @@
 // Opens, checks and initializes the plugin.
 FERRY_CHECKED ferry_error *fy_plugin_load(const char *path, const PJRT_Api **out_api);
 
-FERRY_CHECKED ferry_error *fy_plugin_register_handlers(const PJRT_Api *api,
-                                                       ferry_platform platform);
+// Checks the version, and that every function that ferry calls is there.
+FERRY_CHECKED ferry_error *fy_plugin_check_table(const PJRT_Api *api);
 
 // Converts the plugin's `error` and destroys it. Accepts null.
 FERRY_CHECKED ferry_error *fy_plugin_error(const PJRT_Api *api, PJRT_Error *error);

@@ -108,3 +108,12 @@ uint8_t *fy_proto_put_message(uint8_t *at, uint64_t number, fy_proto value) {
   memcpy(at, value.data, value.bytes);
   return at + value.bytes;
 }
+
+uint8_t *fy_proto_enclose(uint8_t *start, const uint8_t *end, uint64_t number) {
+  size_t bytes = (size_t)(end - start);
+  uint8_t head[2 * FY_PROTO_MAX_VARINT_BYTES];
+  size_t head_bytes = (size_t)(put_varint(put_varint(head, number << 3 | DELIMITED), bytes) - head);
+  memmove(start + head_bytes, start, bytes);
+  memcpy(start, head, head_bytes);
+  return start + head_bytes + bytes;
+}

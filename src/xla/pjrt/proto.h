@@ -38,4 +38,8 @@ int64_t fy_proto_integer(fy_proto message, uint64_t number);
 uint8_t *fy_proto_put_integer(uint8_t *at, uint64_t number, uint64_t value);
 uint8_t *fy_proto_put_message(uint8_t *at, uint64_t number, fy_proto value);
 
+// Turns the fields that have just been written, from `start` to `end`, into one message of that
+// number, and returns its end.
+uint8_t *fy_proto_enclose(uint8_t *start, const uint8_t *end, uint64_t number);
+
 #endif

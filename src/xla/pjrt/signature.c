@@ -1,14 +1,11 @@
 #include "xla/pjrt/signature.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/numbers.h"
-#include "xla/pjrt/proto.h"
 
 // These are field numbers in XLA's messages.
 enum {
-  CONFIGURED_MODULE = 1,
   MODULE_PROGRAM_SHAPE = 4,
   PROGRAM_PARAMETERS = 1,
   PROGRAM_RESULT = 2,
@@ -92,40 +89,11 @@ static ferry_error *read_values(fy_proto program, uint64_t number, ferry_shape *
   return read_list(program, number, out_tuple);
 }
 
-static bool has_format(const PJRT_Program *program, const char *format) {
-  return program->format_size == strlen(format) &&
-         memcmp(program->format, format, program->format_size) == 0;
-}
-
-static ferry_error *read_program(fy_program_signature *signature, const PJRT_Program *program) {
-  fy_proto module = {(const uint8_t *)program->code, program->code_size};
-  if (has_format(program, "hlo_with_config")) {
-    module = fy_proto_find(module, CONFIGURED_MODULE);
-  } else if (!has_format(program, "hlo")) {
-    return fy_error(FERRY_UNIMPLEMENTED, "the plugin describes the program as \"%.*s\", not as HLO",
-                    (int)program->format_size, program->format);
-  }
+ferry_error *fy_program_signature_read(fy_program_signature *signature, fy_proto module) {
   fy_proto shape = fy_proto_find(module, MODULE_PROGRAM_SHAPE);
   if (shape.bytes == 0 || !fy_proto_is_whole(shape)) {
     return fy_error(FERRY_INTERNAL, "the plugin's HLO does not hold them");
   }
   FY_TRY(read_values(shape, PROGRAM_PARAMETERS, &signature->parameters));
   return read_values(shape, PROGRAM_RESULT, &signature->results);
-}
-
-ferry_error *fy_program_signature_read(fy_program_signature *signature, const PJRT_Api *api,
-                                       PJRT_Executable *executable) {
-  PJRT_Program program = {.struct_size = PJRT_Program_STRUCT_SIZE};
-  PJRT_Executable_OptimizedProgram_Args query = {.executable = executable, .program = &program};
-  FY_TRY(FY_PJRT_CALL(api, PJRT_Executable_OptimizedProgram, &query));
-  program.code = malloc(fy_max(program.code_size, 1));
-  if (program.code == NULL) {
-    return fy_out_of_memory();
-  }
-  ferry_error *error = FY_PJRT_CALL(api, PJRT_Executable_OptimizedProgram, &query);
-  if (error == NULL) {
-    error = read_program(signature, &program);
-  }
-  free(program.code);
-  return error ? fy_error_wrap(error, "reading the shapes of the parameters and results") : NULL;
 }

@@ -5,8 +5,9 @@
 #ifndef FY_XLA_PJRT_SIGNATURE_H
 #define FY_XLA_PJRT_SIGNATURE_H
 
+#include "base/error.h"
 #include "ferry/shape.h"
-#include "xla/pjrt/plugin.h"
+#include "xla/pjrt/proto.h"
 
 // Both shapes are tuples.
 typedef struct fy_program_signature {
@@ -16,7 +17,6 @@ typedef struct fy_program_signature {
 
 // The caller zeroes `signature` first, and must release its shapes even after a failure.
 FERRY_CHECKED ferry_error *fy_program_signature_read(fy_program_signature *signature,
-                                                     const PJRT_Api *api,
-                                                     PJRT_Executable *executable);
+                                                     fy_proto module);
 
 #endif

@@ -4,9 +4,6 @@
 
 #include "base/clock.h"
 
-// No device has this ordinal, so a failure that is recorded under it stops all of them.
-#define LAUNCHER_ORDINAL (-1)
-
 void fy_watch_enter(fy_watch *watch, int64_t channel_id) {
   fy_lock(&watch->mutex);
   if (watch->transfers++ == 0) {
@@ -97,7 +94,7 @@ static void *keep_watch(void *context) {
 }
 
 ferry_error *fy_watch_start(fy_watch *watch, int32_t launch_id) {
-  fy_run_enter(&watch->run, launch_id, LAUNCHER_ORDINAL);
+  fy_run_enter(&watch->run, launch_id, FY_LAUNCHER_ORDINAL);
   FY_TRY(fy_run_cancel_for_any_thread(&watch->cancel));
   FY_TRY(ferry_event_create(&watch->stopped));
   ferry_error *error = fy_thread_start("ferry-channels", keep_watch, watch, &watch->thread);

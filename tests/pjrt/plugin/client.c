@@ -214,6 +214,7 @@ static PJRT_Api api = {
 __attribute__((constructor)) static void complete_table(void) {
   list_program_functions(&api);
   list_execution_functions(&api);
+  list_buffer_queries(&api);
   controls.api = &api;
 }
 

@@ -45,6 +45,13 @@ static PJRT_Error *await_event(PJRT_Event_Await_Args *args) {
   return error ? refuse(error->code, error->message) : NULL;
 }
 
+static PJRT_Error *call_when_ready(PJRT_Event_OnReady_Args *args) {
+  ENTER(PJRT_Event_OnReady);
+  const PJRT_Error *error = args->event->error;
+  args->callback(error ? refuse(error->code, error->message) : NULL, args->user_arg);
+  return NULL;
+}
+
 static PJRT_Error *destroy_event(PJRT_Event_Destroy_Args *args) {
   destroy_object(args->event->error);
   destroy_object(args->event);
@@ -54,8 +61,12 @@ static PJRT_Error *destroy_event(PJRT_Event_Destroy_Args *args) {
 static PJRT_Error *create_view(PJRT_Client_CreateViewOfDeviceBuffer_Args *args) {
   ENTER(PJRT_Client_CreateViewOfDeviceBuffer);
   args->buffer = create_object(sizeof *args->buffer);
-  *args->buffer = (PJRT_Buffer){args->device_buffer_ptr, 0, args->on_delete_callback,
-                                args->on_delete_callback_arg};
+  *args->buffer = (PJRT_Buffer){args->device_buffer_ptr,
+                                0,
+                                args->on_delete_callback,
+                                args->on_delete_callback_arg,
+                                args->device,
+                                args->num_dims > 0 ? args->dims[0] : 1};
   return NULL;
 }
 
@@ -103,6 +114,8 @@ static PJRT_Buffer *create_result(const run *self) {
   } else {
     result->data = memcpy(create_object(self->bytes), self->vector, self->bytes);
   }
+  result->device = self->device;
+  result->length = (int64_t)(self->bytes / sizeof(int32_t));
   result->on_delete = driver ? free_device_memory : free_host_memory;
   return result;
 }
@@ -298,6 +311,7 @@ static PJRT_Error *execute(PJRT_LoadedExecutable_Execute_Args *args) {
 
 void list_execution_functions(PJRT_Api *api) {
   api->PJRT_Event_Await = await_event;
+  api->PJRT_Event_OnReady = call_when_ready;
   api->PJRT_Event_Destroy = destroy_event;
   api->PJRT_Client_CreateViewOfDeviceBuffer = create_view;
   api->PJRT_Buffer_Destroy = destroy_buffer;

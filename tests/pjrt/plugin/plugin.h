@@ -23,6 +23,8 @@ struct PJRT_Buffer {
   int external_references;
   void (*on_delete)(void *data, void *context);
   void *context;
+  const PJRT_Device *device;
+  int64_t length;
 };
 
 struct PJRT_Executable {
@@ -63,5 +65,6 @@ int hardware_id(const PJRT_Device *device);
 // Each fills its part of the function table.
 void list_program_functions(PJRT_Api *api);
 void list_execution_functions(PJRT_Api *api);
+void list_buffer_queries(PJRT_Api *api);
 
 #endif

@@ -55,6 +55,12 @@ static PJRT_Error *count_outputs(PJRT_Executable_NumOutputs_Args *args) {
   return NULL;
 }
 
+static PJRT_Error *count_partitions(PJRT_Executable_NumPartitions_Args *args) {
+  ENTER(PJRT_Executable_NumPartitions);
+  args->num_partitions = 1;
+  return NULL;
+}
+
 static fy_proto span(const uint8_t *start, const uint8_t *end) {
   return (fy_proto){start, (size_t)(end - start)};
 }
@@ -116,6 +122,7 @@ void list_program_functions(PJRT_Api *api) {
   api->PJRT_LoadedExecutable_AddressableDevices = list_devices;
   api->PJRT_LoadedExecutable_GetExecutable = get_program;
   api->PJRT_Executable_Destroy = destroy_program;
+  api->PJRT_Executable_NumPartitions = count_partitions;
   api->PJRT_Executable_NumOutputs = count_outputs;
   api->PJRT_Executable_OptimizedProgram = describe;
   api->PJRT_Executable_Fingerprint = fingerprint;

@@ -1,0 +1,116 @@
+#include "xla/pjrt/hlo.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "ferry/shape.h"
+
+// These are field numbers in XLA's messages.
+enum {
+  CONFIGURED_MODULE = 1,
+  MODULE_COMPUTATIONS = 3,
+  MODULE_ATTRIBUTES = 19,
+  ATTRIBUTES_ENTRIES = 1,
+  ENTRY_KEY = 1,
+  ENTRY_VALUE = 2,
+  COMPUTATION_INSTRUCTIONS = 2,
+  INSTRUCTION_OPCODE = 2,
+  INSTRUCTION_SHARDING = 40,
+  SHARDING_TILE_COUNTS = 3,
+};
+
+static bool is_text(fy_proto value, const char *text) {
+  return value.bytes == strlen(text) && memcmp(value.data, text, value.bytes) == 0;
+}
+
+ferry_error *fy_hlo_fetch(fy_hlo *hlo, const PJRT_Api *api, PJRT_Executable *executable) {
+  PJRT_Program program = {.struct_size = PJRT_Program_STRUCT_SIZE};
+  PJRT_Executable_OptimizedProgram_Args query = {.executable = executable, .program = &program};
+  FY_TRY(FY_PJRT_CALL(api, PJRT_Executable_OptimizedProgram, &query));
+  hlo->memory = program.code = malloc(fy_max(program.code_size, 1));
+  if (hlo->memory == NULL) {
+    return fy_out_of_memory();
+  }
+  FY_TRY(FY_PJRT_CALL(api, PJRT_Executable_OptimizedProgram, &query));
+  hlo->module = (fy_proto){(const uint8_t *)program.code, program.code_size};
+  fy_proto format = {(const uint8_t *)program.format, program.format_size};
+  if (is_text(format, "hlo_with_config")) {
+    hlo->module = fy_proto_find(hlo->module, CONFIGURED_MODULE);
+  } else if (!is_text(format, "hlo")) {
+    return fy_error(FERRY_UNIMPLEMENTED, "the plugin describes the program as \"%.*s\", not as HLO",
+                    (int)program.format_size, program.format);
+  }
+  return NULL;
+}
+
+// Both parts are what is still unread.
+typedef struct instruction_cursor {
+  fy_proto module;
+  fy_proto computation;
+} instruction_cursor;
+
+static bool next_instruction(instruction_cursor *at, fy_proto *out_instruction) {
+  while (!fy_proto_next(&at->computation, COMPUTATION_INSTRUCTIONS, out_instruction)) {
+    if (!fy_proto_next(&at->module, MODULE_COMPUTATIONS, &at->computation)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+ferry_error *fy_hlo_check_feeds(fy_proto module) {
+  instruction_cursor at = {.module = module};
+  for (fy_proto instruction; next_instruction(&at, &instruction);) {
+    fy_proto opcode = fy_proto_find(instruction, INSTRUCTION_OPCODE);
+    bool is_infeed = is_text(opcode, "infeed");
+    if (is_infeed || is_text(opcode, "outfeed")) {
+      return fy_error(FERRY_UNIMPLEMENTED,
+                      "it has a stablehlo.%s, which would wait for ever on a queue inside XLA that "
+                      "PJRT's C API cannot reach. Use the custom call %s",
+                      is_infeed ? "infeed" : "outfeed",
+                      is_infeed ? "ferry_infeed_read" : "ferry_outfeed_write");
+    }
+  }
+  return NULL;
+}
+
+// Shardy's meshes are kept as text, such as {mesh = #sdy.mesh<["x"=2, "y"=1]>}.
+static bool has_long_axis(fy_proto meshes) {
+  for (size_t i = 0; i + 3 < meshes.bytes; i++) {
+    const uint8_t *at = meshes.data + i;
+    if (at[0] == '"' && at[1] == '=' && isdigit(at[2]) && (at[2] > '1' || isdigit(at[3]))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+static bool has_several_tiles(fy_proto sharding) {
+  int64_t counts[2 * FERRY_MAX_RANK];
+  size_t rank = fy_proto_integers(sharding, SHARDING_TILE_COUNTS, counts, FY_COUNT_OF(counts));
+  for (size_t i = 0; i < fy_min(rank, FY_COUNT_OF(counts)); i++) {
+    if (counts[i] > 1) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool fy_hlo_has_shardings(fy_proto module) {
+  fy_proto attributes = fy_proto_find(module, MODULE_ATTRIBUTES);
+  for (fy_proto entry; fy_proto_next(&attributes, ATTRIBUTES_ENTRIES, &entry);) {
+    if (is_text(fy_proto_find(entry, ENTRY_KEY), "xla.sdy.meshes") &&
+        has_long_axis(fy_proto_find(entry, ENTRY_VALUE))) {
+      return true;
+    }
+  }
+  instruction_cursor at = {.module = module};
+  for (fy_proto instruction; next_instruction(&at, &instruction);) {
+    if (has_several_tiles(fy_proto_find(instruction, INSTRUCTION_SHARDING))) {
+      return true;
+    }
+  }
+  return false;
+}

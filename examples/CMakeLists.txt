@@ -7,3 +7,8 @@ if(TARGET ferry_xla)
     target_link_libraries(${example} PRIVATE ferry_xla)
   endforeach()
 endif()
+
+if(TARGET ferry_xla AND TARGET ferry_pjrt_headers)
+  add_executable(pjrt_adopt pjrt_adopt.c)
+  target_link_libraries(pjrt_adopt PRIVATE ferry_xla ferry_pjrt_headers ${CMAKE_DL_LIBS})
+endif()

@@ -10,7 +10,6 @@
 
 #include <ferry/ferry.h>
 #include <ferry/pjrt.h>
-#include <ferry/xla.h>
 
 #include "check.h"
 
@@ -135,13 +134,10 @@ static int32_t take_count(ferry_pjrt_execution *execution) {
 }
 
 static void run(const char *title, ferry_pjrt_executable *executable, ferry_device *device) {
-  // A feed's own name goes when it is closed. An attachment lets the program drain it after that.
   ferry_infeed *numbers;
-  ferry_xla_attachment *attachment;
-  ferry_infeed_options infeed = {.struct_size = sizeof infeed, .shape = batch_shape};
+  ferry_infeed_options infeed = {
+      .struct_size = sizeof infeed, .name = "numbers", .shape = batch_shape};
   check(ferry_infeed_create(device, &infeed, &numbers));
-  check(ferry_xla_attach_infeed(device, "numbers", numbers, FERRY_XLA_DEFAULT_TIMEOUT_NS,
-                                &attachment));
   ferry_outfeed *primes;
   ferry_outfeed_options outfeed = {.struct_size = sizeof outfeed, .name = "primes"};
   check(ferry_outfeed_create(device, &outfeed, &primes));
@@ -149,16 +145,21 @@ static void run(const char *title, ferry_pjrt_executable *executable, ferry_devi
 
   ferry_view offset = {.data = &(int32_t){1}, .type = FERRY_TYPE_S32};
   ferry_pjrt_argument argument = {.leaves = &offset, .leaf_count = 1};
+  // However the program ends, it closes these feeds, so no wait on them below can outlast it.
+  ferry_pjrt_execute_options options = {.struct_size = sizeof options,
+                                        .infeeds = &numbers,
+                                        .infeed_count = 1,
+                                        .outfeeds = &primes,
+                                        .outfeed_count = 1,
+                                        .close_on_success = 1};
   ferry_pjrt_execution *execution;
-  check(ferry_pjrt_execution_start(executable, &argument, 1, NULL, &execution));
+  check(ferry_pjrt_execution_start(executable, &argument, 1, &options, &execution));
   put_numbers(numbers);
-  int32_t count = take_count(execution);
-  ferry_outfeed_close(primes, NULL);
-  printf("%s, %" PRId32 " primes:", title, count);
-  require(take_primes(primes) == count);
-  printf("\n");
+  printf("%s:", title);
+  int32_t count = take_primes(primes);
+  printf(" (%" PRId32 " primes)\n", count);
+  require(take_count(execution) == count);
 
-  ferry_xla_detach(attachment);
   ferry_infeed_release(numbers);
   ferry_outfeed_release(primes);
 }

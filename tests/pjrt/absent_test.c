@@ -7,6 +7,8 @@ static void loading_a_plugin_says_what_to_install(void **state) {
   ferry_pjrt_client *client = NULL;
   assert_fails(ferry_pjrt_client_create("plugin.so", NULL, &client), FERRY_UNIMPLEMENTED,
                "pjrt_c_api.h", "pip install xla-cpu-pjrt", "FERRY_PJRT_INCLUDE_DIR");
+  assert_fails(ferry_pjrt_client_adopt(NULL, NULL, NULL, &client), FERRY_UNIMPLEMENTED,
+               "pjrt_c_api.h");
   assert_null(client);
   assert_ok(ferry_pjrt_client_destroy(client));
 }

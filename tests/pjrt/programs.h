@@ -25,6 +25,13 @@
           "  %sum = stablehlo.add %x, %item : !vector\n"                                           \
           "  return %sum : !vector }")
 
+// Writes its argument to the outfeed "out".
+#define WRITE_ITEM                                                                                 \
+  PROGRAM("(%x: !vector) {\n"                                                                      \
+          "  stablehlo.custom_call @ferry_outfeed_write(%x)" FERRY_CALL ",\n"                      \
+          "    feed = \"out\", shape = \"s32[4]\"}} : (!vector) -> ()\n"                           \
+          "  return }")
+
 // Gives the first %rows rows of its argument as a dynamic result, and %rows again.
 #define FIRST_ROWS                                                                                 \
   PROGRAM("(%x: tensor<3x2xi32>, %rows: tensor<i32>)\n"                                            \

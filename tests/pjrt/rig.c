@@ -1,5 +1,6 @@
 #include "pjrt/rig.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "standin/standin.h"
@@ -31,24 +32,46 @@ static ferry_platform platform(void) {
   return driver->personality().vendor == STANDIN_CUDA ? FERRY_PLATFORM_CUDA : FERRY_PLATFORM_ROCM;
 }
 
-int rig_setup(void **state) {
-  (void)state;
+bool rig_is_gpu(void) {
+  return standin_open() != NULL;
+}
+
+void rig_create_manager(size_t device_count) {
   rig = (test_rig){.plugin_path = getenv("FERRY_PJRT_PLUGIN")};
   assert_non_null(rig.plugin_path);
   ferry_manager_options manager = {.struct_size = sizeof manager,
-                                   .host_device_count = standin_open() ? 0 : 2};
+                                   .host_device_count = rig_is_gpu() ? 0 : device_count};
   assert_ok(ferry_manager_create(platform(), &manager, &rig.manager));
-  ferry_pjrt_setting setting = {.name = "cpu_device_count", .type = FERRY_TYPE_S64, .number = 2};
-  if (standin_open() != NULL) {
-    setting = (ferry_pjrt_setting){"preallocate", FERRY_TYPE_PRED, .number = 0};
-  }
-  ferry_pjrt_client_options options = {sizeof options, rig.manager, &setting, 1};
-  assert_ok(ferry_pjrt_client_create(rig.plugin_path, &options, &rig.client));
-  for (size_t i = 0; i < 2; i++) {
+}
+
+void rig_list_devices(size_t device_count) {
+  for (size_t i = 0; i < device_count; i++) {
     rig.devices[i] = ferry_pjrt_client_device(rig.client, i);
     assert_non_null(rig.devices[i]);
   }
+}
+
+static int open_rig(size_t device_count) {
+  rig_create_manager(device_count);
+  ferry_pjrt_setting for_cpu = {"cpu_device_count", .number = (double)device_count};
+  ferry_pjrt_setting for_gpu[] = {
+      {"visible_devices", .integers = (int64_t[]){0, 1, 2, 3}, .integer_count = device_count},
+      {"preallocate", FERRY_TYPE_PRED, .number = 0}};
+  ferry_pjrt_client_options options = {sizeof options, rig.manager,
+                                       rig_is_gpu() ? for_gpu : &for_cpu, rig_is_gpu() ? 2 : 1};
+  assert_ok(ferry_pjrt_client_create(rig.plugin_path, &options, &rig.client));
+  rig_list_devices(device_count);
   return 0;
+}
+
+int rig_setup(void **state) {
+  (void)state;
+  return open_rig(2);
+}
+
+int rig_setup_four(void **state) {
+  (void)state;
+  return open_rig(4);
 }
 
 int rig_teardown(void **state) {
@@ -63,6 +86,31 @@ int rig_teardown(void **state) {
   assert_ok(ferry_pjrt_client_destroy(rig.client));
   assert_ok(ferry_manager_destroy(rig.manager));
   return 0;
+}
+
+char *rig_read_file(const char *name, size_t *out_bytes) {
+  enum {
+    CAPACITY = 1 << 16
+  };
+  char path[4096];
+  (void)snprintf(path, sizeof path, FERRY_TEST_DATA "/pjrt/%s", name);
+  FILE *file = fopen(path, "rb");
+  assert_non_null(file);
+  char *data = malloc(CAPACITY);
+  *out_bytes = fread(data, 1, CAPACITY, file);
+  assert_true(feof(file));
+  assert_int_equal(fclose(file), 0);
+  return data;
+}
+
+ferry_pjrt_executable *rig_reload(ferry_pjrt_executable *executable) {
+  void *saved;
+  size_t bytes;
+  assert_ok(ferry_pjrt_executable_serialize(executable, &saved, &bytes));
+  ferry_pjrt_executable_release(executable);
+  assert_ok(ferry_pjrt_executable_deserialize(rig.client, saved, bytes, &executable));
+  free(saved);
+  return executable;
 }
 
 ferry_error *rig_try_compile(const char *text, uint64_t replicas,

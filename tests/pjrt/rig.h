@@ -1,4 +1,5 @@
-// A client with two devices, on the plugin that FERRY_PJRT_PLUGIN names.
+// A client with two devices or four, on the plugin that FERRY_PJRT_PLUGIN names. With a stand-in
+// driver that is a GPU's plugin.
 #ifndef FERRY_TESTS_PJRT_RIG_H
 #define FERRY_TESTS_PJRT_RIG_H
 
@@ -17,15 +18,30 @@ typedef struct test_rig {
   const char *plugin_path;
   ferry_manager *manager;
   ferry_pjrt_client *client;
-  ferry_device *devices[2];
+  ferry_device *devices[4];
 } test_rig;
 
 extern test_rig rig;
 
 // The teardown fails if anything of the client's is still held.
 int rig_setup(void **state);
+int rig_setup_four(void **state);
 int rig_teardown(void **state);
 #define rig_test(function) cmocka_unit_test_setup_teardown(function, rig_setup, rig_teardown)
+#define rig_test_on_four(function)                                                                 \
+  cmocka_unit_test_setup_teardown(function, rig_setup_four, rig_teardown)
+
+// A setup that makes the client in another way calls these before and after.
+void rig_create_manager(size_t device_count);
+void rig_list_devices(size_t device_count);
+
+bool rig_is_gpu(void);
+
+// Reads a file of tests/data/pjrt, into memory that the caller frees.
+char *rig_read_file(const char *name, size_t *out_bytes);
+
+// Takes `executable`, and gives what its serialized form loads as.
+ferry_pjrt_executable *rig_reload(ferry_pjrt_executable *executable);
 
 FERRY_CHECKED ferry_error *rig_try_compile(const char *text, uint64_t replicas,
                                            ferry_pjrt_executable **out_executable);

@@ -9,8 +9,24 @@
 static const char program[] = ON_VECTOR SEND(1) RECEIVE(11);
 static const ferry_channels_options *calls[1];
 
+static ferry_infeed *infeed;
+static ferry_outfeed *outfeed;
+static int unreported; // Accepted executions whose completions have not been called.
+static int unreleased; // Wrapped buffers that ferry has not given back.
+
+static void count_down(void *count) {
+  --*(int *)count;
+}
+
+static void note_end(void *context, const ferry_error *error) {
+  (void)error;
+  count_down(context);
+}
+
 typedef struct life {
   ferry_pjrt_client *client;
+  ferry_pjrt_client *adopter; // It has adopted the plugin's client behind the first.
+  ferry_buffer *wrapped;
   ferry_pjrt_executable *compiled;
   ferry_pjrt_executable *loaded;
   void *saved;
@@ -23,18 +39,41 @@ static ferry_error *step(life *self, ferry_pjrt_executable *executable) {
     arguments[i].buffer = self->values[i];
     arguments[i].donate = true;
   }
-  ferry_pjrt_execute_options options = {
-      .struct_size = sizeof options, .channels = calls, .channels_count = 1};
+  ferry_pjrt_execute_options options = {.struct_size = sizeof options,
+                                        .channels = calls,
+                                        .channels_count = 1,
+                                        .infeeds = &infeed,
+                                        .infeed_count = 1,
+                                        .outfeeds = &outfeed,
+                                        .outfeed_count = 1,
+                                        .done = note_end,
+                                        .context = &unreported};
   ferry_pjrt_execution *execution;
   FY_TRY(ferry_pjrt_execution_start(executable, arguments, 2, &options, &execution));
   memset(self->values, 0, sizeof self->values);
-  return rig_finish(execution, self->values, 2);
+  ferry_error *error = rig_finish(execution, self->values, 2);
+  unreported++;
+  return error;
+}
+
+static ferry_error *adopt_and_wrap(life *self, const ferry_pjrt_client_options *options) {
+  FY_TRY(ferry_pjrt_client_adopt(ferry_pjrt_client_api(self->client),
+                                 ferry_pjrt_client_handle(self->client), options, &self->adopter));
+  FY_TRY(ferry_pjrt_client_register_handler(self->adopter, "own", abort, 0));
+  ferry_pjrt_wrap_options wrap = {sizeof wrap, count_down, &unreleased};
+  FY_TRY(ferry_pjrt_buffer_wrap(self->adopter,
+                                ferry_pjrt_buffer_handle(self->client, self->values[1]), &wrap,
+                                FERRY_FOREVER, NULL, &self->wrapped));
+  unreleased++;
+  rig_assert_vector(ferry_buffer_retain(self->wrapped), VECTOR(22, 2, 2, 2));
+  return NULL;
 }
 
 static ferry_error *use(life *self) {
   ferry_pjrt_client_options client = {.struct_size = sizeof client, .manager = rig.manager};
   FY_TRY(ferry_pjrt_client_create(rig.plugin_path, &client, &self->client));
-  ferry_pjrt_compile_options compile = {.struct_size = sizeof compile, .replicas = 2};
+  ferry_pjrt_compile_options compile = {
+      .struct_size = sizeof compile, .devices = rig.devices, .device_count = 2};
   FY_TRY(ferry_pjrt_executable_compile(self->client, program, strlen(program), &compile,
                                        &self->compiled));
   const char *fingerprint;
@@ -46,7 +85,7 @@ static ferry_error *use(life *self) {
   FY_TRY(step(self, self->loaded));
   rig_assert_vector(ferry_buffer_retain(self->values[0]), VECTOR(12, 2, 2, 2));
   rig_assert_vector(ferry_buffer_retain(self->values[1]), VECTOR(22, 2, 2, 2));
-  return NULL;
+  return adopt_and_wrap(self, &client);
 }
 
 // Tells whether it failed.
@@ -55,6 +94,10 @@ static bool live(ferry_code code, const char *phrase) {
   size_t blocks = malloc_live_blocks();
   life self = {0};
   ferry_error *error = use(&self);
+  ferry_buffer_release(self.wrapped);
+  assert_ok(ferry_pjrt_client_destroy(self.adopter));
+  assert_int_equal(unreported, 0);
+  assert_int_equal(unreleased, 0);
   ferry_buffer_release(self.values[0]);
   ferry_buffer_release(self.values[1]);
   ferry_pjrt_executable_release(self.compiled);
@@ -74,6 +117,10 @@ static void prepare(void) {
   calls[0] = describe_call(&call, "sum", "s32[4]", "s32[4]", 1);
   register_sum("sum");
   plugin->receives_early = true;
+  infeed = rig_infeed(0, "in");
+  outfeed = rig_outfeed(0, "out");
+  // ferry remembers a target's first registration for the rest of the process.
+  assert_ok(ferry_pjrt_client_register_handler(rig.client, "own", abort, 0));
 }
 
 static void any_call_to_the_plugin_may_fail(void **state) {

@@ -161,6 +161,10 @@ static void wrong_arguments_are_refused(void **state) {
 
 static void the_plugins_objection_to_an_argument_is_kept(void **state) {
   (void)state;
+  if (rig_is_gpu()) {
+    print_message("The argument here is host memory.\n");
+    skip();
+  }
   static _Alignas(64) char memory[64];
   ferry_region misaligned = {.data = memory + 4, .size_bytes = 16};
   ferry_pjrt_argument arguments[] = {FROM_HOST(VECTOR(1)), {0}};

@@ -117,6 +117,7 @@ def pjrt_examples(setup: Setup) -> Steps:
         yield Result("PJRT", FAILED, "JAX has no plugin for this platform; name one with --plugin.")
         return
     yield setup.step("PJRT loop", _program("pjrt_loop"), setup.plugin)
+    yield setup.step("PJRT adoption", _program("pjrt_adopt"), setup.plugin)
     if setup.gpu.platform == "host":
         yield Result("PJRT send and recv", SKIPPED, "The CPU plugin has no host transfers.")
     else:

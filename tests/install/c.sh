@@ -11,6 +11,19 @@ run_example() {
   [[ $("$@") == "3 elements came back"* ]] || die "$* did not print the README's result"
 }
 
+pjrt_headers=${FERRY_PJRT_PLUGIN%/*}/include
+
+# The headers $2 and $3, in that order, must mean the same types in C and in C++.
+check_beside_pjrt_header() {
+  local flags=(-Wall -Wextra -pedantic -Werror -I"$1/include" -isystem "$pjrt_headers" -fsyntax-only)
+  printf '#include <%s>\n' "$2" "$3" >both.c
+  echo 'PJRT_Buffer *wrap(const PJRT_Api *api, PJRT_Client *own, ferry_pjrt_client *client) {
+    return ferry_pjrt_client_adopt(api, own, 0, &client) ? 0 : ferry_pjrt_buffer_handle(client, 0);
+  }' >>both.c
+  cc -std=c11 "${flags[@]}" both.c
+  c++ -std=c++17 "${flags[@]}" -x c++ both.c
+}
+
 # Checks the tree that is installed under $1.
 check_prefix() {
   local prefix=$1 libraries header flags
@@ -29,12 +42,18 @@ check_prefix() {
     c++ -std=c++17 -Wall -Wextra -pedantic -Werror -I"$prefix/include" -fsyntax-only -x c++ "$header"
   done
 
+  check_beside_pjrt_header "$prefix" ferry/pjrt.h pjrt_c_api.h
+  check_beside_pjrt_header "$prefix" pjrt_c_api.h ferry/pjrt.h
+
   export PKG_CONFIG_PATH=$libraries/pkgconfig
   read -ra flags < <(pkg-config --cflags --libs ferry-xla)
   cc example.c -o shared "${flags[@]}"
   LD_LIBRARY_PATH=$libraries run_example ./shared
   cc "$ROOT/examples/pjrt_loop.c" -o loop "${flags[@]}"
   LD_LIBRARY_PATH=$libraries check_pjrt_loop ./loop
+  cc "$ROOT/examples/pjrt_adopt.c" -I"$pjrt_headers" -o adopt "${flags[@]}" -ldl
+  LD_LIBRARY_PATH=$libraries logged ./adopt "$FERRY_PJRT_PLUGIN"
+  expect_in_log "Doubled: 2 4 6"
   read -ra flags < <(pkg-config --static --cflags --libs ferry)
   # The linker warns that a static program's dlopen needs the same libc, which only a GPU would use.
   logged cc -static example.c -o static "${flags[@]}"

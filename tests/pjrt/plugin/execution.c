@@ -267,7 +267,7 @@ static void start(run *self, const PJRT_LoadedExecutable_Execute_Args *request, 
   const void *argument = request->argument_lists[replica][0]->data;
   if (standin_open() != NULL && bytes > 0) {
     standin_open()->peek(self->vector, argument, bytes);
-  } else {
+  } else if (bytes > 0) {
     memcpy(self->vector, argument, bytes);
   }
   if (sem_init(&self->has_received, 0, 0) != 0 ||

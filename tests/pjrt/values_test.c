@@ -87,6 +87,31 @@ static void seven_nibbles_pass_both_ways(void **state) {
   ferry_buffer_release(results[1]);
 }
 
+static void six_bit_floats_pass_a_byte_each(void **state) {
+  (void)state;
+  ferry_pjrt_executable *reverse = NULL;
+  ferry_error *error =
+      rig_try_compile(PROGRAM("(%x: tensor<5xf6E2M3FN>) -> tensor<5xf6E2M3FN> {\n"
+                              "  %back = stablehlo.reverse %x, dims = [0] : tensor<5xf6E2M3FN>\n"
+                              "  return %back : tensor<5xf6E2M3FN> }"),
+                      0, &reverse);
+  uint8_t values[] = {0x01, 0x02, 0x03, 0x2A, 0x3F};
+  ferry_view view = {values, FERRY_TYPE_F6E2M3FN, 1, (int64_t[]){5}, NULL};
+  ferry_pjrt_argument argument = {.leaves = &view, .leaf_count = 1};
+  ferry_buffer *result = NULL;
+  error = error ? error : rig_run(reverse, &argument, 1, NULL, &result, 1);
+  ferry_pjrt_executable_release(reverse);
+  const char *cause = error ? ferry_error_message(error) : "";
+  if (strstr(cause, "primitive_type_invalid") || strstr(cause, "before 0.115")) {
+    ferry_error_destroy(error);
+    skip(); // The plugin is older than the type.
+  }
+  assert_ok(error);
+  assert_ok(ferry_buffer_download(result, NULL, &view, 1, NULL));
+  assert_memory_equal(values, ((uint8_t[]){0x3F, 0x2A, 0x03, 0x02, 0x01}), sizeof values);
+  ferry_buffer_release(result);
+}
+
 static void layouts_are_the_programs(void **state) {
   (void)state;
   ferry_pjrt_executable *flatten =
@@ -181,6 +206,7 @@ int main(void) {
       rig_test(a_tree_fills_a_parameter_with_each_leaf),
       rig_test(a_dynamic_result_is_read_back),
       rig_test(seven_nibbles_pass_both_ways),
+      rig_test(six_bit_floats_pass_a_byte_each),
       rig_test(layouts_are_the_programs),
       rig_test(tokens_and_empty_arrays_pass),
       rig_test(a_program_may_take_and_give_nothing),

@@ -155,6 +155,12 @@ static void each_partition_of_a_manual_computation_has_its_own_feed(void **state
   rig_assert_vector(sums[1], VECTOR(22));
 }
 
+static void a_feed_outside_a_manual_computation_is_refused_with_the_remedy(void **state) {
+  (void)state;
+  assert_fails(refusal(ADD_ITEM, OPTIONS(.partitions = 2)), FERRY_INTERNAL,
+               "inside sdy.manual_computation", "ferry_infeed_read");
+}
+
 static void a_value_with_no_annotation_is_whole_on_each_device(void **state) {
   (void)state;
   ferry_pjrt_executable *reverse = rig_compile(REVERSE(TWO_PARTITIONS " {", ""), 0);
@@ -165,8 +171,13 @@ static void a_value_with_no_annotation_is_whole_on_each_device(void **state) {
 
 static void a_sharded_module_runs_whole_only_on_request(void **state) {
   (void)state;
-  const char *unnumbered[] = {GSPMD(""), SHARDY("")};
-  for (size_t i = 0; i < 2; i++) {
+  const char *unnumbered[] = {
+      GSPMD(""), SHARDY(""),
+      "func.func @main(%x: tensor<8xi32>) -> tensor<8xi32> {\n"
+      "  %y = stablehlo.custom_call @Sharding(%x) {mhlo.sharding = \"{devices=[2]<=[2]}\"}\n"
+      "    : (tensor<8xi32>) -> tensor<8xi32>\n"
+      "  return %y : tensor<8xi32> }"};
+  for (size_t i = 0; i < 3; i++) {
     assert_fails(refusal(unnumbered[i], defaults), FERRY_INVALID_ARGUMENT,
                  "sharded over several devices", "Set `partitions`");
     ferry_pjrt_executable *whole = rig_reload(compile(unnumbered[i], OPTIONS(.partitions = 1)));
@@ -225,6 +236,7 @@ int main(void) {
       rig_test_on_four(partitions_run_on_the_chosen_devices),
       rig_test_on_four(replicas_read_the_feeds_of_their_chosen_devices),
       rig_test_on_four(each_partition_of_a_manual_computation_has_its_own_feed),
+      rig_test_on_four(a_feed_outside_a_manual_computation_is_refused_with_the_remedy),
       rig_test_on_four(a_value_with_no_annotation_is_whole_on_each_device),
       rig_test_on_four(a_sharded_module_runs_whole_only_on_request),
       rig_test_on_four(a_module_with_replicas_alone_still_runs_on_any_device),

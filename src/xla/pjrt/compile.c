@@ -95,16 +95,21 @@ static uint8_t *write_own_options(const request *self, uint8_t *start) {
   return fy_proto_put_integer(at, OPTIONS_PORTABLE, self->placement.is_portable);
 }
 
-// PadToStatic is how XLA reads a dynamic array that it did not make itself.
+// Adds the cause and the remedy to those of the plugin's errors that name only XLA's internals.
 static ferry_error *explain_refusal(ferry_error *error) {
-  if (ferry_error_code(error) != FERRY_UNIMPLEMENTED ||
-      strstr(ferry_error_message(error), "PadToStatic") == NULL) {
-    return error;
+  const char *message = ferry_error_message(error);
+  if (ferry_error_code(error) == FERRY_UNIMPLEMENTED && strstr(message, "PadToStatic") != NULL) {
+    return fy_error_wrap(
+        error,
+        "this plugin cannot read a dynamic array from a parameter or a custom call. Pass it at its "
+        "bounds, with its sizes apart, and use stablehlo.set_dimension_size. The plugin says");
   }
-  return fy_error_wrap(
-      error,
-      "this plugin cannot read a dynamic array from a parameter or a custom call. Pass it at its "
-      "bounds, with its sizes apart, and use stablehlo.set_dimension_size. The plugin says");
+  if (strstr(message, "Side-effect HLO must have sharding") != NULL) {
+    return fy_error_wrap(error,
+                         "XLA cannot tell which partitions are to make a call that has side "
+                         "effects. Put the call inside sdy.manual_computation. The plugin says");
+  }
+  return error;
 }
 
 static ferry_error *call_plugin(const request *self, const PJRT_Program *program,

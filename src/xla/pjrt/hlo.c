@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "ferry/shape.h"
 
 // These are field numbers in XLA's messages.
 enum {
@@ -17,8 +16,6 @@ enum {
   ENTRY_VALUE = 2,
   COMPUTATION_INSTRUCTIONS = 2,
   INSTRUCTION_OPCODE = 2,
-  INSTRUCTION_SHARDING = 40,
-  SHARDING_TILE_COUNTS = 3,
 };
 
 static bool is_text(fy_proto value, const char *text) {
@@ -87,28 +84,11 @@ static bool has_long_axis(fy_proto meshes) {
   return false;
 }
 
-static bool has_several_tiles(fy_proto sharding) {
-  int64_t counts[2 * FERRY_MAX_RANK];
-  size_t rank = fy_proto_integers(sharding, SHARDING_TILE_COUNTS, counts, FY_COUNT_OF(counts));
-  for (size_t i = 0; i < fy_min(rank, FY_COUNT_OF(counts)); i++) {
-    if (counts[i] > 1) {
-      return true;
-    }
-  }
-  return false;
-}
-
-bool fy_hlo_has_shardings(fy_proto module) {
+bool fy_hlo_has_wide_mesh(fy_proto module) {
   fy_proto attributes = fy_proto_find(module, MODULE_ATTRIBUTES);
   for (fy_proto entry; fy_proto_next(&attributes, ATTRIBUTES_ENTRIES, &entry);) {
     if (is_text(fy_proto_find(entry, ENTRY_KEY), "xla.sdy.meshes") &&
         has_long_axis(fy_proto_find(entry, ENTRY_VALUE))) {
-      return true;
-    }
-  }
-  instruction_cursor at = {.module = module};
-  for (fy_proto instruction; next_instruction(&at, &instruction);) {
-    if (has_several_tiles(fy_proto_find(instruction, INSTRUCTION_SHARDING))) {
       return true;
     }
   }

@@ -98,7 +98,7 @@ ferry_error *fy_placement_check(const ferry_pjrt_executable *executable,
                     "ferry cannot read a count in the module's " FY_MLIR_PARTITIONS
                     "; set `partitions`");
   }
-  if (module->partitions == 0 && executable->has_shardings) {
+  if (module->partitions == 0 && (module->has_split_value || executable->has_wide_mesh)) {
     return fy_error(FERRY_INVALID_ARGUMENT,
                     "the module is sharded over several devices, and has no " FY_MLIR_PARTITIONS
                     ". Set `partitions` to their number, or to 1 to run it whole");

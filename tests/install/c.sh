@@ -15,12 +15,13 @@ pjrt_headers=${FERRY_PJRT_PLUGIN%/*}/include
 
 # The headers $2 and $3, in that order, must mean the same types in C and in C++.
 check_beside_pjrt_header() {
-  local flags=(-Wall -Wextra -pedantic -Werror -I"$1/include" -isystem "$pjrt_headers" -fsyntax-only)
+  local flags=(-Wall -Wextra -Werror -I"$1/include" -isystem "$pjrt_headers" -fsyntax-only)
   printf '#include <%s>\n' "$2" "$3" >both.c
   echo 'PJRT_Buffer *wrap(const PJRT_Api *api, PJRT_Client *own, ferry_pjrt_client *client) {
     return ferry_pjrt_client_adopt(api, own, 0, &client) ? 0 : ferry_pjrt_buffer_handle(client, 0);
   }' >>both.c
-  cc -std=c11 "${flags[@]}" both.c
+  cc -std=c11 -pedantic "${flags[@]}" both.c
+  # PJRT's own header is not pedantic C++: its fields have the names of their types.
   c++ -std=c++17 "${flags[@]}" -x c++ both.c
 }
 

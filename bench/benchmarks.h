@@ -8,6 +8,7 @@ void bench_algorithms(void);
 void bench_relayout(void);
 void bench_packing(void);
 void bench_host(void);
+void bench_client(void);
 void bench_pool(void);
 void bench_queue(void);
 void bench_scaling(void);

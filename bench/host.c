@@ -50,7 +50,7 @@ static xla_transfer create_xla_transfer(const xla_peers *xla, const cargo *load)
   size_t capacity = ferry_shape_print(load->shape, NULL, 0) + 1;
   char *text = allocate(capacity);
   ferry_shape_print(load->shape, text, capacity);
-  xla_must(xla->transfer_create(text, &self.transfer));
+  xla_must(xla->transfer_create(XLA_PEER_MANAGER, text, &self.transfer));
   free(text);
   for (size_t i = 0, bytes; i < load->leaves; i++) {
     void *leaf = xla->transfer_source(self.transfer, i, &bytes);
@@ -68,8 +68,6 @@ static subject ferry_subject(const char *name, cargo *load, bool uploads, size_t
                    uploads ? cargo_on_device(load) : cargo_on_host(load), .threads = threads};
 }
 
-// There is no target: XLA hands each copy to its stream's thread and waits for that to wake, while
-// ferry copies on the calling thread once the stream is idle.
 static void compare_with_xla(cargo *ordered, cargo *at_once, xla_transfer *peer, bool uploads) {
   outcome of_xla = cargo_on_host(ordered);
   of_xla.push = push_literal;
@@ -121,9 +119,6 @@ static void compare_with_memcpy(cargo *load, bool uploads) {
 
 void bench_host(void) {
   const xla_peers *xla = real_xla();
-  report_note(
-      "XLA's rows pay for a hop to its stream's thread and back, and ferry's do not, so they "
-      "do not compare the copies.");
   rig *host = rig_open(FERRY_PLATFORM_HOST, NULL);
   compare_small(host, xla, 1, 4);
   compare_small(host, xla, 1, 4 * FY_KIB);

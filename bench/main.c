@@ -29,6 +29,8 @@ static const benchmark benchmarks[] = {
     {"relayout", "transposing, beside XLA's TransposePlan and memcpy", bench_relayout, false},
     {"packing", "int4 and int2, beside XLA's PackIntN and UnpackIntN", bench_packing, false},
     {"host", "host-platform transfers, beside XLA's manager and memcpy", bench_host, false},
+    {"client", "XLA's PJRT client on the host platform, with and without ferry", bench_client,
+     false},
     {"pool", "the pinned pool, beside malloc", bench_pool, false},
     {"queue", "feeds between two threads, beside a plain queue", bench_queue, false},
     {"scaling", "time and memory for ten times the work", bench_scaling, false},

@@ -32,12 +32,12 @@ static void unpack_by_xla(void *context) {
                     self->load->destination);
 }
 
-// Brings the source's elements into range, and returns them packed with the first in the high bits.
+// Brings the source's elements into range, and returns them packed with the first in the low bits.
 static uint8_t *mask_and_pack(cargo *load, size_t bits) {
   uint8_t *packed = allocate(load->bytes * bits / 8);
   for (size_t i = 0; i < load->bytes; i++) {
     load->source[i] &= (uint8_t)((1U << bits) - 1);
-    packed[i * bits / 8] = (uint8_t)(packed[i * bits / 8] << bits | load->source[i]);
+    packed[i * bits / 8] |= (uint8_t)(load->source[i] << (i * bits % 8));
   }
   return packed;
 }
@@ -66,9 +66,8 @@ static void compare(packing *job, const char *verb, void (*by_ferry)(void *),
 
 void bench_packing(void) {
   static const size_t sizes[] = {256 * FY_KIB, 4 * FY_MIB, 64 * FY_MIB};
-  ferry_manager_options options = {sizeof options, .subbyte_order = FERRY_SUBBYTE_MSB};
   const xla_peers *xla = real_xla();
-  rig *host = rig_open(FERRY_PLATFORM_HOST, &options);
+  rig *host = rig_open(FERRY_PLATFORM_HOST, NULL);
   for (size_t bits = 4; bits >= 2; bits /= 2) {
     for (size_t i = 0; i < (bench_settings.quick ? 1 : FY_COUNT_OF(sizes)); i++) {
       cargo *load = cargo_create(host, 1, label_of("u%zu[%zu]{0:E(%zu)}", bits, sizes[i], bits));

@@ -1,33 +1,62 @@
-# XLA's C++ as the target ferry_real_xla, from conda-forge's libtensorflow_cc in FERRY_XLA_PREFIX.
+# XLA's C++ as the target ferry_real_xla. FERRY_XLA_PREFIX holds one of two packages: the
+# tensorflow-cpu wheel, or conda-forge's libtensorflow_cc 2.19.1. Only the wheel has today's PJRT
+# client, and FERRY_XLA_IS_CURRENT says that it was found.
 include_guard(GLOBAL)
 
-set(xla_sources ${FERRY_XLA_PREFIX}/include/tensorflow/third_party/xla)
-if(NOT EXISTS ${xla_sources}/xla/service/transfer_manager.h)
-  message(FATAL_ERROR "FERRY_XLA_PREFIX is ${FERRY_XLA_PREFIX}, which holds no XLA. It should be a "
-                      "conda environment with conda-forge's libtensorflow_cc=2.19.1=cpu*.")
+add_library(ferry_real_xla INTERFACE)
+# For the headers that XLA's mention and the packages lack.
+set(stand_ins ${CMAKE_CURRENT_LIST_DIR}/xla-stand-ins)
+
+function(ferry_use_xla_wheel folder)
+  set(external highwayhash farmhash_archive/src)
+  list(TRANSFORM external PREPEND ${folder}/include/external/)
+  target_include_directories(ferry_real_xla SYSTEM INTERFACE ${folder}/include ${external}
+                                                             ${stand_ins}/wheel)
+  target_link_libraries(ferry_real_xla INTERFACE ${folder}/libtensorflow_cc.so.2
+                                                 ${folder}/libtensorflow_framework.so.2)
+endfunction()
+
+function(ferry_use_conda_xla folder)
+  set(sources ${folder}/include/tensorflow/third_party)
+  target_include_directories(ferry_real_xla SYSTEM INTERFACE
+    ${folder}/include ${sources} ${sources}/xla ${sources}/xla/third_party/tsl ${stand_ins}/conda)
+  # The package needs its own C++ runtime, which is newer than the system's.
+  set(libraries tensorflow_cc tensorflow_framework protobuf stdc++)
+  list(TRANSFORM libraries REPLACE ".+" "${folder}/lib/lib\\0.so")
+  file(GLOB abseil ${folder}/lib/libabsl_*.so)
+  target_link_libraries(ferry_real_xla INTERFACE ${libraries} ${abseil})
+endfunction()
+
+set(header xla/service/transfer_manager.h)
+set(FERRY_XLA_IS_CURRENT TRUE)
+if(EXISTS ${FERRY_XLA_PREFIX}/tensorflow/include/${header})
+  ferry_use_xla_wheel(${FERRY_XLA_PREFIX}/tensorflow)
+elseif(EXISTS ${FERRY_XLA_PREFIX}/libtensorflow_cc.so.2)
+  ferry_use_xla_wheel(${FERRY_XLA_PREFIX})
+elseif(EXISTS ${FERRY_XLA_PREFIX}/include/tensorflow/third_party/xla/${header})
+  ferry_use_conda_xla(${FERRY_XLA_PREFIX})
+  set(FERRY_XLA_IS_CURRENT FALSE)
+  # Not so with the wheel, whose PJRT client tells types apart by statics in its headers. Hiding
+  # them would give each side its own.
+  set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+else()
+  message(FATAL_ERROR "FERRY_XLA_PREFIX is ${FERRY_XLA_PREFIX}, which holds no XLA. It should be "
+                      "the folder that pip installed tensorflow-cpu in, or a conda environment "
+                      "with conda-forge's libtensorflow_cc=2.19.1=cpu*.")
 endif()
 
+# The wheel was built with Clang, and GCC 12 cannot compile its headers.
+if(FERRY_XLA_IS_CURRENT AND NOT DEFINED ENV{CXX})
+  find_program(CMAKE_CXX_COMPILER clang++ REQUIRED)
+endif()
 enable_language(CXX)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
-add_library(ferry_real_xla INTERFACE)
-target_include_directories(ferry_real_xla SYSTEM INTERFACE
-  ${FERRY_XLA_PREFIX}/include ${FERRY_XLA_PREFIX}/include/tensorflow/third_party
-  ${xla_sources} ${xla_sources}/third_party/tsl
-  # For the headers that XLA's mention and the package lacks.
-  ${CMAKE_CURRENT_LIST_DIR}/xla-stand-ins)
-
-# The package was built with NDEBUG, which changes the layout of XLA's and Abseil's classes.
+# Both were built with NDEBUG, which changes the layout of XLA's and Abseil's classes.
 target_compile_definitions(ferry_real_xla INTERFACE NDEBUG)
-
-# It also needs its own C++ runtime, which is newer than the system's.
-set(xla_libraries tensorflow_cc tensorflow_framework protobuf stdc++)
-list(TRANSFORM xla_libraries REPLACE ".+" "${FERRY_XLA_PREFIX}/lib/lib\\0.so")
-file(GLOB abseil_libraries ${FERRY_XLA_PREFIX}/lib/libabsl_*.so)
-target_link_libraries(ferry_real_xla INTERFACE ${xla_libraries} ${abseil_libraries} Threads::Threads)
+target_link_libraries(ferry_real_xla INTERFACE Threads::Threads)
 target_link_options(ferry_real_xla INTERFACE LINKER:--as-needed)
 
 # Against a library of this size, GNU ld can take a minute where these take a second.

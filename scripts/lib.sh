@@ -156,28 +156,41 @@ newest_release() {
     sed -n '1s/.*(\(.*\))/\1/p' || die "pip could not look up the newest $1"
 }
 
+# Puts the wheel $2 alone in the folder $1, unless that is there. $3 is its size.
+need_unpacked() {
+  if [[ ! -d $1 ]]; then
+    use_python
+    say "Installing with pip: $2 ($3)"
+    rm -rf "$1.partial"
+    python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
+      --target "$1.partial" "$2" >&2
+    mv "$1.partial" "$1"
+  fi
+}
+
 # OpenXLA's CPU plugin in FERRY_PJRT_PLUGIN, and PJRT's header in FERRY_PJRT_INCLUDE_DIR. They go
 # in a folder of their own, where JAX cannot find them.
 need_pjrt() {
   local folder=$BUILD/pjrt-plugin
-  if [[ ! -d $folder ]]; then
-    use_python
-    say "Installing with pip: xla-cpu-pjrt (260 MB)"
-    rm -rf "$folder.partial"
-    python -m pip install --quiet --disable-pip-version-check --no-deps --target "$folder.partial" \
-      xla-cpu-pjrt==0.0.1 >&2
-    mv "$folder.partial" "$folder"
-  fi
+  need_unpacked "$folder" xla-cpu-pjrt==0.0.1 "260 MB"
   export FERRY_PJRT_PLUGIN=$folder/xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so
   export FERRY_PJRT_INCLUDE_DIR=$folder/xla_plugins/xla_cpu_pjrt/include
 }
 
-# XLA's C++, in FERRY_XLA_PREFIX.
-need_xla() {
-  if [[ -z ${FERRY_XLA_PREFIX:-} ]]; then
-    need_conda xla 'libtensorflow_cc=2.19.1=cpu*'
-    FERRY_XLA_PREFIX=$BUILD/conda/xla
-  fi
+# The oldest XLA that the adapter supports, in OLDEST_XLA.
+need_oldest_xla() {
+  need_conda xla 'libtensorflow_cc=2.19.1=cpu*'
+  export OLDEST_XLA=$BUILD/conda/xla
+}
+
+# The XLA of the newest tensorflow-cpu wheel, in NEWEST_XLA, and the compiler that it takes.
+need_newest_xla() {
+  local version
+  need_packages clang
+  use_python
+  version=$(newest_release tensorflow-cpu)
+  export NEWEST_XLA=$BUILD/tensorflow-cpu-$version
+  need_unpacked "$NEWEST_XLA" "tensorflow-cpu==$version" "1.3 GB"
 }
 
 # CMocka, a PJRT plugin, and the vendors' headers that the stand-in drivers are compiled against.

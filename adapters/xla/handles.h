@@ -6,9 +6,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "compat.h"
 #include "ferry/ferry.h"
-#include "tsl/platform/errors.h"
-#include "tsl/platform/statusor.h"
 
 namespace ferry::internal {
 
@@ -31,6 +30,7 @@ template <auto release> struct Releaser {
 };
 
 using ShapePtr = std::unique_ptr<ferry_shape, Releaser<ferry_shape_release>>;
+using BlockPtr = std::unique_ptr<ferry_block, Releaser<ferry_block_release>>;
 using BufferPtr = std::unique_ptr<ferry_buffer, Releaser<ferry_buffer_release>>;
 using InfeedPtr = std::unique_ptr<ferry_infeed, Releaser<ferry_infeed_release>>;
 using OutfeedPtr = std::unique_ptr<ferry_outfeed, Releaser<ferry_outfeed_release>>;
@@ -40,7 +40,7 @@ using OutfeedPtr = std::unique_ptr<ferry_outfeed, Releaser<ferry_outfeed_release
 template <typename Ptr, typename Function, typename... Arguments>
 absl::StatusOr<Ptr> Make(Function function, Arguments... arguments) {
   typename Ptr::pointer object = nullptr;
-  TF_RETURN_IF_ERROR(Take(function(arguments..., &object)));
+  FERRY_RETURN_IF_ERROR(Take(function(arguments..., &object)));
   return Ptr(object);
 }
 

@@ -1,5 +1,6 @@
 #include "literals.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -33,6 +34,26 @@ absl::StatusOr<LiteralViews> LiteralViews::OfDestination(xla::MutableLiteralBase
   return Of(literal, leaves, /*is_source=*/false);
 }
 
+absl::StatusOr<LiteralViews> LiteralViews::OfArray(const void *data, xla::PrimitiveType type,
+                                                   absl::Span<const int64_t> dims,
+                                                   absl::Span<const int64_t> byte_strides) {
+  if (!byte_strides.empty() && byte_strides.size() != dims.size()) {
+    return absl::InvalidArgumentError(absl::StrCat("an array of ", dims.size(), " dimensions has ",
+                                                   byte_strides.size(), " strides"));
+  }
+  auto copy_of = [](absl::Span<const int64_t> numbers) {
+    auto copy = numbers.empty() ? nullptr : std::make_unique<int64_t[]>(numbers.size());
+    std::copy(numbers.begin(), numbers.end(), copy.get());
+    return copy;
+  };
+  LiteralViews self;
+  self.dims_ = copy_of(dims);
+  self.byte_strides_ = copy_of(byte_strides);
+  self.views_.push_back({const_cast<void *>(data), type, static_cast<int32_t>(dims.size()),
+                         self.dims_.get(), self.byte_strides_.get()});
+  return self;
+}
+
 absl::StatusOr<LiteralViews> LiteralViews::Of(const xla::LiteralBase &literal, Leaves leaves,
                                               bool is_source) {
   size_t dim_count = 0;
@@ -56,8 +77,8 @@ absl::StatusOr<LiteralViews> LiteralViews::Of(const xla::LiteralBase &literal, L
       return absl::OkStatus();
     }
     const auto rank = static_cast<int32_t>(node.dimensions().size());
-    TF_RETURN_IF_ERROR(CheckIsUnpacked(node));
-    TF_RETURN_IF_ERROR(xla::ShapeUtil::ByteStrides(node, absl::MakeSpan(strides, rank)));
+    FERRY_RETURN_IF_ERROR(CheckIsUnpacked(node));
+    FERRY_RETURN_IF_ERROR(HostStrides(node, absl::MakeSpan(strides, rank)));
     for (int32_t axis = 0; axis < rank; axis++) {
       // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDelete): dim_count includes this axis.
       dims[axis] = is_source ? literal.GetDynamicSize(axis, index) : node.dimensions(axis);
@@ -73,7 +94,7 @@ absl::StatusOr<LiteralViews> LiteralViews::Of(const xla::LiteralBase &literal, L
     strides += rank;
     return absl::OkStatus();
   };
-  TF_RETURN_IF_ERROR(xla::ShapeUtil::ForEachSubshapeWithStatus(literal.shape(), add_view));
+  FERRY_RETURN_IF_ERROR(xla::ShapeUtil::ForEachSubshapeWithStatus(literal.shape(), add_view));
   return self;
 }
 

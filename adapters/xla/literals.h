@@ -26,6 +26,10 @@ public:
   static absl::StatusOr<LiteralViews> OfSource(const xla::LiteralBase &literal, Leaves leaves);
   static absl::StatusOr<LiteralViews> OfDestination(xla::MutableLiteralBase &literal,
                                                     Leaves leaves);
+  // This is a source that is in no literal. With no strides it is dense and row-major.
+  static absl::StatusOr<LiteralViews> OfArray(const void *data, xla::PrimitiveType type,
+                                              absl::Span<const int64_t> dims,
+                                              absl::Span<const int64_t> byte_strides);
 
   const ferry_view *data() const {
     return views_.data();

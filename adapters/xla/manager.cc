@@ -28,9 +28,9 @@ absl::StatusOr<xla::Shape> Transform(ferry_error *(*transform)(const ferry_shape
                                      const xla::Shape &shape) {
   using internal::ShapePtr;
   // This strips tiles and the like, which mean nothing on the host and which ferry would refuse.
-  TF_ASSIGN_OR_RETURN(const ShapePtr before,
-                      internal::ToFerry(xla::ShapeUtil::DeviceShapeToHostShape(shape)));
-  TF_ASSIGN_OR_RETURN(const ShapePtr after, internal::Make<ShapePtr>(transform, before.get()));
+  FERRY_ASSIGN_OR_RETURN(const ShapePtr before,
+                         internal::ToFerry(xla::ShapeUtil::DeviceShapeToHostShape(shape)));
+  FERRY_ASSIGN_OR_RETURN(const ShapePtr after, internal::Make<ShapePtr>(transform, before.get()));
   return internal::ToXla(after.get());
 }
 
@@ -45,18 +45,24 @@ TransferManager::~TransferManager() {
   }
 }
 
-absl::StatusOr<ferry_device *> TransferManager::DeviceAt(int ordinal) {
-  if (const std::lock_guard lock(mutex_); manager_ == nullptr) {
+absl::StatusOr<ferry_manager *> TransferManager::Manager() {
+  const std::lock_guard lock(mutex_);
+  if (manager_ == nullptr) {
     ferry_manager_options options = {};
     options.struct_size = sizeof options;
     options.pinned_limit_bytes = options_.pinned_limit_bytes;
     options.strict_pinning = options_.strict_pinning;
     options.subbyte_order = XlaSubbyteOrder();
     options.host_device_count = kHostDevices;
-    TF_RETURN_IF_ERROR(internal::Take(ferry_manager_create(platform_, &options, &manager_)));
+    FERRY_RETURN_IF_ERROR(internal::Take(ferry_manager_create(platform_, &options, &manager_)));
   }
+  return manager_;
+}
+
+absl::StatusOr<ferry_device *> TransferManager::DeviceAt(int ordinal) {
+  FERRY_ASSIGN_OR_RETURN(ferry_manager *const manager, Manager());
   ferry_device *device = nullptr;
-  TF_RETURN_IF_ERROR(internal::Take(ferry_manager_device(manager_, ordinal, &device)));
+  FERRY_RETURN_IF_ERROR(internal::Take(ferry_manager_device(manager, ordinal, &device)));
   return device;
 }
 
@@ -79,7 +85,7 @@ absl::StatusOr<TransferManager::BorrowedStream> TransferManager::Borrow(se::Stre
   if (!stream->ok()) {
     return absl::FailedPreconditionError("the stream has failed");
   }
-  TF_ASSIGN_OR_RETURN(ferry_device *const device, Device(stream->parent()));
+  FERRY_ASSIGN_OR_RETURN(ferry_device *const device, Device(stream->parent()));
   if (platform_ == FERRY_PLATFORM_HOST) {
     return BorrowedStream{device, nullptr};
   }
@@ -92,9 +98,9 @@ absl::StatusOr<TransferManager::BorrowedStream> TransferManager::Borrow(se::Stre
 }
 
 absl::StatusOr<TransferManager::BorrowedStream> TransferManager::BorrowInOrder(se::Stream *stream) {
-  TF_ASSIGN_OR_RETURN(const BorrowedStream borrowed, Borrow(stream));
+  FERRY_ASSIGN_OR_RETURN(const BorrowedStream borrowed, Borrow(stream));
   if (borrowed.stream == nullptr) {
-    TF_RETURN_IF_ERROR(stream->BlockHostUntilDone());
+    FERRY_RETURN_IF_ERROR(stream->BlockHostUntilDone());
   }
   return borrowed;
 }
@@ -127,7 +133,7 @@ xla::Shape TransferManager::ChooseGoodInfeedLayout(const xla::Shape &shape) cons
 
 absl::StatusOr<xla::Shape>
 TransferManager::ChooseCompactLayoutForShape(const xla::Shape &host_shape) const {
-  TF_ASSIGN_OR_RETURN(const xla::Shape compact, Transform(ferry_shape_to_compact, host_shape));
+  FERRY_ASSIGN_OR_RETURN(const xla::Shape compact, Transform(ferry_shape_to_compact, host_shape));
   return Transform(ferry_shape_to_device, compact);
 }
 
@@ -138,7 +144,7 @@ bool TransferManager::CanShapedBufferBeAccessedNow(se::StreamExecutor * /*execut
 }
 
 bool TransferManager::CanBufferBeAccessedNow(se::StreamExecutor * /*executor*/,
-                                             const se::DeviceMemoryBase & /*buffer*/) const {
+                                             const DeviceAddress & /*buffer*/) const {
   return platform_ == FERRY_PLATFORM_HOST;
 }
 

@@ -13,7 +13,7 @@
 namespace ferry {
 namespace {
 
-se::Platform::Id XlaPlatformId(ferry_platform platform) {
+XlaPlatformId IdInXla(ferry_platform platform) {
   switch (platform) {
   case FERRY_PLATFORM_HOST:
     return se::host::kHostPlatformId;
@@ -30,9 +30,9 @@ se::Platform::Id XlaPlatformId(ferry_platform platform) {
 class PlatformKey final : public se::Platform {
 public:
   explicit PlatformKey(ferry_platform platform)
-      : id_(XlaPlatformId(platform)), name_(ferry_platform_name(platform)) {}
+      : id_(IdInXla(platform)), name_(ferry_platform_name(platform)) {}
 
-  Id id() const override {
+  XlaPlatformId id() const override {
     return id_;
   }
   const std::string &Name() const override {
@@ -50,7 +50,7 @@ public:
   }
 
 private:
-  Id id_;
+  XlaPlatformId id_;
   std::string name_;
 };
 
@@ -92,16 +92,16 @@ absl::Status RegisterTransferManager(ferry_platform platform,
       absl::StrCat(static_cast<int>(platform), " is not one of ferry's platforms"));
 }
 
-se::Platform::Id TransferManager::PlatformId() const {
-  return XlaPlatformId(platform_);
+XlaPlatformId TransferManager::PlatformId() const {
+  return IdInXla(platform_);
 }
 
 absl::StatusOr<TransferManager *> TransferManager::Of(se::StreamExecutor *executor) {
   if (executor == nullptr) {
     return absl::InvalidArgumentError("the executor is null");
   }
-  TF_ASSIGN_OR_RETURN(xla::TransferManager *const registered,
-                      GetForPlatform(executor->GetPlatform()));
+  FERRY_ASSIGN_OR_RETURN(xla::TransferManager *const registered,
+                         GetForPlatform(executor->GetPlatform()));
   if (auto *manager = dynamic_cast<TransferManager *>(registered)) {
     return manager;
   }

@@ -71,7 +71,7 @@ absl::StatusOr<ShapePtr> ToFerry(const xla::Shape &shape) {
   std::vector<ShapePtr> children;
   children.reserve(shape.tuple_shapes().size());
   for (const xla::Shape &child : shape.tuple_shapes()) {
-    TF_ASSIGN_OR_RETURN(children.emplace_back(), ToFerry(child));
+    FERRY_ASSIGN_OR_RETURN(children.emplace_back(), ToFerry(child));
   }
   return TupleOf(children);
 }
@@ -124,7 +124,7 @@ absl::StatusOr<BufferPtr> Wrap(ferry_device *device, const xla::ShapedBuffer &bu
         absl::StrCat("the buffer is on device ", buffer.physical_device_ordinal(),
                      ", but the stream is on device ", ferry_device_ordinal(device)));
   }
-  TF_ASSIGN_OR_RETURN(const ShapePtr converted, ToFerry(shape));
+  FERRY_ASSIGN_OR_RETURN(const ShapePtr converted, ToFerry(shape));
   std::vector<ferry_region> leaf_regions;
   std::vector<ferry_region> table_regions;
   leaf_regions.reserve(ferry_shape_leaf_count(converted.get()));

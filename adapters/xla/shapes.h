@@ -23,7 +23,7 @@ absl::Status CheckSameNesting(const xla::Shape &shape, const xla::Shape &device_
 absl::Status Mismatch(const xla::Shape &shape, const xla::Shape &device_shape,
                       absl::string_view cause);
 
-inline ferry_region RegionOf(const stream_executor::DeviceMemoryBase &memory) {
+inline ferry_region RegionOf(const DeviceAddress &memory) {
   return {const_cast<void *>(memory.opaque()), memory.size(), nullptr};
 }
 

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "compat.h"
 #include "ferry/manager.h"
 #include "ferry/stream.h"
 #include "xla/service/transfer_manager.h"
@@ -18,7 +19,10 @@
 
 namespace ferry {
 
-namespace se = ::stream_executor;
+class HostMemoryAllocator;
+namespace internal {
+class Access;
+}
 
 struct TransferManagerOptions {
   // These mean the same as in ferry_manager_options.
@@ -37,7 +41,7 @@ absl::Status RegisterTransferManager(ferry_platform platform,
 // This is one array that an infeed thunk fills or an outfeed thunk sends, with its device shape.
 struct FeedArray {
   const xla::Shape *shape;
-  se::DeviceMemoryBase memory;
+  DeviceAddress memory;
 };
 
 // Every method is thread-safe. Streams and device memory are XLA's, and are only borrowed.
@@ -70,7 +74,7 @@ public:
   // program cannot safely allocate. Only the arrays' shapes are used.
   absl::Status ReserveOutfeed(se::StreamExecutor *executor, absl::Span<const FeedArray> arrays);
 
-  se::Platform::Id PlatformId() const override;
+  XlaPlatformId PlatformId() const override;
   bool PackSubbyteTypes() const override;
   int64_t GetByteSizeRequirement(const xla::Shape &shape) const override;
   xla::Shape HostShapeToDeviceShape(const xla::Shape &host_shape) const override;
@@ -80,7 +84,7 @@ public:
   bool CanShapedBufferBeAccessedNow(se::StreamExecutor *executor,
                                     const xla::ShapedBuffer &device_buffer) const override;
   bool CanBufferBeAccessedNow(se::StreamExecutor *executor,
-                              const se::DeviceMemoryBase &device_buffer) const override;
+                              const DeviceAddress &device_buffer) const override;
 
   using xla::TransferManager::TransferLiteralFromDevice;
   using xla::TransferManager::TransferLiteralToDeviceAsync;
@@ -97,9 +101,8 @@ public:
   absl::Status ReadDynamicShapes(se::Stream *stream, const xla::ShapedBuffer *device_buffer,
                                  xla::Shape *device_shape) override;
   absl::Status WriteSingleTupleIndexTable(se::Stream *stream,
-                                          absl::Span<const se::DeviceMemoryBase> elements,
-                                          const xla::Shape &shape,
-                                          se::DeviceMemoryBase *region) override;
+                                          absl::Span<const DeviceAddress> elements,
+                                          const xla::Shape &shape, DeviceAddress *region) override;
 
   absl::Status TransferLiteralToInfeed(se::StreamExecutor *executor,
                                        const xla::LiteralSlice &literal) override;
@@ -109,6 +112,9 @@ public:
   absl::Status ResetDevices(absl::Span<se::StreamExecutor *const> executors) override;
 
 private:
+  friend class HostMemoryAllocator;
+  friend class internal::Access;
+
   // This is an XLA stream in ferry's terms. The host platform's streams have no native handle, so
   // there `stream` is null and the adapter keeps the order itself.
   struct BorrowedStream {
@@ -117,6 +123,7 @@ private:
   };
   struct EarlyDownload;
 
+  absl::StatusOr<ferry_manager *> Manager();
   absl::StatusOr<ferry_device *> DeviceAt(int ordinal);
   absl::StatusOr<BorrowedStream> Borrow(se::Stream *stream);
   // Borrows the stream for a call that blocks anyway. On the host platform it first waits for the

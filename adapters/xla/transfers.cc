@@ -24,11 +24,11 @@ absl::Status TransferManager::TransferLiteralToDeviceAsync(se::Stream *stream,
                                                            const xla::ShapedBuffer &device_buffer,
                                                            const TransferMetadata * /*metadata*/) {
   const xla::Shape &device_shape = device_buffer.on_device_shape();
-  TF_ASSIGN_OR_RETURN(const BorrowedStream borrowed, Borrow(stream));
-  TF_RETURN_IF_ERROR(internal::CheckSameNesting(literal.shape(), device_shape));
-  TF_ASSIGN_OR_RETURN(BufferPtr buffer,
-                      Wrap(borrowed.device, device_buffer, device_shape, Tables::kInclude));
-  TF_ASSIGN_OR_RETURN(LiteralViews views, LiteralViews::OfSource(literal, Leaves::kAll));
+  FERRY_ASSIGN_OR_RETURN(const BorrowedStream borrowed, Borrow(stream));
+  FERRY_RETURN_IF_ERROR(internal::CheckSameNesting(literal.shape(), device_shape));
+  FERRY_ASSIGN_OR_RETURN(BufferPtr buffer,
+                         Wrap(borrowed.device, device_buffer, device_shape, Tables::kInclude));
+  FERRY_ASSIGN_OR_RETURN(LiteralViews views, LiteralViews::OfSource(literal, Leaves::kAll));
   // ferry checks this too, but on the host platform only when the stream gets there.
   if (const char *cause = views.FindMismatch(ferry_buffer_shape(buffer.get()))) {
     return internal::Mismatch(literal.shape(), device_shape, cause);
@@ -46,13 +46,13 @@ absl::Status TransferManager::TransferLiteralToDeviceAsync(se::Stream *stream,
 absl::Status TransferManager::Download(se::Stream *stream, const xla::ShapedBuffer &device_buffer,
                                        xla::MutableLiteralBase &literal) {
   const xla::Shape &device_shape = device_buffer.on_device_shape();
-  TF_RETURN_IF_ERROR(internal::CheckSameNesting(literal.shape(), device_shape));
-  TF_ASSIGN_OR_RETURN(LiteralViews views, LiteralViews::OfDestination(literal, Leaves::kAll));
-  TF_ASSIGN_OR_RETURN(const BorrowedStream borrowed, BorrowInOrder(stream));
-  TF_ASSIGN_OR_RETURN(const BufferPtr buffer,
-                      Wrap(borrowed.device, device_buffer, device_shape, Tables::kOmit));
-  TF_RETURN_IF_ERROR(Take(ferry_buffer_download(buffer.get(), borrowed.stream, views.data(),
-                                                views.size(), views.live_sizes())));
+  FERRY_RETURN_IF_ERROR(internal::CheckSameNesting(literal.shape(), device_shape));
+  FERRY_ASSIGN_OR_RETURN(LiteralViews views, LiteralViews::OfDestination(literal, Leaves::kAll));
+  FERRY_ASSIGN_OR_RETURN(const BorrowedStream borrowed, BorrowInOrder(stream));
+  FERRY_ASSIGN_OR_RETURN(const BufferPtr buffer,
+                         Wrap(borrowed.device, device_buffer, device_shape, Tables::kOmit));
+  FERRY_RETURN_IF_ERROR(Take(ferry_buffer_download(buffer.get(), borrowed.stream, views.data(),
+                                                   views.size(), views.live_sizes())));
   return views.StoreLiveSizes(literal);
 }
 
@@ -74,11 +74,11 @@ absl::Status TransferManager::StartDownload(se::Stream *stream,
                                             EarlyDownload *download) {
   const xla::Shape &device_shape = device_buffer.on_device_shape();
   LiteralViews &views = download->views;
-  TF_RETURN_IF_ERROR(internal::CheckSameNesting(download->literal.shape(), device_shape));
-  TF_ASSIGN_OR_RETURN(views, LiteralViews::OfDestination(download->literal, Leaves::kAll));
-  TF_ASSIGN_OR_RETURN(const BorrowedStream borrowed, Borrow(stream));
-  TF_ASSIGN_OR_RETURN(BufferPtr buffer,
-                      Wrap(borrowed.device, device_buffer, device_shape, Tables::kOmit));
+  FERRY_RETURN_IF_ERROR(internal::CheckSameNesting(download->literal.shape(), device_shape));
+  FERRY_ASSIGN_OR_RETURN(views, LiteralViews::OfDestination(download->literal, Leaves::kAll));
+  FERRY_ASSIGN_OR_RETURN(const BorrowedStream borrowed, Borrow(stream));
+  FERRY_ASSIGN_OR_RETURN(BufferPtr buffer,
+                         Wrap(borrowed.device, device_buffer, device_shape, Tables::kOmit));
 
   if (borrowed.stream != nullptr) {
     auto finish = [](void *context, const ferry_error *error) {
@@ -119,25 +119,27 @@ absl::Status TransferManager::ReadDynamicShapes(se::Stream *stream,
   if (device_buffer == nullptr || device_shape == nullptr) {
     return absl::InvalidArgumentError("reading dynamic shapes needs a buffer and a shape");
   }
-  TF_RETURN_IF_ERROR(internal::CheckSameNesting(*device_shape, device_buffer->on_device_shape()));
+  FERRY_RETURN_IF_ERROR(
+      internal::CheckSameNesting(*device_shape, device_buffer->on_device_shape()));
   BorrowedStream borrowed = {};
   if (stream != nullptr) {
-    TF_ASSIGN_OR_RETURN(borrowed, BorrowInOrder(stream));
+    FERRY_ASSIGN_OR_RETURN(borrowed, BorrowInOrder(stream));
   } else {
-    TF_ASSIGN_OR_RETURN(borrowed.device, DeviceAt(device_buffer->physical_device_ordinal()));
+    FERRY_ASSIGN_OR_RETURN(borrowed.device, DeviceAt(device_buffer->physical_device_ordinal()));
   }
-  TF_ASSIGN_OR_RETURN(const BufferPtr buffer,
-                      Wrap(borrowed.device, *device_buffer, *device_shape, Tables::kOmit));
-  TF_ASSIGN_OR_RETURN(const ShapePtr live, internal::Make<ShapePtr>(ferry_buffer_read_shape,
-                                                                    buffer.get(), borrowed.stream));
+  FERRY_ASSIGN_OR_RETURN(const BufferPtr buffer,
+                         Wrap(borrowed.device, *device_buffer, *device_shape, Tables::kOmit));
+  FERRY_ASSIGN_OR_RETURN(
+      const ShapePtr live,
+      internal::Make<ShapePtr>(ferry_buffer_read_shape, buffer.get(), borrowed.stream));
   *device_shape = internal::ToXla(live.get());
   return absl::OkStatus();
 }
 
-absl::Status
-TransferManager::WriteSingleTupleIndexTable(se::Stream *stream,
-                                            absl::Span<const se::DeviceMemoryBase> elements,
-                                            const xla::Shape &shape, se::DeviceMemoryBase *region) {
+absl::Status TransferManager::WriteSingleTupleIndexTable(se::Stream *stream,
+                                                         absl::Span<const DeviceAddress> elements,
+                                                         const xla::Shape &shape,
+                                                         DeviceAddress *region) {
   if (region == nullptr) {
     return absl::InvalidArgumentError("the index table's region is null");
   }
@@ -145,25 +147,25 @@ TransferManager::WriteSingleTupleIndexTable(se::Stream *stream,
     return absl::InvalidArgumentError(
         absl::StrCat(shape.ToString(), " is not a tuple of ", elements.size(), " elements"));
   }
-  TF_ASSIGN_OR_RETURN(const BorrowedStream borrowed, Borrow(stream));
+  FERRY_ASSIGN_OR_RETURN(const BorrowedStream borrowed, Borrow(stream));
 
   // Only the children's addresses matter, so an empty array stands for each, tuples included.
-  TF_ASSIGN_OR_RETURN(const ShapePtr empty,
-                      internal::ToFerry(xla::ShapeUtil::MakeShape(xla::U8, {0})));
+  FERRY_ASSIGN_OR_RETURN(const ShapePtr empty,
+                         internal::ToFerry(xla::ShapeUtil::MakeShape(xla::U8, {0})));
   const std::vector<const ferry_shape *> children(elements.size(), empty.get());
-  TF_ASSIGN_OR_RETURN(
+  FERRY_ASSIGN_OR_RETURN(
       const ShapePtr tuple,
       internal::Make<ShapePtr>(ferry_shape_create_tuple, children.data(), children.size()));
   std::vector<ferry_region> leaves;
   leaves.reserve(elements.size());
-  for (const se::DeviceMemoryBase &element : elements) {
+  for (const DeviceAddress &element : elements) {
     leaves.push_back(internal::RegionOf(element));
   }
   const ferry_region table = internal::RegionOf(*region);
   const ferry_wrap_options options = {sizeof options, &table, 1, nullptr, nullptr};
-  TF_ASSIGN_OR_RETURN(BufferPtr buffer,
-                      internal::Make<BufferPtr>(ferry_buffer_wrap, borrowed.device, tuple.get(),
-                                                leaves.data(), leaves.size(), &options));
+  FERRY_ASSIGN_OR_RETURN(BufferPtr buffer,
+                         internal::Make<BufferPtr>(ferry_buffer_wrap, borrowed.device, tuple.get(),
+                                                   leaves.data(), leaves.size(), &options));
 
   auto write = [buffer = std::move(buffer), native = borrowed.stream] {
     return Take(ferry_buffer_write_tables(buffer.get(), native));

@@ -10,7 +10,7 @@ const xla_peers *real_xla(void) {
   if (peers == NULL) {
     report_note("XLA is left out (%s). scripts/bench builds it.", dlerror());
   } else {
-    report_note("XLA is that of %s.", peers->version);
+    report_note("XLA is that of TensorFlow %s.", peers->tensorflow_version());
   }
   return peers;
 }

@@ -2,8 +2,8 @@
 execute_process(COMMAND ${BENCH} --quick --json --platform host OUTPUT_VARIABLE output
                 COMMAND_ERROR_IS_FATAL ANY)
 set(index 0)
-foreach(expected IN ITEMS transfer readback algorithms relayout packing host pool queue scaling
-                          trees queued duplex devices pinning cold)
+foreach(expected IN ITEMS transfer readback algorithms relayout packing host client pool queue
+                          scaling trees queued duplex devices pinning cold)
   string(JSON document GET "${output}" ${index})
   string(JSON name GET "${document}" benchmark)
   if(NOT name STREQUAL expected)
@@ -16,6 +16,8 @@ foreach(expected IN ITEMS transfer readback algorithms relayout packing host poo
   if(name STREQUAL queued) # Its clock is the device's.
     list(REMOVE_ITEM fields cpu_ns)
   elseif(name STREQUAL pinning AND document MATCHES "too little memory can be pinned")
+    set(fields "")
+  elseif(name STREQUAL client AND document MATCHES "XLA is left out")
     set(fields "")
   endif()
   foreach(field IN LISTS fields)

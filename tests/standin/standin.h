@@ -304,6 +304,13 @@ typedef struct standin_controls {
   // Blocks until at least `threads` threads are blocked inside the driver.
   void (*await_blocked)(size_t threads);
 
+  // The caller's own events. A mark is the point that the stream's queue has got to.
+  void *(*mark_create)(void *stream);
+  void (*mark_destroy)(void *mark);
+  void (*mark_queue_wait)(void *mark, void *stream);
+  bool (*mark_poll)(void *mark);
+  bool (*mark_synchronize)(void *mark); // False after a fault.
+
   // The capture belongs to the thread that begins it. Ending it tells whether it survived.
   void (*begin_capture)(void *stream, standin_capture_mode mode);
   bool (*end_capture)(void *stream);

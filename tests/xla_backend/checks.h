@@ -46,6 +46,13 @@ inline std::string failure_context;
   __builtin_unreachable();
 }
 
+inline void SkipUnless(bool condition, const char *reason) {
+  if (!condition) {
+    print_message("%s\n", reason);
+    _skip(__FILE__, __LINE__);
+  }
+}
+
 inline void CheckOk(const absl::Status &status, const char *file, int line) {
   if (!status.ok()) {
     Fail("unexpected " + status.ToString(), file, line);

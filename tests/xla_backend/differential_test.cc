@@ -4,7 +4,6 @@
 // only the live part, as a static array. That the live part belongs at the front, and the sizes at
 // the back, is then judged by compiled programs. Their dynamic arrays are row-major on the device,
 // since XLA's CPU compiler loses the sizes or aborts with any other layout.
-#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -25,11 +24,6 @@ using xla::ShapeUtil;
 constexpr int kShapes = 2000;
 constexpr int kJudgedPrograms = 8;
 constexpr int kArraysInAProgram = 25;
-
-uint64_t Seed() {
-  const char *text = std::getenv("FERRY_TEST_SEED");
-  return text != nullptr ? std::strtoull(text, nullptr, 10) : 1;
-}
 
 template <typename Visit> void ForEachArray(const xla::Shape &shape, Visit visit) {
   ShapeUtil::ForEachSubshape(shape, [&](const xla::Shape &node, const xla::ShapeIndex &index) {
@@ -63,7 +57,7 @@ xla::ShapedBuffer FrontOf(const xla::ShapedBuffer &buffer, const xla::Shape &liv
 }
 
 // Where XLA's size rules put the stored sizes of a dynamic array.
-se::DeviceMemoryBase StoredSizes(const xla::ShapedBuffer &buffer, const xla::ShapeIndex &index) {
+DeviceAddress StoredSizes(const xla::ShapedBuffer &buffer, const xla::ShapeIndex &index) {
   const xla::Shape &array = ShapeUtil::GetSubshape(buffer.on_device_shape(), index);
   const int64_t offset = rig.xla->GetByteSizeRequirement(ShapeUtil::MakeStaticShape(array));
   return buffer.buffer(index).GetByteSlice(offset, rig.xla->GetByteSizeRequirement(array) - offset);
@@ -78,7 +72,7 @@ void UploadWithXla(const xla::Literal &value, const xla::ShapedBuffer &buffer) {
     if (array.is_dynamic()) {
       const std::vector<int32_t> stored(sizes.begin(), sizes.end());
       const xla::BorrowingLiteral literal(reinterpret_cast<const char *>(stored.data()),
-                                          ShapeUtil::MakeShape(xla::S32, {array.rank()}));
+                                          ShapeUtil::MakeShape(xla::S32, {RankOf(array)}));
       assert_ok(
           rig.xla->TransferArrayToDevice(rig.stream.get(), literal, StoredSizes(buffer, index)));
     }
@@ -136,8 +130,10 @@ std::vector<std::string> Snapshot(const xla::ShapedBuffer &buffer, const xla::Sh
 void CompareTransfers(Random &random, const xla::Shape &shape) {
   const xla::Literal value = random.Literal(shape);
   const std::string expected = Contents(value);
-  // Either manager may have chosen the device shape, so some sub-byte leaves have no E(n).
-  const xla::TransferManager &chooser = random.OneIn(2) ? *rig.xla : *rig.ferry;
+  // Either manager may have chosen the device shape, so some sub-byte leaves have no E(n). Today's
+  // XLA still chooses such shapes, but cannot upload to them.
+  const xla::TransferManager &chooser =
+      FERRY_XLA_IS_CURRENT == 0 && random.OneIn(2) ? *rig.xla : *rig.ferry;
   const xla::ScopedShapedBuffer buffer =
       Allocate(chooser.HostShapeToDeviceShape(random.OneIn(2) ? shape : random.Relaid(shape)));
   const xla::Shape live_shape = AtLiveSizes(buffer.on_device_shape(), value);
@@ -235,7 +231,7 @@ void JudgeUploads(const std::vector<xla::Literal> &values) {
     arguments.push_back(Allocate(shape));
     assert_ok(rig.ferry->TransferLiteralToDevice(rig.stream.get(), value, arguments.back()));
     std::string array = text.Parameter(shape);
-    for (int axis = 0; axis < shape.rank(); axis++) {
+    for (int axis = 0; axis < RankOf(shape); axis++) {
       text.Return(scalar,
                   text.Add(scalar, absl::StrFormat("get-dimension-size(%s), dimensions={%d}", array,
                                                    axis)));
@@ -278,7 +274,7 @@ void JudgeDownloads(const std::vector<xla::Literal> &values) {
     xla::Shape shape =
         xla::LayoutUtil::GetWithDefaultLayout(ShapeUtil::MakeStaticShape(value.shape()));
     std::string array = pass(Corner(value, shape, sizes));
-    for (int axis = 0; axis < shape.rank(); axis++) {
+    for (int axis = 0; axis < RankOf(shape); axis++) {
       if (value.shape().is_dynamic_dimension(axis)) {
         shape.set_dynamic_dimension(axis, true);
         array =
@@ -302,7 +298,9 @@ void CompiledProgramsAgreeOnDynamicArrays(void **) {
   Random random(Seed());
   for (int i = 0; i < kJudgedPrograms; i++) {
     const std::vector<xla::Literal> values = RandomDynamicArrays(random);
-    JudgeUploads(values);
+    if (kTakesDynamicParameters) {
+      JudgeUploads(values);
+    }
     JudgeDownloads(values);
   }
 }

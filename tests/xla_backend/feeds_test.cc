@@ -125,7 +125,7 @@ void AnItemOfTheWrongShapeStaysQueued(void **) {
 void AThunkMustListArrays(void **) {
   const xla::Shape tuple = ShapeOf("(f32[])");
   for (const xla::Shape *shape : {&tuple, static_cast<const xla::Shape *>(nullptr)}) {
-    const FeedArray arrays[] = {{shape, se::DeviceMemoryBase()}};
+    const FeedArray arrays[] = {{shape, DeviceAddress()}};
     assert_fails(rig.ferry->ReadInfeed(rig.stream.get(), arrays), kInvalidArgument, "array");
     assert_fails(rig.ferry->WriteOutfeed(rig.stream.get(), arrays), kInvalidArgument, "array");
     assert_fails(rig.ferry->ReserveOutfeed(rig.executor, arrays), kInvalidArgument, "array");

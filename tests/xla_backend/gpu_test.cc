@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "standin_platform.h"
+#include "standin_stream.h"
 #include "xla/stream_executor/host/host_platform_id.h"
 #include "xla/stream_executor/platform_manager.h"
 
@@ -22,7 +22,7 @@ void LaunchIncrement(const xla::ShapedBuffer &input, xla::ShapedBuffer &output) 
       static_cast<int32_t *>(to)[i] = static_cast<const int32_t *>(from)[i] + 1;
     }
   };
-  se::DeviceMemoryBase destination = output.root_buffer();
+  DeviceAddress destination = output.root_buffer();
   const standin_kernel kernel = {
       run, nullptr, input.root_buffer().opaque(), 16, destination.opaque(), 16};
   rig.standin->launch(NativeStream(), &kernel);
@@ -126,9 +126,9 @@ void UnusableStreamsAreRefused(void **) {
                "capture");
   assert_true(rig.standin->end_capture(native));
 
-  HideNativeHandle(stream.get());
+  static_cast<StandinStream &>(*stream).HideHandle();
   assert_fails(upload(), kInvalidArgument, "no native handle");
-  FailStream(stream.get());
+  static_cast<StandinStream &>(*stream).Fail();
   assert_fails(upload(), kFailedPrecondition, "stream has failed");
 }
 

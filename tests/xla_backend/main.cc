@@ -9,11 +9,19 @@ int main(int argc, char **argv) {
   int failures = 0;
   if (argc > 1 && std::string_view(argv[1]) == "--differential") {
     failures += RunDifferentialTests();
+#if FERRY_XLA_IS_CURRENT
+    failures += RunPjrtDifferentialTests();
+#endif
   } else {
     failures += RunRegistrationTests();
     failures += RunShapeTests();
     failures += RunTransferTests();
     failures += RunFeedTests();
+#if FERRY_XLA_IS_CURRENT
+    failures += RunPjrtTests();
+    failures += RunPjrtHostMemoryTests();
+    failures += rig.standin != nullptr ? RunPjrtGpuTests() : RunPjrtProgramTests();
+#endif
     failures += rig.standin != nullptr ? RunGpuTests() : RunProgramTests();
   }
   CloseRig();

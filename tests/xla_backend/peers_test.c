@@ -71,17 +71,17 @@ static void test_leaves_half_of_a_small_array_to_the_second_thread(void **state)
   munmap(output, sizeof input);
 }
 
-static void test_packs_the_first_element_into_the_high_bits(void **state) {
+static void test_packs_the_first_element_into_the_low_bits(void **state) {
   (void)state;
   uint8_t packed[2];
   uint8_t elements[5];
   peers->pack(4, (uint8_t[]){1, 2, 0xFF}, 3, packed);
-  assert_memory_equal(packed, ((uint8_t[]){0x12, 0xF0}), 2);
+  assert_memory_equal(packed, ((uint8_t[]){0x21, 0x0F}), 2);
   peers->unpack(4, packed, 3, elements);
   assert_memory_equal(elements, ((uint8_t[]){1, 2, 0x0F}), 3);
 
   peers->pack(2, (uint8_t[]){0, 1, 2, 3, 2}, 5, packed);
-  assert_memory_equal(packed, ((uint8_t[]){0x1B, 0x80}), 2);
+  assert_memory_equal(packed, ((uint8_t[]){0xE4, 0x02}), 2);
   peers->unpack(2, packed, 5, elements);
   assert_memory_equal(elements, ((uint8_t[]){0, 1, 2, 3, 2}), 5);
 }
@@ -90,7 +90,7 @@ static void test_transfers_a_tuple(void **state) {
   (void)state;
   const size_t leaf_bytes[] = {4, 4096, 3};
   xla_peer_transfer *transfer;
-  assert_null(peers->transfer_create("(f32[], (s32[32,32], u8[3]))", &transfer));
+  assert_null(peers->transfer_create(XLA_PEER_MANAGER, "(f32[], (s32[32,32], u8[3]))", &transfer));
   size_t bytes;
   for (size_t leaf = 0; leaf < 3; leaf++) {
     void *source = peers->transfer_source(transfer, leaf, &bytes);
@@ -106,11 +106,30 @@ static void test_transfers_a_tuple(void **state) {
   peers->transfer_destroy(transfer);
 }
 
+static void test_transfers_an_array_with_either_client(void **state) {
+  (void)state;
+  for (xla_peer_route route = XLA_PEER_CLIENT; route <= XLA_PEER_CLIENT_ON_FERRY; route++) {
+    xla_peer_transfer *transfer;
+    assert_null(peers->transfer_create(route, "u4[2,<=3]{0,1:E(4)}", &transfer));
+    size_t bytes;
+    memcpy(peers->transfer_source(transfer, 0, &bytes), (uint8_t[]){1, 2, 3, 4, 5, 6}, 6);
+    assert_null(peers->transfer_upload(transfer));
+    assert_null(peers->transfer_download(transfer));
+    assert_memory_equal(peers->transfer_destination(transfer, 0, &bytes), "\1\2\3\4\5\6", 6);
+    int64_t count;
+    assert_null(peers->transfer_count_elements(transfer, &count));
+    assert_int_equal(count, 6);
+    peers->transfer_destroy(transfer);
+  }
+}
+
 static void test_bad_input_gets_a_message(void **state) {
   (void)state;
   xla_peer_transfer *transfer;
-  assert_non_null(peers->transfer_create("f32[", &transfer));
-  assert_non_null(strstr(peers->transfer_create("f32[<=3]", &transfer), "not static"));
+  assert_non_null(peers->transfer_create(XLA_PEER_MANAGER, "f32[", &transfer));
+  assert_non_null(
+      strstr(peers->transfer_create(XLA_PEER_MANAGER, "f32[<=3]", &transfer), "not static"));
+  assert_non_null(strstr(peers->transfer_create(XLA_PEER_CLIENT, "()", &transfer), "not an array"));
   xla_peer_transpose *plan;
   assert_non_null(peers->transpose_create(4, 2, (int64_t[]){2, 2}, (int64_t[]){0, 0}, 1, &plan));
 }
@@ -119,8 +138,9 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_transposes_on_one_thread_and_on_two),
       cmocka_unit_test(test_leaves_half_of_a_small_array_to_the_second_thread),
-      cmocka_unit_test(test_packs_the_first_element_into_the_high_bits),
+      cmocka_unit_test(test_packs_the_first_element_into_the_low_bits),
       cmocka_unit_test(test_transfers_a_tuple),
+      cmocka_unit_test(test_transfers_an_array_with_either_client),
       cmocka_unit_test(test_bad_input_gets_a_message),
   };
   return cmocka_run_group_tests(tests, load_peers, NULL);

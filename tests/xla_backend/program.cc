@@ -20,15 +20,16 @@ Program::Program(const std::string &body) {
   const auto module = assert_ok(xla::ParseAndReturnUnverifiedModule("ENTRY main {" + body + "}"));
   const xla::HloComputation &entry = *module->entry_computation();
   std::vector<const xla::Shape *> parameters;
-  bool is_dynamic = entry.root_instruction()->shape().is_dynamic();
+  [[maybe_unused]] bool is_dynamic = entry.root_instruction()->shape().is_dynamic();
   for (const xla::HloInstruction *parameter : entry.parameter_instructions()) {
     parameters.push_back(&parameter->shape());
     is_dynamic = is_dynamic || parameter->shape().is_dynamic();
   }
   xla::ExecutableBuildOptions options;
   options.set_result_layout(entry.root_instruction()->shape());
-  // XLA's newer CPU runtime cannot take a dynamic parameter.
+#if !FERRY_XLA_IS_CURRENT
   options.mutable_debug_options()->set_xla_cpu_use_thunk_runtime(!is_dynamic);
+#endif
   options.mutable_debug_options()->set_xla_backend_optimization_level(0);
   const xla::XlaComputation computation(module->ToProto());
   executable_ = std::move(assert_ok(Client().Compile(computation, parameters, options)).front());

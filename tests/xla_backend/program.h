@@ -6,12 +6,16 @@
 #include <string>
 #include <vector>
 
+#include "adapters/xla/compat.h"
 #include "xla/client/local_client.h"
 
 namespace ferry::test {
 
 // It moves its data with the manager that is registered, which is ferry.
 xla::LocalClient &Client();
+
+// Only the older of XLA's two CPU runtimes takes a dynamic parameter, and today's XLA has lost it.
+inline constexpr bool kTakesDynamicParameters = FERRY_XLA_IS_CURRENT == 0;
 
 class Program {
 public:

@@ -92,6 +92,7 @@ void SubbyteResults(void **) {
 
 // XLA's CPU compiler loses the sizes of a dynamic parameter that is not row-major.
 void DynamicParameters(void **) {
+  SkipUnless(kTakesDynamicParameters, "this XLA's CPU runtime takes no dynamic parameter");
   Program program(R"(
     a = s32[<=3,<=4] parameter(0)
     rows = s32[] get-dimension-size(a), dimensions={0}
@@ -123,18 +124,26 @@ void DynamicResults(void **) {
 // The thunks' bodies stand where a GPU back end's infeed and outfeed instructions would.
 void TheClientsFeeds(void **) {
   Program program(R"(
-    a = s32[<=4] parameter(0)
-    ROOT squares = s32[<=4] multiply(a, a))");
+    a = s32[4] parameter(0)
+    length = s32[] parameter(1)
+    bounded = s32[<=4] set-dimension-size(a, length), dimensions={0}
+    ROOT squares = s32[<=4] multiply(bounded, bounded))");
   const xla::ScopedShapedBuffer input = Allocate(ShapeOf("s32[<=4]"));
   assert_ok(Client().TransferToInfeedLocal(Bounded("s32[<=4]", Constant("s32[3]", "{2,3,4}")), 0));
   assert_ok(rig.ferry->ReadInfeed(rig.stream.get(), ArraysOf(input)));
-  assert_ok(rig.ferry->WriteOutfeed(rig.stream.get(), ArraysOf(program.Run({&input}))));
+  // The program takes the elements and the size that follows them as static parameters.
+  xla::ShapedBuffer elements(ShapeOf("s32[4]"), 0);
+  xla::ShapedBuffer length(ShapeOf("s32[]"), 0);
+  elements.set_buffer(input.root_buffer().GetByteSlice(0, 16), {});
+  length.set_buffer(input.root_buffer().GetByteSlice(16, 4), {});
+  assert_ok(rig.ferry->WriteOutfeed(rig.stream.get(), ArraysOf(program.Run({&elements, &length}))));
   xla::Literal result = Dirty(input.on_host_shape());
   assert_ok(Client().TransferFromOutfeedLocal(0, &result));
   assert_same_text(Contents(result), Contents(Constant("s32[3]", "{4,9,16}")));
 }
 
 void AFailureEarlierOnTheStreamFailsTheDownload(void **) {
+  SkipUnlessStreamsQueue();
   xla::Literal value = Constant("s32[]", "1");
   const xla::ScopedShapedBuffer buffer = Upload(value);
   assert_ok(rig.stream->DoHostCallbackWithStatus([] { return absl::AbortedError("a program"); }));

@@ -8,7 +8,6 @@
 #include "xla/stream_executor/host/host_platform_id.h"
 #include "xla/stream_executor/platform_manager.h"
 #include "xla/stream_executor/rocm/rocm_platform_id.h"
-#include "xla/stream_executor/stream_executor_memory_allocator.h"
 
 namespace ferry::test {
 
@@ -23,7 +22,7 @@ template <auto get_registry> struct RegistryAccess {
 };
 template struct RegistryAccess<&xla::TransferManager::GetPlatformTransferManagers>;
 
-std::unique_ptr<xla::TransferManager> Unregister(se::Platform::Id id) {
+std::unique_ptr<xla::TransferManager> Unregister(XlaPlatformId id) {
   // A search would hash the key, and Abseil's hash depends on how each side was compiled.
   auto *registry = PrivateRegistry();
   for (auto entry = registry->begin(); entry != registry->end(); ++entry) {
@@ -41,7 +40,7 @@ namespace {
 // A CPU build of XLA has no GPU manager. This is the class that moves that manager's literals.
 class XlaGpuManager final : public xla::GenericTransferManager {
 public:
-  explicit XlaGpuManager(se::Platform::Id id) : GenericTransferManager(id, sizeof(void *)) {}
+  explicit XlaGpuManager(XlaPlatformId id) : GenericTransferManager(id, sizeof(void *)) {}
   bool PackSubbyteTypes() const override {
     return true;
   }
@@ -57,7 +56,7 @@ void OpenHost() {
 
 void OpenStandin() {
   const bool is_cuda = rig.standin->personality().vendor == STANDIN_CUDA;
-  const se::Platform::Id id = is_cuda ? se::cuda::kCudaPlatformId : se::rocm::kROCmPlatformId;
+  const XlaPlatformId id = is_cuda ? se::cuda::kCudaPlatformId : se::rocm::kROCmPlatformId;
   standin_platform = MakeStandinPlatform(rig.standin, id);
   rig.platform = is_cuda ? FERRY_PLATFORM_CUDA : FERRY_PLATFORM_ROCM;
   rig.xla_platform = standin_platform.get();
@@ -77,7 +76,7 @@ void OpenRig() {
   rig.executor = assert_ok(rig.xla_platform->ExecutorForDevice(0));
   rig.ferry = assert_ok(TransferManager::Of(rig.executor));
   rig.stream = assert_ok(rig.executor->CreateStream());
-  rig.allocator = std::make_unique<se::StreamExecutorMemoryAllocator>(rig.executor);
+  rig.allocator = std::make_unique<Allocator>(rig.executor);
 }
 
 void CloseRig() {
@@ -141,22 +140,22 @@ std::vector<FeedArray> ArraysOf(const xla::ShapedBuffer &buffer) {
   return arrays;
 }
 
-std::string Peek(const se::DeviceMemoryBase &memory) {
+std::string Peek(const DeviceAddress &memory) {
   std::string bytes(memory.size(), '\0');
   assert_ok(rig.stream->Memcpy(bytes.data(), memory, bytes.size()));
   assert_ok(rig.stream->BlockHostUntilDone());
   return bytes;
 }
 
-void Poke(se::DeviceMemoryBase memory, size_t offset, const std::string &bytes) {
-  se::DeviceMemoryBase part = memory.GetByteSlice(offset, bytes.size());
+void Poke(DeviceAddress memory, size_t offset, const std::string &bytes) {
+  DeviceAddress part = memory.GetByteSlice(offset, bytes.size());
   assert_ok(rig.stream->Memcpy(&part, bytes.data(), bytes.size()));
   assert_ok(rig.stream->BlockHostUntilDone());
 }
 
-std::string TableOf(absl::Span<const se::DeviceMemoryBase> children) {
+std::string TableOf(absl::Span<const DeviceAddress> children) {
   std::string table;
-  for (const se::DeviceMemoryBase &child : children) {
+  for (const DeviceAddress &child : children) {
     const void *address = child.opaque();
     table.append(reinterpret_cast<const char *>(&address), sizeof address);
   }

@@ -9,8 +9,8 @@
 #include "absl/synchronization/notification.h"
 #include "adapters/xla/transfer_manager.h"
 #include "standin/standin.h"
-#include "xla/stream_executor/device_memory_allocator.h"
 
+#include "allocator.h"
 #include "checks.h"
 #include "values.h"
 
@@ -22,7 +22,7 @@ struct Rig {
   se::Platform *xla_platform = nullptr;
   se::StreamExecutor *executor = nullptr;
   std::unique_ptr<se::Stream> stream;
-  std::unique_ptr<se::DeviceMemoryAllocator> allocator;
+  std::unique_ptr<Allocator> allocator;
   TransferManager *ferry = nullptr;          // As XLA's registry gives it.
   std::unique_ptr<xla::TransferManager> xla; // XLA's own, which ferry has displaced.
 };
@@ -35,7 +35,7 @@ int CheckDriver(void **state);
 
 // Takes a platform's manager out of XLA's private registry, as dropping its build target would.
 // Null if none has been made.
-std::unique_ptr<xla::TransferManager> Unregister(se::Platform::Id id);
+std::unique_ptr<xla::TransferManager> Unregister(XlaPlatformId id);
 
 // A stream on another device than the rig's.
 std::unique_ptr<se::Stream> CreateStreamOnSecondDevice();
@@ -53,11 +53,16 @@ xla::Literal Download(const xla::ShapedBuffer &buffer);
 std::vector<FeedArray> ArraysOf(const xla::ShapedBuffer &buffer);
 
 // Raw device bytes, in the order of the rig's stream. Neither goes through ferry.
-std::string Peek(const se::DeviceMemoryBase &memory);
-void Poke(se::DeviceMemoryBase memory, size_t offset, const std::string &bytes);
+std::string Peek(const DeviceAddress &memory);
+void Poke(DeviceAddress memory, size_t offset, const std::string &bytes);
 
 // What an index table for these children holds.
-std::string TableOf(absl::Span<const se::DeviceMemoryBase> children);
+std::string TableOf(absl::Span<const DeviceAddress> children);
+
+inline void SkipUnlessStreamsQueue() {
+  SkipUnless(rig.standin != nullptr || FERRY_XLA_IS_CURRENT == 0,
+             "this XLA's host streams run their work at once");
+}
 
 // A long kernel: it holds up the rig's stream until Resume.
 class Stall {
@@ -94,6 +99,11 @@ int RunRegistrationTests();
 int RunGpuTests();
 int RunProgramTests();
 int RunDifferentialTests();
+int RunPjrtTests();
+int RunPjrtDifferentialTests();
+int RunPjrtHostMemoryTests();
+int RunPjrtGpuTests();
+int RunPjrtProgramTests();
 
 } // namespace ferry::test
 

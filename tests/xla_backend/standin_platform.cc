@@ -1,80 +1,23 @@
 #include "standin_platform.h"
 
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "xla/stream_executor/stream_common.h"
+#include "standin_stream.h"
+#include "xla/layout.h"
 #include "xla/stream_executor/stream_executor_common.h"
 
 namespace ferry::test {
 namespace {
 
-namespace se = ::stream_executor;
-
 absl::Status NotNeeded() {
-  return absl::UnimplementedError("no transfer manager needs this of the stand-in platform");
+  return absl::UnimplementedError("no transfer needs this of the stand-in platform");
 }
-
-class StandinStream final : public se::StreamCommon {
-public:
-  StandinStream(const standin_controls *driver, se::StreamExecutor *parent)
-      : StreamCommon(parent), driver_(driver),
-        handle_(driver->stream_create(parent->device_ordinal())) {}
-  ~StandinStream() override {
-    driver_->stream_destroy(handle_);
-  }
-
-  void Fail() {
-    CheckError(false);
-  }
-  void HideHandle() {
-    shows_handle_ = false;
-  }
-
-  PlatformSpecificHandle platform_specific_handle() const override {
-    return {shows_handle_ ? handle_ : nullptr};
-  }
-  absl::Status BlockHostUntilDone() override {
-    driver_->synchronize(handle_);
-    return absl::OkStatus();
-  }
-  absl::Status WaitFor(se::Stream *other) override {
-    return other->BlockHostUntilDone();
-  }
-  absl::Status Memcpy(void *host, const se::DeviceMemoryBase &device, uint64_t bytes) override {
-    driver_->synchronize(handle_);
-    if (bytes > 0) {
-      driver_->peek(host, device.opaque(), bytes);
-    }
-    return absl::OkStatus();
-  }
-  absl::Status Memcpy(se::DeviceMemoryBase *device, const void *host, uint64_t bytes) override {
-    driver_->synchronize(handle_);
-    if (bytes > 0) {
-      driver_->poke(device->opaque(), host, bytes);
-    }
-    return absl::OkStatus();
-  }
-  absl::Status DoHostCallbackWithStatus(absl::AnyInvocable<absl::Status() &&> callback) override {
-    driver_->synchronize(handle_);
-    return std::move(callback)();
-  }
-
-  absl::Status WaitFor(se::Event * /*event*/) override {
-    return NotNeeded();
-  }
-  absl::Status RecordEvent(se::Event * /*event*/) override {
-    return NotNeeded();
-  }
-
-private:
-  const standin_controls *driver_;
-  void *handle_;
-  bool shows_handle_ = true;
-};
 
 class StandinExecutor final : public se::StreamExecutorCommon {
 public:
@@ -86,63 +29,79 @@ public:
   }
   absl::StatusOr<std::unique_ptr<se::Stream>>
   CreateStream(std::optional<std::variant<se::StreamPriority, int>> /*priority*/) override {
-    return std::make_unique<StandinStream>(driver_, this);
+    auto stream = std::make_unique<StandinStream>(driver_, this);
+    const std::lock_guard lock(mutex_);
+    streams_.insert(stream.get());
+    return stream;
   }
-  se::DeviceMemoryBase Allocate(uint64_t bytes, int64_t /*memory_space*/) override {
-    return se::DeviceMemoryBase(bytes > 0 ? driver_->device_allocate(ordinal_, bytes) : nullptr,
-                                bytes);
+  void DeallocateStream(se::Stream *stream) override {
+    const std::lock_guard lock(mutex_);
+    streams_.erase(stream);
   }
-  void Deallocate(se::DeviceMemoryBase *memory) override {
+  bool SynchronizeAllActivity() override {
+    const std::lock_guard lock(mutex_);
+    for (se::Stream *stream : streams_) {
+      stream->BlockHostUntilDone().IgnoreError();
+    }
+    return true;
+  }
+  absl::StatusOr<std::unique_ptr<se::Event>> CreateEvent() override {
+    return std::make_unique<StandinEvent>(driver_);
+  }
+  DeviceAddress Allocate(uint64_t bytes, int64_t memory_space) override {
+    return DeviceAddress(memory_space == xla::Layout::kHostMemorySpace
+                             ? driver_->pinned_allocate(bytes)
+                             : driver_->device_allocate(ordinal_, bytes),
+                         bytes);
+  }
+  void Deallocate(DeviceAddress *memory) override {
     driver_->release(memory->opaque());
   }
 
   absl::Status Init() override {
     return NotNeeded();
   }
-  absl::StatusOr<std::unique_ptr<se::Event>> CreateEvent() override {
-    return NotNeeded();
-  }
   absl::StatusOr<std::unique_ptr<se::MemoryAllocation>> HostMemoryAllocate(uint64_t) override {
     return NotNeeded();
   }
-  absl::Status SynchronousMemZero(se::DeviceMemoryBase *, uint64_t) override {
+#if !FERRY_XLA_IS_CURRENT
+  absl::Status SynchronousMemZero(DeviceAddress *, uint64_t) override {
     return NotNeeded();
   }
-  absl::Status SynchronousMemcpy(se::DeviceMemoryBase *, const void *, uint64_t) override {
+#endif
+  absl::Status SynchronousMemcpy(DeviceAddress *, const void *, uint64_t) override {
     return NotNeeded();
   }
-  absl::Status SynchronousMemcpy(void *, const se::DeviceMemoryBase &, uint64_t) override {
+  absl::Status SynchronousMemcpy(void *, const DeviceAddress &, uint64_t) override {
     return NotNeeded();
   }
   absl::Status EnablePeerAccessTo(se::StreamExecutor *) override {
     return NotNeeded();
   }
   absl::StatusOr<std::unique_ptr<se::DeviceDescription>> CreateDeviceDescription() const override {
-    return NotNeeded();
+    return std::make_unique<se::DeviceDescription>();
   }
   bool CanEnablePeerAccessTo(se::StreamExecutor *) override {
     return false;
   }
-  bool SynchronizeAllActivity() override {
-    return false;
-  }
-  void DeallocateStream(se::Stream *) override {}
 
 private:
   const standin_controls *driver_;
   int ordinal_;
+  std::mutex mutex_;
+  std::set<se::Stream *> streams_;
 };
 
 class StandinPlatform final : public se::Platform {
 public:
-  StandinPlatform(const standin_controls *driver, Id id)
+  StandinPlatform(const standin_controls *driver, XlaPlatformId id)
       : id_(id), name_(driver->personality().name) {
     for (int ordinal = 0; ordinal < static_cast<int>(driver->settings().devices); ordinal++) {
       executors_.push_back(std::make_unique<StandinExecutor>(driver, this, ordinal));
     }
   }
 
-  Id id() const override {
+  XlaPlatformId id() const override {
     return id_;
   }
   const std::string &Name() const override {
@@ -159,7 +118,7 @@ public:
   }
 
 private:
-  Id id_;
+  XlaPlatformId id_;
   std::string name_;
   std::vector<std::unique_ptr<StandinExecutor>> executors_;
 };
@@ -167,16 +126,8 @@ private:
 } // namespace
 
 std::unique_ptr<se::Platform> MakeStandinPlatform(const standin_controls *driver,
-                                                  se::Platform::Id id) {
+                                                  XlaPlatformId id) {
   return std::make_unique<StandinPlatform>(driver, id);
-}
-
-void FailStream(se::Stream *stream) {
-  static_cast<StandinStream *>(stream)->Fail();
-}
-
-void HideNativeHandle(se::Stream *stream) {
-  static_cast<StandinStream *>(stream)->HideHandle();
 }
 
 } // namespace ferry::test

@@ -29,11 +29,17 @@ void ValuesLargerThanThePipelineComeBack(void **) {
   xla::Literal value = Random(2).Literal(ShapeOf("(u8[40000000], u8[<=9000000])"));
   value.SetDynamicSize(0, {1}, 9000000);
   const xla::ScopedShapedBuffer buffer = Upload(value);
-  assert_true(Download(buffer) == value);
+  // XLA's own comparison takes seconds at this size.
+  auto is_the_value = [&](const xla::Literal &result) {
+    return result.data<uint8_t>({0}) == value.data<uint8_t>({0}) &&
+           result.data<uint8_t>({1}) == value.data<uint8_t>({1}) &&
+           LiveSizes(result, {1}) == LiveSizes(value, {1});
+  };
+  assert_true(is_the_value(Download(buffer)));
 
   xla::Literal early = Dirty(value.shape());
   assert_ok(EarlyDownload(buffer, &early).Await());
-  assert_true(early == value);
+  assert_true(is_the_value(early));
 }
 
 void ADynamicLiteralIsCompactedOnTheDevice(void **) {
@@ -103,10 +109,12 @@ void AMismatchIsReportedAtOnceAndMovesNothing(void **) {
 
 void MalformedLiteralsAreRefused(void **) {
   const xla::ScopedShapedBuffer packed = Allocate(ShapeOf("(s4[100]{0:E(4)})"));
-  xla::Literal half_sized(packed.on_device_shape());
+  char nibbles[50] = {};
+  char *leaves[] = {nibbles};
+  xla::MutableBorrowingLiteral half_sized(absl::MakeSpan(leaves), packed.on_device_shape());
   assert_fails(rig.ferry->TransferLiteralToDevice(rig.stream.get(), half_sized, packed),
                kInvalidArgument, "E(4)", "whole bytes");
-  assert_fails(rig.ferry->TransferLiteralFromDevice(rig.stream.get(), packed, &half_sized),
+  assert_fails(rig.ferry->TransferLiteralFromDevice(rig.stream.get(), packed, half_sized),
                kInvalidArgument, "E(4)", "whole bytes");
 
   // A borrowed dynamic literal keeps its size behind its elements.
@@ -148,7 +156,7 @@ void EachStreamServesItsOwnDevice(void **) {
   assert_fails(rig.ferry->TransferLiteralToDevice(stream.get(), value, Upload(value)),
                kInvalidArgument, "buffer is on device 0", "stream is on device 1");
 
-  se::DeviceMemoryBase memory = stream->parent()->Allocate(12);
+  DeviceAddress memory = stream->parent()->Allocate(12);
   assert_ok(rig.ferry->TransferArrayToDevice(stream.get(), value, memory));
   assert_true(assert_ok(rig.ferry->TransferArrayFromDevice(stream.get(), value.shape(), memory)) ==
               value);
@@ -165,17 +173,18 @@ void IndexTablesHoldTheChildrensAddresses(void **) {
   assert_ok(rig.ferry->WriteTupleIndexTables(rig.stream.get(), buffer));
   assert_true(Peek(buffer.buffer({1})) == TableOf({buffer.buffer({1, 0}), buffer.buffer({1, 1})}));
 
-  auto write = [&](const char *shape, se::DeviceMemoryBase *region) {
+  auto write = [&](const char *shape, DeviceAddress *region) {
     return rig.ferry->WriteSingleTupleIndexTable(rig.stream.get(), {buffer.buffer({0})},
                                                  ShapeOf(shape), region);
   };
-  se::DeviceMemoryBase short_table = buffer.root_buffer().GetByteSlice(0, 4);
+  DeviceAddress short_table = buffer.root_buffer().GetByteSlice(0, 4);
   assert_fails(write("(f32[2])", &short_table), kInvalidArgument, "has 4 bytes but needs 8");
   assert_fails(write("(f32[2], f32[2])", &short_table), kInvalidArgument, "not a tuple of 1");
   assert_fails(write("(f32[2])", nullptr), kInvalidArgument, "region is null");
 }
 
 void TransfersQueueBehindRunningWork(void **) {
+  SkipUnlessStreamsQueue();
   Random random(4);
   const xla::Literal first = random.Literal(ShapeOf(kMixedTree));
   const xla::Literal second = random.Literal(first.shape());

@@ -1,5 +1,6 @@
 #include "values.h"
 
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -108,7 +109,7 @@ xla::Literal Bounded(const std::string &shape, const xla::LiteralSlice &value) {
 }
 
 xla::Literal Dirty(const xla::Shape &shape) {
-  xla::Literal literal(shape);
+  xla::Literal literal = xla::Literal::CreateFromShape(shape);
   xla::ShapeUtil::ForEachSubshape(shape, [&](const xla::Shape &node, const xla::ShapeIndex &index) {
     if (node.IsArray()) {
       std::memset(literal.untyped_data(index), kDirt, literal.size_bytes(index));
@@ -119,7 +120,8 @@ xla::Literal Dirty(const xla::Shape &shape) {
 }
 
 std::vector<int64_t> LiveSizes(const xla::LiteralBase &literal, const xla::ShapeIndex &index) {
-  std::vector<int64_t> sizes(xla::ShapeUtil::GetSubshape(literal.shape(), index).rank());
+  std::vector<int64_t> sizes(
+      xla::ShapeUtil::GetSubshape(literal.shape(), index).dimensions().size());
   for (size_t axis = 0; axis < sizes.size(); axis++) {
     sizes[axis] = literal.GetDynamicSize(static_cast<int64_t>(axis), index);
   }
@@ -139,6 +141,11 @@ std::string Contents(const xla::LiteralBase &literal) {
   };
   xla::ShapeUtil::ForEachSubshape(literal.shape(), describe);
   return text;
+}
+
+uint64_t Seed() {
+  const char *text = std::getenv("FERRY_TEST_SEED");
+  return text != nullptr ? std::strtoull(text, nullptr, 10) : 1;
 }
 
 xla::Shape Random::Array() {
@@ -169,7 +176,7 @@ xla::Shape Random::Relaid(xla::Shape shape) {
   xla::ShapeUtil::ForEachMutableSubshape(&shape, [&](xla::Shape *node, const xla::ShapeIndex &) {
     if (node->IsArray()) {
       auto &order = *node->mutable_layout()->mutable_minor_to_major();
-      for (int64_t count = node->rank(); count > 1; count--) {
+      for (auto count = static_cast<int64_t>(order.size()); count > 1; count--) {
         std::swap(order[count - 1], order[Below(count)]);
       }
     }
@@ -178,7 +185,7 @@ xla::Shape Random::Relaid(xla::Shape shape) {
 }
 
 xla::Literal Random::Literal(const xla::Shape &shape) {
-  xla::Literal literal(shape);
+  xla::Literal literal = xla::Literal::CreateFromShape(shape);
   xla::ShapeUtil::ForEachSubshape(shape, [&](const xla::Shape &node, const xla::ShapeIndex &index) {
     if (!node.IsArray()) {
       return;

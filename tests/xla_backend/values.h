@@ -14,6 +14,9 @@ namespace ferry::test {
 
 xla::Shape ShapeOf(const std::string &text);
 std::string TextOf(const xla::Shape &shape);
+inline int RankOf(const xla::Shape &array) {
+  return static_cast<int>(array.dimensions().size());
+}
 
 // From HLO's syntax for a constant, such as "s32[2]" and "{1, 2}".
 xla::Literal Constant(const std::string &shape, const std::string &value);
@@ -34,6 +37,9 @@ std::vector<int64_t> LiveSizes(const xla::LiteralBase &literal, const xla::Shape
 // have equal contents, whatever their layouts, bounds, padding and NaNs.
 std::string Contents(const xla::LiteralBase &literal);
 
+// FERRY_TEST_SEED, or 1.
+uint64_t Seed();
+
 // The same seed gives the same shapes and values on every machine.
 class Random {
 public:
@@ -48,14 +54,13 @@ public:
 
   // Any host shape that both managers have a way to carry.
   xla::Shape Shape(int depth = 0);
+  xla::Shape Array();
   // The shape with every array in a new layout.
   xla::Shape Relaid(xla::Shape shape);
   // Random bits, and random live sizes.
   xla::Literal Literal(const xla::Shape &shape);
 
 private:
-  xla::Shape Array();
-
   std::mt19937_64 engine_;
 };
 

@@ -199,6 +199,39 @@ static void await_blocked_threads(size_t threads) {
   CONTROL(await_blocked(threads));
 }
 
+static void *create_mark(void *handle) {
+  mark *point;
+  CONTROL(point = mark_new(live_stream(handle)));
+  return point;
+}
+
+static void destroy_mark(void *point) {
+  CONTROL(mark_release(point));
+}
+
+static void queue_wait_for_mark(void *point, void *handle) {
+  lock(__func__);
+  stream *target = live_stream(handle);
+  order_join(target, point);
+  operation *work = operation_new(WAIT, 0);
+  work->point = mark_retain(point);
+  schedule_append(target, work);
+  unlock();
+}
+
+static bool poll_mark(void *point) {
+  unsigned patience = 0;
+  int status;
+  CONTROL(status = wait_poll(point, &patience));
+  return status == OK;
+}
+
+static bool synchronize_mark(void *point) {
+  int status;
+  CONTROL(status = wait_for_mark(point));
+  return status == OK;
+}
+
 static void begin_capture(void *handle, standin_capture_mode mode) {
   CONTROL(capture_begin(live_stream(handle), mode));
 }
@@ -252,6 +285,11 @@ EXPORTED const standin_controls standin_exported = {
     .stall = stall,
     .resume = resume,
     .await_blocked = await_blocked_threads,
+    .mark_create = create_mark,
+    .mark_destroy = destroy_mark,
+    .mark_queue_wait = queue_wait_for_mark,
+    .mark_poll = poll_mark,
+    .mark_synchronize = synchronize_mark,
     .begin_capture = begin_capture,
     .end_capture = end_capture,
     .fail_call = fail_call,

@@ -1,0 +1,9 @@
+// Enough of MLIR's header for XLA's to compile. Nothing that ferry calls uses the type.
+#pragma once
+
+namespace mlir {
+class ModuleOp {
+public:
+  ModuleOp(decltype(nullptr) = nullptr);
+};
+} // namespace mlir

@@ -1,0 +1,6 @@
+// Enough of Riegeli's header for XLA's to compile. Nothing that ferry calls uses the type.
+#pragma once
+
+namespace riegeli {
+template <typename Handle> class Any {};
+} // namespace riegeli

@@ -2,7 +2,7 @@
 #ifndef FERRY_VERSION_H
 #define FERRY_VERSION_H
 
-#define FERRY_VERSION "0.1.0"
+#define FERRY_VERSION "0.2.0"
 
 #define FERRY_API __attribute__((visibility("default")))
 #define FERRY_CHECKED __attribute__((warn_unused_result))

@@ -1,11 +1,14 @@
 ferry_add_test(xla_backend_test
-  SOURCES differential_test.cc feeds_test.cc gpu_test.cc main.cc program.cc programs_test.cc
-          registration_test.cc rig.cc shapes_test.cc standin_platform.cc standin_stream.cc
-          transfers_test.cc values.cc
+  SOURCES calls.cc differential_test.cc feeds_test.cc gpu_test.cc main.cc program.cc
+          programs_test.cc registration_test.cc rig.cc shapes_test.cc standin_platform.cc
+          standin_stream.cc transfers_test.cc values.cc
   LIBRARIES ferry_xla_adapter ferry_standin)
 # Nearly all of the time to compile goes on XLA's headers, so read them once and optimise nothing.
 set_target_properties(xla_backend_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(xla_backend_test PRIVATE -O0 -g0)
+foreach(call IN ITEMS upload upload_async download read_shape)
+  target_link_options(xla_backend_test PRIVATE LINKER:--wrap=ferry_buffer_${call})
+endforeach()
 ferry_add_standin_test(xla_backend_test SCHEDULES late random)
 
 add_test(NAME xla_backend_test.differential COMMAND xla_backend_test --differential)
@@ -14,15 +17,13 @@ ferry_add_standin_test(xla_backend_test SUFFIX differential ARGUMENTS --differen
                        PERSONALITIES cuda-13.0 hip-6.3)
 
 if(NOT FERRY_XLA_IS_CURRENT)
+  target_sources(xla_backend_test PRIVATE old_pjrt_test.cc)
   return()
 endif()
 
 target_sources(xla_backend_test PRIVATE
-  pjrt/calls.cc pjrt/client_test.cc pjrt/clients.cc pjrt/differential_test.cc pjrt/gpu_test.cc
+  pjrt/client_test.cc pjrt/clients.cc pjrt/differential_test.cc pjrt/gpu_test.cc
   pjrt/host_memory_test.cc pjrt/programs_test.cc)
-foreach(call IN ITEMS upload upload_async download read_shape)
-  target_link_options(xla_backend_test PRIVATE LINKER:--wrap=ferry_buffer_${call})
-endforeach()
 
 ferry_add_test(xla_backend_peers_test SOURCES peers_test.c LIBRARIES ferry::ferry ${CMAKE_DL_LIBS})
 target_include_directories(xla_backend_peers_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/peers/xla)
@@ -43,6 +44,7 @@ if(FERRY_CLANG_TIDY)
     file(GLOB_RECURSE files CONFIGURE_DEPENDS ${folder}/*.c ${folder}/*.cc ${folder}/*.h)
     list(APPEND inputs ${files})
     list(FILTER files INCLUDE REGEX "\\.cc$")
+    list(FILTER files EXCLUDE REGEX "/old_pjrt_test") # It cannot be compiled with this XLA.
     foreach(file IN LISTS files)
       string(APPEND text "#include \"${file}\" // NOLINT(bugprone-suspicious-include)\n")
     endforeach()

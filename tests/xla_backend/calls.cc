@@ -6,17 +6,17 @@
 #include "absl/strings/str_cat.h"
 #include "adapters/xla/shapes.h"
 
-#include "../values.h"
+#include "values.h"
 
 namespace ferry::test {
 namespace {
 
 std::mutex calls_mutex;
-std::string calls;
+std::string recorded;
 
 void Record(const char *verb, const ferry_buffer *buffer) {
   const std::lock_guard lock(calls_mutex);
-  absl::StrAppend(&calls, calls.empty() ? "" : "; ", verb, " ",
+  absl::StrAppend(&recorded, recorded.empty() ? "" : "; ", verb, " ",
                   TextOf(internal::ToXla(ferry_buffer_shape(buffer))));
 }
 
@@ -24,7 +24,7 @@ void Record(const char *verb, const ferry_buffer *buffer) {
 
 std::string TakeCalls() {
   const std::lock_guard lock(calls_mutex);
-  return std::exchange(calls, "");
+  return std::exchange(recorded, "");
 }
 
 } // namespace ferry::test

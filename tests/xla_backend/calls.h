@@ -1,6 +1,6 @@
 // A record of the transfers that the adapter asks of libferry, which the linker lets the test wrap.
-#ifndef FERRY_TESTS_XLA_BACKEND_PJRT_CALLS_H
-#define FERRY_TESTS_XLA_BACKEND_PJRT_CALLS_H
+#ifndef FERRY_TESTS_XLA_BACKEND_CALLS_H
+#define FERRY_TESTS_XLA_BACKEND_CALLS_H
 
 #include <string>
 

@@ -21,6 +21,8 @@ int main(int argc, char **argv) {
     failures += RunPjrtTests();
     failures += RunPjrtHostMemoryTests();
     failures += rig.standin != nullptr ? RunPjrtGpuTests() : RunPjrtProgramTests();
+#else
+    failures += rig.standin != nullptr ? 0 : RunOldPjrtTests();
 #endif
     failures += rig.standin != nullptr ? RunGpuTests() : RunProgramTests();
   }

@@ -99,6 +99,7 @@ int RunRegistrationTests();
 int RunGpuTests();
 int RunProgramTests();
 int RunDifferentialTests();
+int RunOldPjrtTests();
 int RunPjrtTests();
 int RunPjrtDifferentialTests();
 int RunPjrtHostMemoryTests();

@@ -17,7 +17,8 @@
 namespace ferry::test {
 namespace {
 
-// XLA's manager aborts on s1 and u1.
+// The oldest XLA's manager aborts on s1 and u1, and lacks the newer types. The PJRT client's
+// differential test has them all.
 constexpr xla::PrimitiveType kComparableTypes[] = {
     xla::PRED,       xla::S2,         xla::S4,     xla::S8,        xla::S16,
     xla::S32,        xla::S64,        xla::U2,     xla::U4,        xla::U8,

@@ -41,7 +41,7 @@ ShapePtr CarriedShape(const xla::Shape &device_shape) {
 
 absl::StatusOr<Access> Buffer::BeginRead(ShapePtr shape, const char *caller) {
   std::optional<Access> access;
-  auto begin = [&](xla::PjRtRawBufferRef raw, xla::PjRtDeviceEventRefVector definitions) {
+  auto begin = [&](const xla::PjRtRawBufferRef &raw, xla::PjRtDeviceEventRefVector definitions) {
     access.emplace(raw->down_cast<RawBuffer>()->BeginRead(std::move(shape), /*offset=*/0,
                                                           std::move(definitions)));
     return absl::StatusOr<xla::PjRtDeviceEventRef>(access->event());

@@ -6,9 +6,13 @@
 #include "tensorflow/c/c_api.h"
 
 namespace ferry::peers {
+namespace {
+
+thread_local std::string last_message;
+
+} // namespace
 
 const char *MessageOf(const absl::Status &status) {
-  thread_local std::string last_message;
   if (status.ok()) {
     return nullptr;
   }

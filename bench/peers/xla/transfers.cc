@@ -15,6 +15,7 @@
 #include "xla/tsl/framework/bfc_allocator.h"
 #include "xla_backend/pjrt/assemble.h"
 
+// NOLINTBEGIN(misc-non-private-member-variables-in-classes): the literals are the C caller's.
 struct xla_peer_transfer {
   virtual ~xla_peer_transfer() = default;
   virtual absl::Status Open(ferry::se::StreamExecutor *executor, const xla::Shape &shape) = 0;
@@ -26,6 +27,7 @@ struct xla_peer_transfer {
   xla::Literal destination;
   std::vector<xla::ShapeIndex> leaves;
 };
+// NOLINTEND(misc-non-private-member-variables-in-classes)
 
 namespace ferry::peers {
 namespace {

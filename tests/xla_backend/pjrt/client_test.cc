@@ -38,10 +38,18 @@ void WithoutFerrysAllocatorNothingReachesFerry(void **) {
 }
 
 void TheAllocatorAloneStagesXlasCopies(void **) {
-  const uint64_t before = PoolStats().acquisitions;
-  TransferEveryWay(Pjrt({true, false, false}));
-  assert_calls("");
+  const Pjrt client({true, false, false});
+  uint64_t before = PoolStats().acquisitions;
+  TransferEveryWay(client);
   assert_true(PoolStats().acquisitions >= before + 9);
+
+  const PjrtBuffer dynamic = client.Put(Bounded("u8[<=3,<=4]", Matrix()));
+  before = PoolStats().acquisitions;
+  char byte = 0;
+  assert_ok(dynamic->logical_on_device_shape());
+  assert_ok(dynamic->CopyRawToHost(&byte, 0, 1).Await());
+  assert_int_equal(PoolStats().acquisitions, before + 2);
+  assert_calls("");
 }
 
 void TheRawClientAloneMovesTheBytes(void **) {

@@ -7,8 +7,8 @@
 
 #include "adapters/xla/pjrt/client.h"
 
+#include "../calls.h"
 #include "../rig.h"
-#include "calls.h"
 
 namespace ferry::test {
 

@@ -1,10 +1,12 @@
-// AVX-512 pays where it lets a store fill a whole cache line: in streaming, and in blocks of large
-// cells. For the rest, gathering and scattering four lanes costs what the width gains.
+// AVX-512 pays where it lets a store fill a whole cache line: in streaming, packing, and blocks of
+// large cells. For the rest, gathering and scattering four lanes costs what the width gains.
 #include "layout/kernels.h"
 
 #ifdef __x86_64__
 #define VECTOR_BYTES 64
+#define NARROWER_KERNELS fy_avx2_kernels
 #include "layout/vector_blocks.h"
+#include "layout/vector_packing.h"
 #include "layout/vector_stream.h"
 
 static VECTOR_TARGET void transpose(const fy_transposition *job) {
@@ -19,13 +21,10 @@ static VECTOR_TARGET void transpose(const fy_transposition *job) {
   }
 }
 
-static void pack(uint8_t *to, const uint8_t *from, size_t packed_bytes, fy_packing packing) {
-  fy_avx2_kernels.pack(to, from, packed_bytes, packing);
+// Splitting nibbles is limited by the cache, which Zen 5 fills faster with the narrower stores.
+static void unpack_any(uint8_t *to, const uint8_t *from, size_t packed_bytes, fy_packing packing) {
+  (packing.bits == 4 ? fy_avx2_kernels.unpack : unpack)(to, from, packed_bytes, packing);
 }
 
-static void unpack(uint8_t *to, const uint8_t *from, size_t packed_bytes, fy_packing packing) {
-  fy_avx2_kernels.unpack(to, from, packed_bytes, packing);
-}
-
-const fy_kernels fy_avx512_kernels = {transpose, pack, unpack, stream, fence};
+const fy_kernels fy_avx512_kernels = {transpose, pack, unpack_any, stream, fence};
 #endif

@@ -48,15 +48,23 @@ typedef struct vector_pair {
 #include "layout/vector_x86.h"
 #endif
 
-// In the `_lanes` pair each lane lies `distance` bytes after the one before. `deal_halves` swaps
-// the two middle 8-byte quarters of a two-lane vector, and so is its own inverse. The kernels for
-// AVX-512 need only the first of the three.
+// In the `_lanes` pair each lane lies `distance` bytes after the one before. The kernels for
+// AVX-512 store no lanes. `deal_halves` spreads a vector's first half over the first halves of its
+// lanes, and its second half over their second halves. `gather_halves` is the inverse.
 #if VECTOR_BYTES == 64
 VECTOR_INLINE vector load_lanes(const uint8_t *from, ptrdiff_t distance) {
   vector value = _mm512_castsi128_si512(_mm_loadu_si128((const void *)from));
   value = _mm512_inserti32x4(value, _mm_loadu_si128((const void *)(from + distance)), 1);
   value = _mm512_inserti32x4(value, _mm_loadu_si128((const void *)(from + 2 * distance)), 2);
   return _mm512_inserti32x4(value, _mm_loadu_si128((const void *)(from + 3 * distance)), 3);
+}
+
+VECTOR_INLINE vector deal_halves(vector value) {
+  return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7), value);
+}
+
+VECTOR_INLINE vector gather_halves(vector value) {
+  return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), value);
 }
 #elif VECTOR_BYTES == 32
 VECTOR_INLINE vector load_lanes(const uint8_t *from, ptrdiff_t distance) {
@@ -83,6 +91,12 @@ VECTOR_INLINE void store_lanes(uint8_t *to, ptrdiff_t distance, vector value) {
 
 VECTOR_INLINE vector deal_halves(vector value) {
   return value;
+}
+#endif
+
+#if VECTOR_BYTES < 64
+VECTOR_INLINE vector gather_halves(vector value) {
+  return deal_halves(value); // With at most two lanes, that is its own inverse.
 }
 #endif
 

@@ -14,7 +14,7 @@ VECTOR_INLINE vector field_mask(unsigned bits) {
 // One multiplication shifts both fields of a 16-bit word into its high byte.
 VECTOR_INLINE vector join_fields(vector a, vector b, unsigned bits, bool msb_first) {
   vector shifts = repeat_word(msb_first ? (256U << bits) + 1 : 256 + (1U << bits));
-  return deal_halves(odd_bytes(multiply_words(a, shifts), multiply_words(b, shifts)));
+  return gather_halves(odd_bytes(multiply_words(a, shifts), multiply_words(b, shifts)));
 }
 
 VECTOR_INLINE vector_pair split_fields(vector joined, unsigned bits, bool msb_first) {

@@ -12,8 +12,9 @@
 extern "C" {
 #endif
 
-// An array in host memory, at any alignment. A sub-byte element takes a byte. A token is a view
-// with FERRY_TYPE_TOKEN and nothing else.
+// An array in host memory, at any alignment. A sub-byte element is the low bits of a byte, and a
+// download zeroes the others, for a signed type too. A token is a view with FERRY_TYPE_TOKEN
+// and nothing else.
 typedef struct ferry_view {
   void *data;   // The element at index zero. May be null when there are no elements.
   int32_t type; // A ferry_type.

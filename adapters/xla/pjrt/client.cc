@@ -1,6 +1,10 @@
 #include "client.h"
 
+#include <vector>
+
 #include "../shapes.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "buffer.h"
 #include "raw_buffer.h"
 #include "xla/layout.h"
@@ -66,6 +70,24 @@ absl::StatusOr<xla::PjRtDeviceEventRef> UploadArray(RawBuffer &buffer, ShapePtr 
 }
 
 } // namespace
+
+absl::Status CheckUsesFerry(const xla::PjRtClient &client) {
+  const auto *common = dynamic_cast<const xla::CommonPjRtClient *>(&client);
+  const xla::PjRtRawClient *raw_client = common != nullptr ? common->raw_client() : nullptr;
+  std::vector<absl::string_view> missing;
+  if (dynamic_cast<HostMemoryAllocator *>(client.GetHostMemoryAllocator()) == nullptr) {
+    missing.emplace_back("ferry::HostMemoryAllocator");
+  }
+  if (dynamic_cast<const internal::AnyRawClient *>(raw_client) == nullptr) {
+    missing.emplace_back("ferry::RawClient");
+  }
+  if (dynamic_cast<const PjRtClient *>(&client) == nullptr) {
+    missing.emplace_back("ferry::PjRtClient");
+  }
+  return missing.empty() ? absl::OkStatus()
+                         : absl::FailedPreconditionError(absl::StrCat(
+                               "the client was made without ", absl::StrJoin(missing, " or ")));
+}
 
 absl::StatusOr<xla::PjRtDeviceEventRef> PjRtClient::LinearizeInto(const xla::LiteralSlice &literal,
                                                                   const xla::Shape &device_shape,

@@ -15,7 +15,15 @@
 #include "xla/pjrt/se/pjrt_stream_executor_client.h"
 
 namespace ferry {
+
+// Succeeds if the client's allocator, raw client and own class are all ferry's. Otherwise the
+// result is FailedPrecondition, and names those that are not.
+absl::Status CheckUsesFerry(const xla::PjRtClient &client);
+
 namespace internal {
+
+// Every RawClient is one of these, whatever it extends.
+class AnyRawClient {};
 
 // Returns the manager of the client's host memory allocator, or null if that is not ferry's.
 TransferManager *ManagerOf(const xla::PjRtStreamExecutorRawClient &client);
@@ -33,7 +41,8 @@ absl::Status AllocateInHostSpace(xla::PjRtStreamExecutorRawClient &client,
 
 // Every raw buffer that it makes on a device copies to and from the host through ferry's pipeline.
 // `Base` is the back end's raw client, such as xla::StreamExecutorGpuRawClient.
-template <typename Base = xla::PjRtStreamExecutorRawClient> class RawClient : public Base {
+template <typename Base = xla::PjRtStreamExecutorRawClient>
+class RawClient : public Base, public internal::AnyRawClient {
 public:
   using Base::Base;
 

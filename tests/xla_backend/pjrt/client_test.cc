@@ -37,6 +37,15 @@ void WithoutFerrysAllocatorNothingReachesFerry(void **) {
   }
 }
 
+void TheCheckNamesEachMissingPart(void **) {
+  auto lacks = [](Parts parts) { return std::string(CheckUsesFerry(*Pjrt(parts)).message()); };
+  const std::string without = "the client was made without ferry::";
+  assert_ok(CheckUsesFerry(*Pjrt()));
+  assert_same_text(lacks({false, true, true}), without + "HostMemoryAllocator");
+  assert_same_text(lacks({true, false, true}), without + "RawClient");
+  assert_same_text(lacks({true, false, false}), without + "RawClient or ferry::PjRtClient");
+}
+
 void TheAllocatorAloneStagesXlasCopies(void **) {
   const Pjrt client({true, false, false});
   uint64_t before = PoolStats().acquisitions;
@@ -303,6 +312,7 @@ void XlaConvertsWhatFerryCannot(void **) {
 int RunPjrtTests() {
   const CMUnitTest tests[] = {
       rig_test(WithoutFerrysAllocatorNothingReachesFerry),
+      rig_test(TheCheckNamesEachMissingPart),
       rig_test(TheAllocatorAloneStagesXlasCopies),
       rig_test(TheRawClientAloneMovesTheBytes),
       rig_test(FerryUploadsAndDownloads),

@@ -32,6 +32,9 @@ public:
   xla::PjRtStreamExecutorClient *operator->() const {
     return client_.get();
   }
+  const xla::PjRtClient &operator*() const {
+    return *client_;
+  }
   xla::PjRtStreamExecutorRawClient &raw_client() const;
   xla::PjRtMemorySpace *memory(int device = 0) const;
   xla::LocalDeviceState &state() const; // The first device's.

@@ -2,7 +2,8 @@ add_library(ferry_xla_adapter STATIC
   feeds.cc literals.cc manager.cc registration.cc shapes.cc transfers.cc)
 if(FERRY_XLA_IS_CURRENT)
   target_sources(ferry_xla_adapter PRIVATE
-    pjrt/access.cc pjrt/buffer.cc pjrt/client.cc pjrt/host_memory.cc pjrt/raw_buffer.cc)
+    pjrt/access.cc pjrt/buffer.cc pjrt/client.cc pjrt/host_memory.cc pjrt/raw_buffer.cc
+    pjrt/upload.cc)
 endif()
 target_include_directories(ferry_xla_adapter PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(ferry_xla_adapter PUBLIC ferry::ferry ferry_real_xla)

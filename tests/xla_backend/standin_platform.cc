@@ -64,7 +64,12 @@ public:
   absl::StatusOr<std::unique_ptr<se::MemoryAllocation>> HostMemoryAllocate(uint64_t) override {
     return NotNeeded();
   }
-#if !FERRY_XLA_IS_CURRENT
+#if FERRY_XLA_IS_CURRENT
+  bool IsHostMemoryPinned(const void *data, uint64_t /*bytes*/) override {
+    standin_pinned_block block;
+    return driver_->describe_pinned(data, &block);
+  }
+#else
   absl::Status SynchronousMemZero(DeviceAddress *, uint64_t) override {
     return NotNeeded();
   }

@@ -36,7 +36,14 @@ void Access::BlockUntilReady() const {
   }
 }
 
-absl::Status Access::CallOnStream(Copy copy) {
+absl::StatusOr<bool> Access::MemoryIsFree() const {
+  FERRY_ASSIGN_OR_RETURN(const xla::BufferSequencingEventRef freed,
+                         buffer_->device_buffer()->GetDefinitionEvent(client_->async_work_runner(),
+                                                                      /*nullptr_if_past=*/true));
+  return !freed || freed->IsComplete();
+}
+
+absl::Status Access::Call(Copy copy) {
   FERRY_RETURN_IF_ERROR(xla::GetErrors(dependencies_));
   FERRY_RETURN_IF_ERROR(client_->WaitForAllocation(stream_, *buffer_));
   FERRY_ASSIGN_OR_RETURN(const auto borrowed, manager_->BorrowInOrder(stream_));
@@ -48,10 +55,10 @@ absl::Status Access::CallOnStream(Copy copy) {
   return copy(wrapped.get(), borrowed.stream);
 }
 
-absl::Status Access::Run(Copy copy) && {
-  absl::Status status = CallOnStream(copy);
+absl::Status Access::Finish(absl::Status status, absl::AnyInvocable<void() &&> at_end) && {
   if (status.ok()) {
-    status = client_->AllocateAndRecordEvent(event_, buffer_->local_device(), stream_, "ferry");
+    status = client_->AllocateAndRecordEvent(event_, buffer_->local_device(), stream_, "ferry",
+                                             std::move(at_end));
   }
   // XLA fails the event itself for only some of the reasons that it cannot record one.
   if (!status.ok() && !event_->IsDefined()) {

@@ -2,12 +2,13 @@
 //
 // A copy waits on the host for the events that it depends on, and on its stream for the work that
 // last used the memory. Its own event is recorded on that stream once ferry has returned. An upload
-// has by then only been queued, so a program can be queued behind it. A download has ended, as it
+// may by then only be queued, and a program can be queued behind it. A download has ended, as it
 // must have: ferry reads the rest of a large or dynamic value on a stream of its own.
 #ifndef FERRY_ADAPTERS_XLA_PJRT_ACCESS_H
 #define FERRY_ADAPTERS_XLA_PJRT_ACCESS_H
 
 #include <cstdint>
+#include <utility>
 
 #include "../handles.h"
 #include "../transfer_manager.h"
@@ -17,7 +18,7 @@
 
 namespace ferry::internal {
 
-// Each one must be run, or its event never fires.
+// Each one must be finished, or its event never fires.
 class Access {
 public:
   // The stream is null on the host platform, where XLA's stream has been waited for.
@@ -28,6 +29,21 @@ public:
          xla::PjRtStreamExecutorRawBuffer *buffer, se::Stream *stream, ShapePtr shape,
          int64_t offset, xla::PjRtDeviceEventRefVector dependencies);
 
+  const xla::PjRtStreamExecutorRawClient &client() const {
+    return *client_;
+  }
+  const ferry_shape *shape() const {
+    return shape_.get();
+  }
+  bool has_dependencies() const {
+    return !dependencies_.empty();
+  }
+  bool has_memory() const {
+    return buffer_->device_buffer().IsConcrete();
+  }
+  // Returns whether the programs that last used the memory have ended. There must be memory.
+  absl::StatusOr<bool> MemoryIsFree() const;
+
   xla::PjRtDeviceEventRef event() const {
     return xla::PjRtDeviceEventRef(event_);
   }
@@ -36,12 +52,16 @@ public:
   static void WhenReady(Access access, absl::AnyInvocable<void(Access) &&> task);
   void BlockUntilReady() const;
 
-  // Calls `copy` unless a dependency has failed, and gives the event the outcome too.
-  absl::Status Run(Copy copy) &&;
+  // Calls `copy`, unless a dependency has failed.
+  absl::Status Call(Copy copy);
+  // Gives the event the outcome, and returns it. After a success `at_end` runs once the stream has
+  // reached the event, and before that fires.
+  absl::Status Finish(absl::Status status, absl::AnyInvocable<void() &&> at_end = nullptr) &&;
+  absl::Status Run(Copy copy) && {
+    return std::move(*this).Finish(Call(copy));
+  }
 
 private:
-  absl::Status CallOnStream(Copy copy);
-
   xla::PjRtStreamExecutorRawClient *client_;
   TransferManager *manager_;
   tsl::RCReference<xla::PjRtStreamExecutorRawBuffer> buffer_;

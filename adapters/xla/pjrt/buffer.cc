@@ -5,6 +5,7 @@
 #include "../literals.h"
 #include "../shapes.h"
 #include "raw_buffer.h"
+#include "xla/pjrt/host_callback.h"
 
 namespace ferry::internal {
 namespace {
@@ -56,7 +57,9 @@ xla::Future<> Buffer::ToLiteral(xla::MutableLiteralBase *literal) {
 
 xla::Future<> Buffer::LazyToLiteral(absl::AnyInvocable<LiteralFuture() &&> generator) {
   ShapePtr shape = CarriedShape(on_device_shape());
-  if (shape == nullptr) {
+  // XLA has the error for a client that cannot download from inside a host callback.
+  if (shape == nullptr ||
+      (!client()->allows_recursion() && xla::ThisThreadIsInsideHostCallback())) {
     return CommonPjRtBufferImpl::LazyToLiteral(std::move(generator));
   }
   absl::StatusOr<Access> begun = BeginRead(std::move(shape), "ToLiteral()");

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "buffer.h"
 #include "raw_buffer.h"
+#include "upload.h"
 #include "xla/layout.h"
 
 namespace ferry {
@@ -52,21 +53,9 @@ absl::StatusOr<xla::PjRtDeviceEventRef> UploadArray(RawBuffer &buffer, ShapePtr 
                                                     LiteralViews source,
                                                     PjRtClient::HostBufferSemantics semantics,
                                                     absl::AnyInvocable<void() &&> on_done) {
-  // ferry checks this too, but perhaps only after the call has returned.
-  if (const char *cause = source.FindMismatch(shape.get())) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the host's array does not match the device buffer's ",
-                     internal::ToXla(shape.get()).ToString(), ": ", cause));
-  }
-  if (semantics != PjRtClient::HostBufferSemantics::kImmutableOnlyDuringCall) {
-    return buffer.Upload(std::move(shape), /*offset=*/0, std::move(source), {}, std::move(on_done));
-  }
-  FERRY_ASSIGN_OR_RETURN(xla::PjRtDeviceEventRef event,
-                         buffer.UploadSnapshot(std::move(shape), source));
-  if (on_done) {
-    std::move(on_done)();
-  }
-  return event;
+  const bool is_lent = semantics != PjRtClient::HostBufferSemantics::kImmutableOnlyDuringCall;
+  return internal::Upload(buffer.BeginWrite(std::move(shape), /*offset=*/0, {}),
+                          {std::move(source), is_lent, std::move(on_done)});
 }
 
 } // namespace

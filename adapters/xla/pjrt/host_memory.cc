@@ -21,6 +21,11 @@ HostMemoryAllocator::Factory HostMemoryAllocator::FactoryFor(TransferManager *ma
     if (manager == nullptr) {
       return absl::InvalidArgumentError("ferry's host memory allocator needs a transfer manager");
     }
+    if (manager->options_.strict_pinning) {
+      return absl::InvalidArgumentError(
+          "XLA's PJRT client cannot use a manager with strict_pinning: it may crash, or run a "
+          "program on a failed upload, when it is refused memory");
+    }
     if (!absl::has_single_bit(options.alignment)) {
       return absl::InvalidArgumentError(
           absl::StrCat("the alignment ", options.alignment, " is not a power of two"));

@@ -15,7 +15,8 @@ namespace ferry {
 class HostMemoryAllocator final : public xla::HostMemoryAllocator {
 public:
   // Returns a value for GpuClientOptions::host_memory_allocator_factory. The pool pins its own
-  // memory, so the functions that XLA offers for that go unused.
+  // memory, so the functions that XLA offers for that go unused. It refuses a manager with strict
+  // pinning, since XLA does not always notice that it got no memory.
   static Factory FactoryFor(TransferManager *manager);
 
   explicit HostMemoryAllocator(TransferManager *manager, size_t alignment = Options().alignment)

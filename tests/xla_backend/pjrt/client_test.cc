@@ -234,6 +234,35 @@ void ALiteralMayComeLateOrNever(void **) {
   assert_true(result == Matrix());
 }
 
+void ADonationWaitsForADownload(void **) {
+  const Pjrt client;
+  const PjrtBuffer buffer = client.Put(Matrix());
+  auto [supply, supplied] = xla::MakePromise<xla::MutableLiteralBase *>();
+  const xla::Future<> download = buffer->LazyToLiteral([later = supplied] { return later; });
+  const PjrtBuffer successor = assert_ok(client->BufferFromHostBuffer(
+      "abcdef", xla::U8, {2, 3}, std::nullopt, Semantics::kImmutableUntilTransferCompletes, nullptr,
+      buffer.get(), nullptr));
+  client.Put(Matrix()); // It is queued later on the same stream, and does not wait.
+  assert_false(successor->GetReadyFuture().IsReady());
+
+  xla::Literal result = Dirty(Matrix().shape());
+  supply.Set(&result);
+  assert_ok(download.Await());
+  assert_true(result == Matrix());
+  assert_ok(successor->GetReadyFuture().Await());
+  assert_same_text(Peek(MemoryOf(successor)), "abcdef");
+}
+
+void ACopyToAnotherClientGoesThroughFerry(void **) {
+  const Pjrt from;
+  const Pjrt to;
+  const xla::Layout columns({0, 1});
+  const PjrtBuffer copy = assert_ok(from.Put(Matrix(), &columns)->CopyToMemorySpace(to.memory()));
+  assert_ok(copy->GetReadyFuture().Await());
+  assert_calls("upload u8[2,3]{0,1}; download u8[2,3]{0,1}; upload u8[2,3]{1,0}");
+  assert_same_text(Peek(MemoryOf(copy)), "\1\2\3\4\5\6");
+}
+
 void ErrorsNameTheirCause(void **) {
   const Pjrt client;
   const PjrtBuffer buffer = client.Put(Matrix());
@@ -252,6 +281,12 @@ void ErrorsNameTheirCause(void **) {
                                           client.memory(), nullptr)
                    .status(),
                kInvalidArgument, "2 dimensions has 1 strides");
+  assert_fails(client
+                   ->BufferFromHostBuffer(nullptr, xla::U8, {1 << 20}, std::nullopt,
+                                          Semantics::kImmutableUntilTransferCompletes, nullptr,
+                                          client.memory(), nullptr)
+                   .status(),
+               kInvalidArgument, "data is null");
 
   const xla::Shape dynamic = ShapeOf("u8[<=4]");
   xla::Literal literal = Dirty(dynamic);
@@ -281,8 +316,8 @@ void TheSourceIsReturnedOnce(void **) {
           assert_ok(client->BufferFromHostBuffer(source.data(), xla::U8, {size}, std::nullopt,
                                                  semantics, spoil, client.memory(), nullptr));
       assert_true(semantics != Semantics::kImmutableOnlyDuringCall || returned.HasBeenNotified());
-      returned.WaitForNotification();
       assert_ok(buffer->GetReadyFuture().Await());
+      assert_true(returned.HasBeenNotified());
       assert_true(Peek(MemoryOf(buffer)) == std::string(size, 'a'));
     }
   }
@@ -324,6 +359,8 @@ int RunPjrtTests() {
       rig_test(BuffersOfEveryOriginGoThroughFerry),
       rig_test(AnAliasIsReadOnceItHasMemory),
       rig_test(ALiteralMayComeLateOrNever),
+      rig_test(ADonationWaitsForADownload),
+      rig_test(ACopyToAnotherClientGoesThroughFerry),
       rig_test(ErrorsNameTheirCause),
       rig_test(TheSourceIsReturnedOnce),
       rig_test(XlaConvertsWhatFerryCannot),

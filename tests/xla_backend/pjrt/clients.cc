@@ -106,6 +106,18 @@ DeviceAddress MemoryOf(const PjrtBuffer &buffer) {
       assert_ok(buffer->GetOnDeviceSizeInBytes()));
 }
 
+void AwaitQueued(const PjrtBuffer &buffer, se::Stream *stream) {
+  auto hold = static_cast<xla::CommonPjRtBuffer &>(*buffer).GetBufferWithHold(
+      xla::CommonPjRtBuffer::ScopedHold::kUsage);
+  const xla::PjRtDeviceEventRef &definition = hold.buffer()->definition_events().front();
+  definition.down_cast<xla::BufferSequencingEvent>()->WaitForEventOnStream(stream);
+}
+
+void WarmThePool() {
+  ferry_device *device = assert_ok(rig.ferry->Device(rig.executor));
+  assert_null(ferry_pinned_reserve(ferry_device_manager(device), 128 << 20));
+}
+
 ferry_pinned_stats PoolStats(TransferManager &manager) {
   ferry_pinned_stats stats = {};
   stats.struct_size = sizeof stats;

@@ -55,6 +55,12 @@ xla::Literal Get(const PjrtBuffer &buffer, const xla::Shape &shape);
 // The buffer's memory, for Peek and Poke.
 DeviceAddress MemoryOf(const PjrtBuffer &buffer);
 
+// Blocks until the buffer's upload is queued, and orders the stream behind it, as a launch does.
+void AwaitQueued(const PjrtBuffer &buffer, se::Stream *stream);
+
+// Growing the pool would wait for a stalled stream, as it does for a running kernel.
+void WarmThePool();
+
 ferry_pinned_stats PoolStats(TransferManager &manager = *rig.ferry);
 
 } // namespace ferry::test

@@ -71,9 +71,23 @@ void CompareClients(const Pjrt &ours, const Pjrt &theirs, Random &random, const 
   assert_same_text(Contents(Get(by_ferry, host)), Contents(from_xla));
   assert_calls("download " + device_shape);
   assert_same_text(Contents(from_xla), Contents(value));
+
+  // On a GPU an upload to memory that a program may be using takes another way.
+  if (rig.standin != nullptr) {
+    void *compute = ours.state().compute_stream()->platform_specific_handle().stream;
+    rig.standin->stall(compute);
+    const PjrtBuffer behind = assert_ok(ours->BufferFromHostLiteral(value, ours.memory(), &layout));
+    AwaitQueued(behind, ours.state().compute_stream());
+    rig.standin->resume(compute);
+    assert_ok(behind->GetReadyFuture().Await());
+    assert_calls(
+        absl::StrCat("upload ", device_shape, "; upload u8[", MemoryOf(behind).size(), "]{0}"));
+    assert_holds(MeaningfulBytes(behind, live) == MeaningfulBytes(by_xla, live));
+  }
 }
 
 void BothClientsAgree(void **) {
+  WarmThePool();
   const Pjrt ours;
   const Pjrt theirs(kAllXlas);
   Random random(Seed());

@@ -19,12 +19,6 @@ void *HandleOf(se::Stream *stream) {
   return stream->platform_specific_handle().stream;
 }
 
-PjrtBuffer Start(const Pjrt &client, const std::string &bytes, Semantics semantics) {
-  return assert_ok(client->BufferFromHostBuffer(bytes.data(), xla::U8,
-                                                {static_cast<int64_t>(bytes.size())}, std::nullopt,
-                                                semantics, nullptr, client.memory(), nullptr));
-}
-
 // The driver counts ferry's copies and not XLA's.
 void EveryByteCrossesOnceFromBoundedPinnedMemory(void **) {
   TransferManager manager(rig.platform);
@@ -75,8 +69,7 @@ void PinnedMemoryIsCopiedInPlace(void **) {
 // XLA's allocator hands out memory that a queued program is still using. Here a kernel fills it
 // after the uploads have begun, and must lose to each of them.
 void AnUploadWaitsForTheMemoryButItsCallerDoesNot(void **) {
-  assert_null(ferry_pinned_reserve(ferry_device_manager(assert_ok(rig.ferry->Device(rig.executor))),
-                                   2 * kLargerThanThePipeline));
+  WarmThePool();
   const Pjrt client;
   void *compute = HandleOf(client.state().compute_stream());
   for (const Semantics semantics :
@@ -110,24 +103,22 @@ void AnUploadWaitsForTheMemoryButItsCallerDoesNot(void **) {
   }
 }
 
-// This is how an execution waits for its argument. It would hang if the upload waited for the
+// It would hang if the upload waited for the
 // device.
 void AProgramCanBeQueuedBehindAnUploadThatHasNotRun(void **) {
+  WarmThePool();
   const Pjrt client;
-  client.Put(Dirty(ShapeOf("u8[1000000]")));
   se::Stream *compute = client.state().compute_stream();
   DeviceAddress output = rig.executor->Allocate(4);
-  for (const size_t size : {4, 1000000}) {
+  for (const int64_t size : {int64_t{4}, int64_t{1000000}, kLargerThanThePipeline}) {
     const std::string source(size, static_cast<char>('a' + size % 7));
     rig.standin->stall(HandleOf(compute));
-    const PjrtBuffer buffer = Start(client, source, Semantics::kImmutableUntilTransferCompletes);
-    auto &common = static_cast<xla::CommonPjRtBuffer &>(*buffer);
-    common.GetBufferWithHold(xla::CommonPjRtBuffer::ScopedHold::kUsage)
-        .buffer()
-        ->definition_events()
-        .front()
-        .down_cast<xla::BufferSequencingEvent>()
-        ->WaitForEventOnStream(compute);
+    absl::Notification returned;
+    const PjrtBuffer buffer = assert_ok(client->BufferFromHostBuffer(
+        source.data(), xla::U8, {size}, std::nullopt, Semantics::kImmutableUntilTransferCompletes,
+        [&] { returned.Notify(); }, client.memory(), nullptr));
+    AwaitQueued(buffer, compute);
+    assert_true(returned.HasBeenNotified());
     const standin_kernel copy = {nullptr, nullptr,         MemoryOf(buffer).opaque(),
                                  4,       output.opaque(), 4};
     rig.standin->launch(HandleOf(compute), &copy);
@@ -137,6 +128,46 @@ void AProgramCanBeQueuedBehindAnUploadThatHasNotRun(void **) {
     assert_ok(buffer->GetReadyFuture().Await());
   }
   rig.executor->Deallocate(&output);
+}
+
+void AQueuedUploadKeepsItsMemoryAndItsPinnedSource(void **) {
+  WarmThePool();
+  const Pjrt client;
+  const auto pinned = client->GetHostMemoryAllocator()->Allocate(32 << 10);
+  DeviceAddress memory = rig.executor->Allocate(32 << 10);
+  absl::Notification freed;
+  absl::Notification returned;
+  xla::PjRtRawBufferRef raw = assert_ok(client->ImportForeignMemory(
+      memory.opaque(), [&] { freed.Notify(); }, memory.size(), client.memory(), true));
+  void *stream = HandleOf(client.state().host_to_device_stream());
+  rig.standin->stall(stream);
+  const xla::PjRtDeviceEventRef uploaded = assert_ok(client->LinearizeHostBufferInto(
+      pinned.get(), xla::U8, {32 << 10}, std::nullopt, Semantics::kImmutableUntilTransferCompletes,
+      [&] { returned.Notify(); }, ShapeOf("u8[32768]"), std::move(raw)));
+  const bool let_go_early = freed.HasBeenNotified() || returned.HasBeenNotified();
+  rig.standin->resume(stream);
+  xla::BlockUntilReady(uploaded);
+  assert_false(let_go_early);
+  assert_true(returned.HasBeenNotified());
+  freed.WaitForNotification();
+  rig.executor->Deallocate(&memory);
+}
+
+// It would hang if it waited for the stalled program, which may itself be waiting for the host.
+void AnUploadDoesNotWaitForALaterProgram(void **) {
+  WarmThePool();
+  const Pjrt client;
+  auto [allow, allowed] = xla::MakePromise<>();
+  const xla::PjRtRawBufferRef raw =
+      assert_ok(client->AllocateRawBuffer(client.memory(), 4, true, {}));
+  const xla::PjRtDeviceEventRef uploaded = assert_ok(raw->CopyRawHostToDeviceAndReturnEvent(
+      "abcd", 0, 4, {assert_ok(client->CreateDeviceEvent(client.memory(), allowed))}));
+  void *compute = HandleOf(client.state().compute_stream());
+  rig.standin->stall(compute);
+  allow.Set();
+  xla::BlockUntilReady(uploaded);
+  rig.standin->resume(compute);
+  assert_same_text(Peek(DeviceAddress(raw->OpaqueDeviceMemoryDataPointer(), 4)), "abcd");
 }
 
 void PinnedHostBuffersStayXlas(void **) {
@@ -182,6 +213,8 @@ int RunPjrtGpuTests() {
       rig_test(PinnedMemoryIsCopiedInPlace),
       rig_test(AnUploadWaitsForTheMemoryButItsCallerDoesNot),
       rig_test(AProgramCanBeQueuedBehindAnUploadThatHasNotRun),
+      rig_test(AQueuedUploadKeepsItsMemoryAndItsPinnedSource),
+      rig_test(AnUploadDoesNotWaitForALaterProgram),
       rig_test(PinnedHostBuffersStayXlas),
       rig_test(ADeviceFaultFailsEveryTransfer),
   };

@@ -63,6 +63,7 @@ void PastTheLimitMemoryIsUnpinnedOrNull(void **) {
   options.strict_pinning = true;
   TransferManager strict(rig.platform, options);
   assert_null(HostMemoryAllocator(&strict).Allocate(9 << 20).get());
+  assert_fails(MakeAllocator(&strict).status(), kInvalidArgument, "strict_pinning");
 }
 
 } // namespace

@@ -32,6 +32,11 @@ endfunction()
 ferry_add_fuzzer(shape_parser LIBRARIES ferry_shape)
 ferry_add_fuzzer(stored_sizes LIBRARIES ferry_outfeed ferry_feed ferry_transfer ferry_value ferry_layout)
 
+# libferry_xla does not export its readers of MLIR, which need none of XLA's headers.
+ferry_add_fuzzer(mlir_module LIBRARIES ferry_base)
+target_sources(fuzz_mlir_module PRIVATE ${PROJECT_SOURCE_DIR}/src/xla/pjrt/mlir_bytecode.c
+                                        ${PROJECT_SOURCE_DIR}/src/xla/pjrt/mlir_text.c)
+
 if(TARGET ferry_xla)
   ferry_add_fuzzer(attributes LIBRARIES ferry_xla_frame ferry_xla)
   if(FERRY_FUZZ AND CMAKE_C_COMPILER_ID MATCHES "Clang")

@@ -97,6 +97,9 @@ static bool read_sections(bytecode *self, span file) {
   self->version = take_number(&file);
   while (take_byte(&file) != 0) { // This is the producer's name.
   }
+  for (size_t id = 0; id < SECTIONS_USED; id++) {
+    self->sections[id] = broken; // A section that the file lacks stays so.
+  }
   while (file.bytes > 0) {
     uint8_t id;
     span section = take_section(&file, start, &id);

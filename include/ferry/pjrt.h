@@ -127,8 +127,8 @@ typedef struct ferry_pjrt_compile_options {
   // A serialized xla.CompileOptionsProto, merged over ferry's own.
   const void *xla_options;
   size_t xla_options_bytes;
-  // How many devices each replica is sharded over. Default: the module's mhlo.num_partitions.
-  // Without that it is 1, and a module with shardings over several devices is refused.
+  // How many devices each replica is sharded over. Default: the module's mhlo.num_partitions, or
+  // else 1. With 1 the module runs whole, and its shardings are ignored.
   uint64_t partitions;
   // The devices of the first replica's partitions, then the second's, and so on. Default: the
   // client's first devices, in that order.

@@ -64,16 +64,6 @@ static void shardy_is_known_in_both_of_its_forms(void **state) {
                   .uses_shardy);
 }
 
-static void an_annotation_is_split_only_if_it_has_several_devices(void **state) {
-  (void)state;
-  assert_true(fy_mlir_read_text("{mhlo.sharding = \"{devices=[1,2]<=[2]}\"}").has_split_value);
-  assert_true(fy_mlir_read_text("{mhlo.sharding = \"{{devices=[1]0}, {devices=[16]<=[16]}}\"}")
-                  .has_split_value);
-  assert_false(fy_mlir_read_text("{mhlo.sharding = \"{devices=[1,1]<=[1]}\"}").has_split_value);
-  assert_false(fy_mlir_read_text("{mhlo.sharding = \"{replicated}\", note = \"{devices=[2]0,1}\"}")
-                   .has_split_value);
-}
-
 // It reads an exact copy, so that ASan sees a read past the end.
 static fy_mlir_facts read_copy(const char *data, size_t bytes) {
   char *copy = memcpy(malloc(bytes + (bytes == 0)), data, bytes);
@@ -86,10 +76,9 @@ static fy_mlir_facts read_copy(const char *data, size_t bytes) {
 static const struct {
   const char *name;
   fy_mlir_facts facts;
-} files[] = {
-    {"gspmd.mlirbc", {2, 2, false, true}},        {"shardy.mlirbc", {1, 2, true, false}},
-    {"decoy.mlirbc", {0, 0, false, false}},       {"infeed.mlirbc", {0, 0, false, false}},
-    {"counts_v0.mlirbc", {3, 300, false, false}}, {"counts_v6.mlirbc", {3, 300, false, false}}};
+} files[] = {{"gspmd.mlirbc", {2, 2, false}},       {"shardy.mlirbc", {1, 2, true}},
+             {"decoy.mlirbc", {0, 0, false}},       {"infeed.mlirbc", {0, 0, false}},
+             {"counts_v0.mlirbc", {3, 300, false}}, {"counts_v6.mlirbc", {3, 300, false}}};
 
 static void bytecode_is_read_and_survives_any_cut_or_changed_byte(void **state) {
   (void)state;
@@ -99,7 +88,6 @@ static void bytecode_is_read_and_survives_any_cut_or_changed_byte(void **state) 
     fy_mlir_facts whole = files[i].facts;
     assert_true(fy_mlir_is_bytecode(data, bytes));
     assert_facts(read_copy(data, bytes), whole.replicas, whole.partitions, whole.uses_shardy);
-    assert_int_equal(read_copy(data, bytes).has_split_value, whole.has_split_value);
     for (size_t at = 0; at < bytes; at++) {
       int64_t partitions = read_copy(data, at).partitions;
       assert_true(partitions <= 0 || partitions == whole.partitions);
@@ -146,7 +134,6 @@ int main(void) {
       cmocka_unit_test(what_only_looks_like_them_is_passed_over),
       cmocka_unit_test(a_value_that_is_no_count_is_unreadable),
       cmocka_unit_test(shardy_is_known_in_both_of_its_forms),
-      cmocka_unit_test(an_annotation_is_split_only_if_it_has_several_devices),
       cmocka_unit_test(bytecode_is_read_and_survives_any_cut_or_changed_byte),
       cmocka_unit_test(a_later_version_of_bytecode_is_not_taken_for_unsharded),
       cmocka_unit_test(each_allocation_may_fail),

@@ -169,23 +169,43 @@ static void a_value_with_no_annotation_is_whole_on_each_device(void **state) {
   rig_assert_shape(ferry_pjrt_executable_result_shape(reverse), "(s32[8]{0})");
 }
 
-static void a_sharded_module_runs_whole_only_on_request(void **state) {
+// Takes `reverse`.
+static void check_whole(ferry_pjrt_executable *reverse) {
+  assert_int_equal(ferry_pjrt_executable_partition_count(reverse), 1);
+  assert_null(ferry_pjrt_executable_device(reverse, 0));
+  int32_t values[] = {0, 1, 2, 3, 4, 5, 6, 7};
+  ferry_view view = {values, FERRY_TYPE_S32, 1, (int64_t[]){8}, NULL};
+  ferry_buffer *result;
+  assert_ok(rig_run(reverse, &(ferry_pjrt_argument){.leaves = &view, .leaf_count = 1}, 1, NULL,
+                    &result, 1));
+  assert_ok(ferry_buffer_download(result, NULL, &view, 1, NULL));
+  assert_memory_equal(values, ((int32_t[]){7, 6, 5, 4, 3, 2, 1, 0}), sizeof values);
+  ferry_buffer_release(result);
+  ferry_pjrt_executable_release(reverse);
+}
+
+static void shardings_with_no_count_of_partitions_are_ignored(void **state) {
   (void)state;
   const char *unnumbered[] = {
       GSPMD(""), SHARDY(""),
       "func.func @main(%x: tensor<8xi32>) -> tensor<8xi32> {\n"
       "  %y = stablehlo.custom_call @Sharding(%x) {mhlo.sharding = \"{devices=[2]<=[2]}\"}\n"
       "    : (tensor<8xi32>) -> tensor<8xi32>\n"
-      "  return %y : tensor<8xi32> }"};
+      "  %z = stablehlo.reverse %y, dims = [0] : tensor<8xi32>\n"
+      "  return %z : tensor<8xi32> }"};
   for (size_t i = 0; i < 3; i++) {
-    assert_fails(refusal(unnumbered[i], defaults), FERRY_INVALID_ARGUMENT,
-                 "sharded over several devices", "Set `partitions`");
-    ferry_pjrt_executable *whole = rig_reload(compile(unnumbered[i], OPTIONS(.partitions = 1)));
-    rig_assert_shape(ferry_pjrt_executable_parameter_shape(whole), "(s32[8]{0})");
-    ferry_pjrt_executable_release(whole);
+    check_whole(rig_reload(compile(unnumbered[i], defaults)));
   }
-  assert_fails(refusal(GSPMD(TWO_PARTITIONS), OPTIONS(.partitions = 1)), FERRY_INVALID_ARGUMENT,
-               "mhlo.num_partitions is 2, and `partitions` is 1");
+}
+
+static void a_module_with_partitions_runs_whole_only_on_request(void **state) {
+  (void)state;
+  check_whole(compile(GSPMD(TWO_BY_TWO), OPTIONS(.partitions = 1)));
+  check_whole(compile(SHARDY(TWO_PARTITIONS), OPTIONS(.partitions = 1)));
+  assert_fails(refusal(GSPMD("attributes {mhlo.num_partitions = 8 : i32}"), defaults),
+               FERRY_INVALID_ARGUMENT, "need 8 devices", "whole only if `partitions` is 1");
+  assert_fails(refusal(GSPMD(TWO_PARTITIONS), OPTIONS(.partitions = 4)), FERRY_INVALID_ARGUMENT,
+               "mhlo.num_partitions is 2, and `partitions` is 4");
   // executable_build_options { num_partitions: 1 }
   const char one[] = {3 << 3 | 2, 2, 5 << 3, 1};
   assert_fails(
@@ -238,7 +258,8 @@ int main(void) {
       rig_test_on_four(each_partition_of_a_manual_computation_has_its_own_feed),
       rig_test_on_four(a_feed_outside_a_manual_computation_is_refused_with_the_remedy),
       rig_test_on_four(a_value_with_no_annotation_is_whole_on_each_device),
-      rig_test_on_four(a_sharded_module_runs_whole_only_on_request),
+      rig_test_on_four(shardings_with_no_count_of_partitions_are_ignored),
+      rig_test_on_four(a_module_with_partitions_runs_whole_only_on_request),
       rig_test_on_four(a_module_with_replicas_alone_still_runs_on_any_device),
       rig_test_on_four(impossible_placements_are_refused),
   };

@@ -39,7 +39,6 @@ static ferry_error *read_hlo(ferry_pjrt_executable *executable) {
   if (error != NULL) {
     error = fy_error_wrap(error, "reading the shapes of the parameters and results");
   } else {
-    executable->has_wide_mesh = fy_hlo_has_wide_mesh(hlo.module);
     error = fy_hlo_check_feeds(hlo.module);
   }
   free(hlo.memory);

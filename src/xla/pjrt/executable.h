@@ -14,7 +14,6 @@ struct ferry_pjrt_executable {
   size_t *lanes;
   size_t device_count;
   size_t partition_count;
-  bool has_wide_mesh; // As fy_hlo_has_wide_mesh says.
 };
 
 // Makes an executable that owns `loaded`. A failure destroys `loaded`.

@@ -1,6 +1,5 @@
 #include "xla/pjrt/hlo.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,10 +9,6 @@
 enum {
   CONFIGURED_MODULE = 1,
   MODULE_COMPUTATIONS = 3,
-  MODULE_ATTRIBUTES = 19,
-  ATTRIBUTES_ENTRIES = 1,
-  ENTRY_KEY = 1,
-  ENTRY_VALUE = 2,
   COMPUTATION_INSTRUCTIONS = 2,
   INSTRUCTION_OPCODE = 2,
 };
@@ -71,26 +66,4 @@ ferry_error *fy_hlo_check_feeds(fy_proto module) {
     }
   }
   return NULL;
-}
-
-// Shardy's meshes are kept as text, such as {mesh = #sdy.mesh<["x"=2, "y"=1]>}.
-static bool has_long_axis(fy_proto meshes) {
-  for (size_t i = 0; i + 3 < meshes.bytes; i++) {
-    const uint8_t *at = meshes.data + i;
-    if (at[0] == '"' && at[1] == '=' && isdigit(at[2]) && (at[2] > '1' || isdigit(at[3]))) {
-      return true;
-    }
-  }
-  return false;
-}
-
-bool fy_hlo_has_wide_mesh(fy_proto module) {
-  fy_proto attributes = fy_proto_find(module, MODULE_ATTRIBUTES);
-  for (fy_proto entry; fy_proto_next(&attributes, ATTRIBUTES_ENTRIES, &entry);) {
-    if (is_text(fy_proto_find(entry, ENTRY_KEY), "xla.sdy.meshes") &&
-        has_long_axis(fy_proto_find(entry, ENTRY_VALUE))) {
-      return true;
-    }
-  }
-  return false;
 }

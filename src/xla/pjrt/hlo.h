@@ -18,7 +18,4 @@ FERRY_CHECKED ferry_error *fy_hlo_fetch(fy_hlo *hlo, const PJRT_Api *api,
 // Refuses XLA's own infeed and outfeed instructions.
 FERRY_CHECKED ferry_error *fy_hlo_check_feeds(fy_proto module);
 
-// Returns whether a program that was not partitioned has a Shardy mesh of several devices.
-bool fy_hlo_has_wide_mesh(fy_proto module);
-
 #endif

@@ -13,7 +13,6 @@
 
 #define FY_MLIR_REPLICAS "mhlo.num_replicas"
 #define FY_MLIR_PARTITIONS "mhlo.num_partitions"
-#define FY_MLIR_SHARDING "mhlo.sharding"
 
 // A module that has been prepared for Shardy's trip through HLO has this in place of the dialect.
 #define FY_MLIR_SHARDY_MESHES "xla.sdy.meshes"
@@ -26,12 +25,7 @@ typedef struct fy_mlir_facts {
   int64_t replicas;
   int64_t partitions;
   bool uses_shardy;
-  bool has_split_value; // A GSPMD annotation spreads some value over several devices.
 } fy_mlir_facts;
-
-// Returns whether the text of a GSPMD annotation, such as {devices=[2,1]<=[2]}, has several
-// devices.
-bool fy_mlir_is_split(const char *sharding, size_t bytes);
 
 bool fy_mlir_is_bytecode(const void *program, size_t bytes);
 

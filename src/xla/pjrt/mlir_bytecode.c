@@ -222,18 +222,13 @@ static bool read_module(const bytecode *self, fy_mlir_facts *facts) {
   return !operation.is_broken && !dictionary.is_broken;
 }
 
-// Annotations may be on any operation, but their names and their text are all among the strings.
-static void search_strings(const bytecode *self, fy_mlir_facts *facts) {
-  bool has_annotations = false;
-  bool has_split = false;
+static bool has_string(const bytecode *self, const char *text) {
   for (size_t i = 0; i < self->strings.count; i++) {
-    span string = self->strings.items[i];
-    facts->uses_shardy = facts->uses_shardy || is_string(self, i, FY_MLIR_SHARDY_MESHES);
-    has_annotations = has_annotations || is_string(self, i, FY_MLIR_SHARDING);
-    has_split = has_split ||
-                (string.bytes > 0 && fy_mlir_is_split((const char *)string.data, string.bytes));
+    if (is_string(self, i, text)) {
+      return true;
+    }
   }
-  facts->has_split_value = has_annotations && has_split;
+  return false;
 }
 
 static ferry_error *read_file(bytecode *self, span file, fy_mlir_facts *facts, bool *out_is_read) {
@@ -243,7 +238,7 @@ static ferry_error *read_file(bytecode *self, span file, fy_mlir_facts *facts, b
   FY_TRY(read_strings(self));
   read_dialects(self, file.data, facts);
   FY_TRY(read_entries(self));
-  search_strings(self, facts);
+  facts->uses_shardy = facts->uses_shardy || has_string(self, FY_MLIR_SHARDY_MESHES);
   *out_is_read = read_module(self, facts);
   return NULL;
 }

@@ -56,20 +56,12 @@ static bool is_name(token word, const char *name) {
          memcmp(word.start + quotes / 2, name, strlen(name)) == 0;
 }
 
-// If `word` begins the attribute `name`, this gives the first token of its value.
-static bool find_value(token word, const char *name, token *out_value) {
-  if (!is_name(word, name) || *token_at(word.end).start != '=') {
-    return false;
-  }
-  *out_value = token_at(token_at(word.end).end);
-  return true;
-}
-
+// Sets the count only if `word` begins the attribute `name`.
 static void read_count(token word, const char *name, int64_t *out_count) {
-  token value;
-  if (!find_value(word, name, &value)) {
+  if (!is_name(word, name) || *token_at(word.end).start != '=') {
     return;
   }
+  token value = token_at(token_at(word.end).end);
   char *end;
   int64_t count = strtoll(value.start, &end, strncmp(value.start, "0x", 2) == 0 ? 16 : 10);
   *out_count = end == value.end && count > 0 ? count : FY_MLIR_UNREADABLE;
@@ -80,22 +72,6 @@ static bool is_shardys(token word) {
          is_name(word, FY_MLIR_SHARDY_MESHES);
 }
 
-bool fy_mlir_is_split(const char *sharding, size_t bytes) {
-  static const char opening[] = "{devices=[";
-  const char *end = sharding + bytes;
-  for (const char *at = sharding;
-       (at = memmem(at, (size_t)(end - at), opening, strlen(opening))) != NULL;) {
-    at += strlen(opening);
-    while (end - at >= 2 && at[0] == '1' && at[1] == ',') {
-      at += 2;
-    }
-    if (end - at >= 2 && (at[0] != '1' || at[1] != ']')) {
-      return true;
-    }
-  }
-  return false;
-}
-
 fy_mlir_facts fy_mlir_read_text(const char *text) {
   fy_mlir_facts facts = {0};
   // In both of MLIR's forms, a module's attributes are inside one pair of braces and nothing else.
@@ -104,10 +80,6 @@ fy_mlir_facts fy_mlir_read_text(const char *text) {
     depth +=
         (*word.start == '{' || *word.start == '(') - (*word.start == '}' || *word.start == ')');
     facts.uses_shardy = facts.uses_shardy || is_shardys(word);
-    token value;
-    if (!facts.has_split_value && find_value(word, FY_MLIR_SHARDING, &value)) {
-      facts.has_split_value = fy_mlir_is_split(value.start, (size_t)(value.end - value.start));
-    }
     if (depth == 1) {
       read_count(word, FY_MLIR_REPLICAS, &facts.replicas);
       read_count(word, FY_MLIR_PARTITIONS, &facts.partitions);

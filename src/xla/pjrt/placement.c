@@ -66,7 +66,8 @@ ferry_error *fy_placement_choose(const ferry_pjrt_client *client,
                                  const fy_mlir_facts *module, fy_placement *out_placement) {
   size_t asked = module->partitions > 1 ? (size_t)module->partitions : 1;
   size_t partitions = options->partitions > 0 ? options->partitions : asked;
-  if (asked > 1 && partitions != asked) {
+  // One partition is a request to run the module whole, with its shardings ignored.
+  if (asked > 1 && partitions > 1 && partitions != asked) {
     return fy_error(FERRY_INVALID_ARGUMENT,
                     "the module's " FY_MLIR_PARTITIONS " is %zu, and `partitions` is %zu", asked,
                     partitions);
@@ -76,7 +77,12 @@ ferry_error *fy_placement_choose(const ferry_pjrt_client *client,
                                                  options->device_count == 0};
   FY_TRY(check_devices(client, options));
   FY_TRY(count_replicas(options, module, partitions, &out_placement->replicas));
-  return check_counts(client, options, out_placement);
+  ferry_error *error = check_counts(client, options, out_placement);
+  if (error != NULL && options->partitions == 0 && asked > client->device_count) {
+    return fy_error_wrap(error, "the module asks for partitions, and runs whole only if "
+                                "`partitions` is 1");
+  }
+  return error;
 }
 
 // These checks follow the compilation, so that a module that is invalid gets the plugin's error,
@@ -84,24 +90,18 @@ ferry_error *fy_placement_choose(const ferry_pjrt_client *client,
 ferry_error *fy_placement_check(const ferry_pjrt_executable *executable,
                                 const ferry_pjrt_compile_options *options,
                                 const fy_mlir_facts *module) {
-  if (module->partitions > 1 && executable->partition_count != (size_t)module->partitions) {
+  if (module->partitions > 1 && options->partitions != 1 &&
+      executable->partition_count != (size_t)module->partitions) {
     return fy_error(FERRY_INVALID_ARGUMENT,
                     "the module's " FY_MLIR_PARTITIONS " is %" PRId64
                     ", and the plugin compiled it for %zu. Does xla_options set another number?",
                     module->partitions, executable->partition_count);
   }
-  if (options->partitions > 0 || executable->partition_count > 1) {
-    return NULL;
-  }
-  if (module->partitions == FY_MLIR_UNREADABLE) {
+  if (module->partitions == FY_MLIR_UNREADABLE && options->partitions == 0 &&
+      executable->partition_count == 1) {
     return fy_error(FERRY_INVALID_ARGUMENT,
                     "ferry cannot read a count in the module's " FY_MLIR_PARTITIONS
                     "; set `partitions`");
-  }
-  if (module->partitions == 0 && (module->has_split_value || executable->has_wide_mesh)) {
-    return fy_error(FERRY_INVALID_ARGUMENT,
-                    "the module is sharded over several devices, and has no " FY_MLIR_PARTITIONS
-                    ". Set `partitions` to their number, or to 1 to run it whole");
   }
   return NULL;
 }

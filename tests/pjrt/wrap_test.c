@@ -1,4 +1,5 @@
 // ferry's transfers on the buffers of a front end that has its own client of a real plugin.
+#include <sched.h>
 #include <stdatomic.h>
 
 #include "pjrt/front_end.h"
@@ -274,6 +275,38 @@ static void wrapped_memory_is_not_freed(void **state) {
   ferry_buffer_release(successor);
 }
 
+static void release_viewed(void *data, void *buffer) {
+  (void)data;
+  ferry_buffer_release(buffer);
+}
+
+// The plugin calls the front end's function from inside ferry's release of the view.
+static void freeing_one_wrapped_buffer_may_release_another(void **state) {
+  (void)state;
+  atomic_store(&destroyed, 0);
+  ferry_buffer *viewed = hand_over(front_vector(0, VECTOR(1, 2, 3, 4)));
+  PJRT_Device_DefaultMemory_Args memory = {.device =
+                                               ferry_pjrt_client_device_handle(rig.client, 0)};
+  CALL_PJRT(PJRT_Device_DefaultMemory, &memory);
+  PJRT_Client_CreateViewOfDeviceBuffer_Args view = {.client = ferry_pjrt_client_handle(rig.client),
+                                                    .device_buffer_ptr =
+                                                        ferry_buffer_leaves(viewed)->data,
+                                                    .dims = (int64_t[]){LENGTH},
+                                                    .num_dims = 1,
+                                                    .element_type = PJRT_Buffer_Type_S32,
+                                                    .memory = memory.memory,
+                                                    .on_delete_callback = release_viewed,
+                                                    .on_delete_callback_arg = viewed};
+  CALL_PJRT(PJRT_Client_CreateViewOfDeviceBuffer, &view);
+  ferry_buffer *buffer = hand_over(view.buffer);
+  CALL_PJRT(PJRT_Buffer_Delete, &(PJRT_Buffer_Delete_Args){.buffer = view.buffer});
+  rig_assert_vector(buffer, VECTOR(1, 2, 3, 4));
+  // A GPU plugin may free the view later, on a thread of its own.
+  while (atomic_load(&destroyed) < 2) {
+    sched_yield();
+  }
+}
+
 static void an_execution_holds_a_wrapped_argument_and_never_overwrites_it(void **state) {
   (void)state;
   ferry_infeed *in = rig_infeed(0, "in");
@@ -347,6 +380,7 @@ int main(void) {
       adopted_test(deleted_and_donated_buffers_are_refused),
       adopted_test(wrapped_memory_is_not_donated),
       adopted_test(wrapped_memory_is_not_freed),
+      adopted_test(freeing_one_wrapped_buffer_may_release_another),
       adopted_test(an_execution_holds_a_wrapped_argument_and_never_overwrites_it),
       adopted_test(a_wrapped_buffer_keeps_ferrys_client),
       adopted_test(another_clients_buffer_is_refused),

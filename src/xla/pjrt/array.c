@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "xla/pjrt/buffer_lock.h"
 
 #define PAIR(type) [FERRY_TYPE_##type] = PJRT_Buffer_Type_##type
 static const PJRT_Buffer_Type plugin_types[] = {
@@ -91,24 +92,21 @@ static fy_array *create_array(ferry_pjrt_client *client, PJRT_Buffer *handle, bo
   return array;
 }
 
-// XLA keeps a buffer's external references in a list with no lock. A borrowed buffer may be wrapped
-// on one thread while another lets go of an earlier wrapper, so this lock orders those calls.
-static fy_mutex borrowing_mutex;
-
 static ferry_error *set_held_in_place(fy_array *array, bool is_held) {
   if (array->is_held_in_place == is_held) {
     return NULL;
   }
   const PJRT_Api *api = array->client->api;
+  fy_buffer_lock lock = {.handle = array->handle};
   if (array->is_borrowed) {
-    fy_lock(&borrowing_mutex);
+    fy_buffer_lock_acquire(&lock);
   }
   ferry_error *error =
       is_held
           ? FY_PJRT_DO(api, PJRT_Buffer_IncreaseExternalReferenceCount, .buffer = array->handle)
           : FY_PJRT_DO(api, PJRT_Buffer_DecreaseExternalReferenceCount, .buffer = array->handle);
   if (array->is_borrowed) {
-    fy_unlock(&borrowing_mutex);
+    fy_buffer_lock_release(&lock);
   }
   array->is_held_in_place = is_held && error == NULL;
   return error;

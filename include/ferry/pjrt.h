@@ -103,8 +103,9 @@ typedef struct ferry_pjrt_wrap_options {
 // keeps its memory from being freed or donated. `options` may be null.
 //
 // A buffer whose program failed gives that error, and one that was deleted or donated
-// FERRY_FAILED_PRECONDITION. One of another client, or in a GPU's host memory, gives
-// FERRY_INVALID_ARGUMENT, and a type or layout that ferry lacks FERRY_UNIMPLEMENTED.
+// FERRY_FAILED_PRECONDITION, as does a plugin with no functions to describe it. One of another
+// client, or in a GPU's host memory, gives FERRY_INVALID_ARGUMENT, and a type or layout that ferry
+// lacks FERRY_UNIMPLEMENTED.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_buffer_wrap(ferry_pjrt_client *client, struct PJRT_Buffer *handle,
                        const ferry_pjrt_wrap_options *options, int64_t timeout_ns,

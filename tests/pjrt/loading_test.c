@@ -21,6 +21,29 @@ static ferry_error *load_with_table(PJRT_Api *table) {
   return error;
 }
 
+#define AT(function) offsetof(PJRT_Api, function)
+static const size_t for_wrapping[] = {AT(PJRT_Event_OnReady),
+                                      AT(PJRT_Memory_Kind),
+                                      AT(PJRT_Buffer_ElementType),
+                                      AT(PJRT_Buffer_Dimensions),
+                                      AT(PJRT_Buffer_DynamicDimensionIndices),
+                                      AT(PJRT_Buffer_GetMemoryLayout),
+                                      AT(PJRT_Buffer_OnDeviceSizeInBytes),
+                                      AT(PJRT_Buffer_Device),
+                                      AT(PJRT_Buffer_Memory),
+                                      AT(PJRT_Buffer_IsDeleted),
+                                      AT(PJRT_Buffer_ReadyEvent)};
+
+// Gives the stand-in's table without the functions that a plugin may lack.
+static PJRT_Api least_table(void) {
+  PJRT_Api table = *plugin->api;
+  for (size_t i = 0; i < sizeof for_wrapping / sizeof for_wrapping[0]; i++) {
+    memset((char *)&table + for_wrapping[i], 0, sizeof(void *));
+  }
+  table.PJRT_Executable_NumPartitions = NULL;
+  return table;
+}
+
 static void the_version_is_checked(void **state) {
   (void)state;
   PJRT_Api table = *plugin->api;
@@ -42,14 +65,48 @@ static void the_function_table_is_checked(void **state) {
   assert_fails(load_with_table(&table), FERRY_FAILED_PRECONDITION, "no function table");
 
   // The stand-in has only the functions that ferry calls.
+  PJRT_Api least = least_table();
   for (size_t offset = offsetof(PJRT_Api, PJRT_Error_Destroy); offset < sizeof table;
        offset += sizeof(void *)) {
-    table = *plugin->api;
+    table = least;
     memset((char *)&table + offset, 0, sizeof(void *));
-    if (memcmp(&table, plugin->api, sizeof table) != 0) {
+    if (memcmp(&table, &least, sizeof table) != 0) {
       assert_fails(load_with_table(&table), FERRY_FAILED_PRECONDITION, "lacks PJRT_");
     }
   }
+}
+
+// Gives the error of wrapping a result.
+static ferry_error *run_and_wrap_with_table(PJRT_Api table) {
+  PJRT_Api sound = *plugin->api;
+  *plugin->api = table;
+  assert_ok(try_to_load(NULL, 0));
+  ferry_pjrt_executable *program = rig_compile(ON_VECTOR, 2);
+  assert_int_equal(ferry_pjrt_executable_partition_count(program), 1);
+  ferry_pjrt_argument arguments[] = {FROM_HOST(VECTOR(1)), FROM_HOST(VECTOR(2))};
+  ferry_buffer *results[2];
+  assert_ok(rig_run(program, arguments, 2, NULL, results, 2));
+  ferry_buffer *wrapped = NULL;
+  ferry_error *error = ferry_pjrt_buffer_wrap(
+      rig.client, ferry_pjrt_buffer_handle(rig.client, results[0]), NULL, 0, NULL, &wrapped);
+  ferry_buffer_release(wrapped);
+  rig_assert_vector(results[0], VECTOR(1));
+  rig_assert_vector(results[1], VECTOR(2));
+  *plugin->api = sound;
+  return error;
+}
+
+static void a_plugin_that_cannot_describe_buffers_still_runs_programs(void **state) {
+  (void)state;
+  assert_fails(run_and_wrap_with_table(least_table()), FERRY_FAILED_PRECONDITION,
+               "wrapping a PJRT buffer", "lacks PJRT_Event_OnReady");
+  for (size_t i = 0; i < sizeof for_wrapping / sizeof for_wrapping[0]; i++) {
+    PJRT_Api table = *plugin->api;
+    memset((char *)&table + for_wrapping[i], 0, sizeof(void *));
+    assert_fails(run_and_wrap_with_table(table), FERRY_FAILED_PRECONDITION, "lacks PJRT_");
+  }
+  plugin->has_stubs = true;
+  assert_fails(run_and_wrap_with_table(*plugin->api), FERRY_UNIMPLEMENTED, "a stub");
 }
 
 static void a_plugin_needs_the_ffi_and_a_known_platform(void **state) {
@@ -195,6 +252,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       standin_test(the_version_is_checked),
       standin_test(the_function_table_is_checked),
+      standin_test(a_plugin_that_cannot_describe_buffers_still_runs_programs),
       standin_test(a_plugin_needs_the_ffi_and_a_known_platform),
       standin_test(settings_reach_the_plugin),
       standin_test(a_setting_may_be_a_list_and_needs_no_type),

@@ -14,6 +14,7 @@ int standin_teardown(void **state) {
   plugin->buffer_type = 0;
   plugin->buffer_tiles = 0;
   plugin->receives_early = false;
+  plugin->has_stubs = false;
   atomic_store(&plugin->bytes_received, 0);
   atomic_store(&sum_calls, 0);
   return 0;

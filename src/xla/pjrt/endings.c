@@ -37,7 +37,7 @@ static bool has_none_pending(void *context) {
 
 ferry_error *fy_endings_await(const PJRT_Api *api, const fy_run *run, PJRT_Event *const *events,
                               size_t count) {
-  size_t watched = count > 1 ? count : 0;
+  size_t watched = count > 1 && api->PJRT_Event_OnReady != NULL ? count : 0;
   endings self = {.api = api, .run = run, .pending = watched};
   ferry_error *error = NULL;
   for (size_t i = 0; i < watched; i++) {
@@ -45,7 +45,7 @@ ferry_error *fy_endings_await(const PJRT_Api *api, const fy_run *run, PJRT_Event
                                       .callback = note_end, .user_arg = &self);
     if (refusal != NULL) {
       count_down(&self);
-      error = fy_error_first(error, refusal);
+      error = fy_error_first(error, fy_plugin_forgive_unimplemented(refusal));
     }
   }
   for (size_t i = 0; i < count; i++) {

@@ -6,11 +6,23 @@
 #include "xla/pjrt/devices.h"
 #include "xla/pjrt/hlo.h"
 
+// A plugin that cannot count partitions is taken to have none, and can still run other programs.
+static ferry_error *count_partitions(ferry_pjrt_executable *executable) {
+  const PJRT_Api *api = executable->client->api;
+  executable->partition_count = 1;
+  if (api->PJRT_Executable_NumPartitions == NULL) {
+    return NULL;
+  }
+  PJRT_Executable_NumPartitions_Args query = {.executable = executable->program};
+  ferry_error *error = FY_PJRT_CALL(api, PJRT_Executable_NumPartitions, &query);
+  if (error == NULL) {
+    executable->partition_count = query.num_partitions;
+  }
+  return fy_plugin_forgive_unimplemented(error);
+}
+
 static ferry_error *read_lanes(ferry_pjrt_executable *executable) {
   const ferry_pjrt_client *client = executable->client;
-  PJRT_Executable_NumPartitions_Args partitions = {.executable = executable->program};
-  FY_TRY(FY_PJRT_CALL(client->api, PJRT_Executable_NumPartitions, &partitions));
-  executable->partition_count = partitions.num_partitions;
   PJRT_LoadedExecutable_AddressableDevices_Args list = {.executable = executable->loaded};
   FY_TRY(FY_PJRT_CALL(client->api, PJRT_LoadedExecutable_AddressableDevices, &list));
   executable->device_count = fy_max(list.num_addressable_devices, 1);
@@ -60,6 +72,7 @@ static ferry_error *describe(ferry_pjrt_executable *executable) {
     return fy_error(FERRY_INTERNAL, "the plugin counts %zu results, and its HLO has %zu",
                     outputs.num_outputs, declared);
   }
+  FY_TRY(count_partitions(executable));
   return read_lanes(executable);
 }
 

@@ -10,7 +10,8 @@
 // This minor version was the last to rearrange the function table.
 #define OLDEST_MINOR 57
 
-// This lists every function that ferry calls.
+// This lists the functions that every client needs. It must not grow, or a plugin that works with
+// one release would be refused by the next.
 #define FOR_EACH_FUNCTION(X)                                                                       \
   X(PJRT_Error_Destroy)                                                                            \
   X(PJRT_Error_Message)                                                                            \
@@ -18,7 +19,6 @@
   X(PJRT_Plugin_Initialize)                                                                        \
   X(PJRT_Event_Destroy)                                                                            \
   X(PJRT_Event_Await)                                                                              \
-  X(PJRT_Event_OnReady)                                                                            \
   X(PJRT_Client_Create)                                                                            \
   X(PJRT_Client_Destroy)                                                                           \
   X(PJRT_Client_PlatformName)                                                                      \
@@ -30,9 +30,7 @@
   X(PJRT_Device_GetDescription)                                                                    \
   X(PJRT_Device_LocalHardwareId)                                                                   \
   X(PJRT_Device_DefaultMemory)                                                                     \
-  X(PJRT_Memory_Kind)                                                                              \
   X(PJRT_Executable_Destroy)                                                                       \
-  X(PJRT_Executable_NumPartitions)                                                                 \
   X(PJRT_Executable_NumOutputs)                                                                    \
   X(PJRT_Executable_OptimizedProgram)                                                              \
   X(PJRT_Executable_Serialize)                                                                     \
@@ -43,6 +41,17 @@
   X(PJRT_LoadedExecutable_AddressableDevices)                                                      \
   X(PJRT_LoadedExecutable_Execute)                                                                 \
   X(PJRT_Buffer_Destroy)                                                                           \
+  X(PJRT_Buffer_IncreaseExternalReferenceCount)                                                    \
+  X(PJRT_Buffer_DecreaseExternalReferenceCount)                                                    \
+  X(PJRT_Buffer_OpaqueDeviceMemoryDataPointer)                                                     \
+  X(PJRT_CopyToDeviceStream_Destroy)                                                               \
+  X(PJRT_CopyToDeviceStream_AddChunk)                                                              \
+  X(PJRT_CopyToDeviceStream_TotalBytes)
+
+// Only a client that wraps a buffer needs these.
+#define FOR_EACH_BUFFER_QUERY(X)                                                                   \
+  X(PJRT_Event_OnReady)                                                                            \
+  X(PJRT_Memory_Kind)                                                                              \
   X(PJRT_Buffer_ElementType)                                                                       \
   X(PJRT_Buffer_Dimensions)                                                                        \
   X(PJRT_Buffer_DynamicDimensionIndices)                                                           \
@@ -51,19 +60,16 @@
   X(PJRT_Buffer_Device)                                                                            \
   X(PJRT_Buffer_Memory)                                                                            \
   X(PJRT_Buffer_IsDeleted)                                                                         \
-  X(PJRT_Buffer_ReadyEvent)                                                                        \
-  X(PJRT_Buffer_IncreaseExternalReferenceCount)                                                    \
-  X(PJRT_Buffer_DecreaseExternalReferenceCount)                                                    \
-  X(PJRT_Buffer_OpaqueDeviceMemoryDataPointer)                                                     \
-  X(PJRT_CopyToDeviceStream_Destroy)                                                               \
-  X(PJRT_CopyToDeviceStream_AddChunk)                                                              \
-  X(PJRT_CopyToDeviceStream_TotalBytes)
+  X(PJRT_Buffer_ReadyEvent)
 
-#define DESCRIBE(function) {#function, offsetof(PJRT_Api, function)},
-static const struct {
+typedef struct table_entry {
   const char *name;
   size_t offset;
-} functions[] = {FOR_EACH_FUNCTION(DESCRIBE)};
+} table_entry;
+
+#define DESCRIBE(function) {#function, offsetof(PJRT_Api, function)},
+static const table_entry required[] = {FOR_EACH_FUNCTION(DESCRIBE)};
+static const table_entry buffer_queries[] = {FOR_EACH_BUFFER_QUERY(DESCRIBE)};
 
 static fy_mutex mutex;
 static void *initialized_plugins;
@@ -87,6 +93,14 @@ ferry_error *fy_plugin_error(const PJRT_Api *api, PJRT_Error *error) {
   return converted;
 }
 
+ferry_error *fy_plugin_forgive_unimplemented(ferry_error *error) {
+  if (ferry_error_code(error) != FERRY_UNIMPLEMENTED) {
+    return error;
+  }
+  ferry_error_destroy(error);
+  return NULL;
+}
+
 ferry_error *fy_plugin_await(const PJRT_Api *api, PJRT_Event *event) {
   if (event == NULL) {
     return NULL;
@@ -94,6 +108,21 @@ ferry_error *fy_plugin_await(const PJRT_Api *api, PJRT_Event *event) {
   ferry_error *error = FY_PJRT_DO(api, PJRT_Event_Await, .event = event);
   FY_PJRT_FREE(api, PJRT_Event_Destroy, .event = event);
   return error;
+}
+
+static ferry_error *check_functions(const PJRT_Api *api, const table_entry *functions,
+                                    size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    void (*function)(void) = NULL;
+    if (functions[i].offset + sizeof function <= api->struct_size) {
+      memcpy(&function, (const char *)api + functions[i].offset, sizeof function);
+    }
+    if (function == NULL) {
+      return fy_error(FERRY_FAILED_PRECONDITION, "its function table of %zu bytes lacks %s",
+                      api->struct_size, functions[i].name);
+    }
+  }
+  return NULL;
 }
 
 ferry_error *fy_plugin_check_table(const PJRT_Api *api) {
@@ -106,17 +135,11 @@ ferry_error *fy_plugin_check_table(const PJRT_Api *api) {
                     "its PJRT version is %d.%d, and ferry needs %d.%d or a later minor version",
                     version->major_version, version->minor_version, PJRT_API_MAJOR, OLDEST_MINOR);
   }
-  for (size_t i = 0; i < FY_COUNT_OF(functions); i++) {
-    void (*function)(void) = NULL;
-    if (functions[i].offset + sizeof function <= api->struct_size) {
-      memcpy(&function, (const char *)api + functions[i].offset, sizeof function);
-    }
-    if (function == NULL) {
-      return fy_error(FERRY_FAILED_PRECONDITION, "its function table of %zu bytes lacks %s",
-                      api->struct_size, functions[i].name);
-    }
-  }
-  return NULL;
+  return check_functions(api, required, FY_COUNT_OF(required));
+}
+
+ferry_error *fy_plugin_check_buffer_queries(const PJRT_Api *api) {
+  return check_functions(api, buffer_queries, FY_COUNT_OF(buffer_queries));
 }
 
 static int compare_addresses(const void *a, const void *b) {

@@ -22,11 +22,19 @@
 // Opens, checks and initializes the plugin.
 FERRY_CHECKED ferry_error *fy_plugin_load(const char *path, const PJRT_Api **out_api);
 
-// Checks the version, and that every function that ferry calls is there.
+// Checks the version, and that the functions that every client needs are there. A table that passes
+// is long enough to hold PJRT_Event_OnReady and PJRT_Executable_NumPartitions, which may be null.
 FERRY_CHECKED ferry_error *fy_plugin_check_table(const PJRT_Api *api);
+
+// Checks that the functions that describe a caller's buffer, and wait for it, are there.
+FERRY_CHECKED ferry_error *fy_plugin_check_buffer_queries(const PJRT_Api *api);
 
 // Converts the plugin's `error` and destroys it. Accepts null.
 FERRY_CHECKED ferry_error *fy_plugin_error(const PJRT_Api *api, PJRT_Error *error);
+
+// Takes the `error` of a call that ferry can do without, and drops it if the plugin lacks that
+// call.
+FERRY_CHECKED ferry_error *fy_plugin_forgive_unimplemented(ferry_error *error);
 
 // Waits for `event`, destroys it and returns its error. Accepts null.
 FERRY_CHECKED ferry_error *fy_plugin_await(const PJRT_Api *api, PJRT_Event *event);

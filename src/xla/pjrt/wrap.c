@@ -172,6 +172,10 @@ static ferry_error *wrap(ferry_pjrt_client *client, PJRT_Buffer *handle,
                          const ferry_pjrt_wrap_options *options, int64_t timeout_ns,
                          ferry_cancel *cancel, ferry_buffer **out_buffer) {
   size_t lane;
+  ferry_error *error = fy_plugin_check_buffer_queries(client->api);
+  if (error != NULL) {
+    return fy_error_wrap(error, "the plugin cannot describe it");
+  }
   FY_TRY(check_not_deleted(client->api, handle));
   FY_TRY(find_lane(client, handle, &lane));
   FY_TRY(check_memory(client, lane, handle));
@@ -180,7 +184,7 @@ static ferry_error *wrap(ferry_pjrt_client *client, PJRT_Buffer *handle,
   ferry_shape *packed = NULL;
   const ferry_shape *shape = NULL;
   FY_TRY(read_shape(client->api, handle, &plain));
-  ferry_error *error = ferry_shape_to_device(plain, &packed);
+  error = ferry_shape_to_device(plain, &packed);
   error = error ? error : choose_packing(client->api, handle, plain, packed, &shape);
   error = error ? error : fy_array_wrap(client, lane, shape, handle, options, out_buffer);
   ferry_shape_release(plain);

@@ -25,6 +25,7 @@ typedef struct plugin_controls {
   const char *platform_name; // Null: the true one.
   size_t chunk_bytes;        // The size of a send's chunks. 0: all in one.
   bool receives_early;       // Each receive begins before the sends ahead of it, as XLA's may.
+  bool has_stubs;            // Event_OnReady and Executable_NumPartitions are unimplemented.
   int buffer_type;           // If not 0, the PJRT_Buffer_Type that every buffer claims.
   size_t buffer_tiles;       // How many tiles every buffer claims.
   ferry_error *(*custom_call)(int xla_ordinal, int launch_id);

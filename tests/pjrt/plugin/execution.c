@@ -47,6 +47,9 @@ static PJRT_Error *await_event(PJRT_Event_Await_Args *args) {
 
 static PJRT_Error *call_when_ready(PJRT_Event_OnReady_Args *args) {
   ENTER(PJRT_Event_OnReady);
+  if (controls.has_stubs) {
+    return refuse(PJRT_Error_Code_UNIMPLEMENTED, "a stub");
+  }
   const PJRT_Error *error = args->event->error;
   args->callback(error ? refuse(error->code, error->message) : NULL, args->user_arg);
   return NULL;

@@ -57,6 +57,9 @@ static PJRT_Error *count_outputs(PJRT_Executable_NumOutputs_Args *args) {
 
 static PJRT_Error *count_partitions(PJRT_Executable_NumPartitions_Args *args) {
   ENTER(PJRT_Executable_NumPartitions);
+  if (controls.has_stubs) {
+    return refuse(PJRT_Error_Code_UNIMPLEMENTED, "a stub");
+  }
   args->num_partitions = 1;
   return NULL;
 }

@@ -218,6 +218,31 @@ static void a_module_with_partitions_runs_whole_only_on_request(void **state) {
   check_reverse(compile(aliased, OPTIONS(.partitions = 2)), rig.devices, 2);
 }
 
+// On one partition XLA would compile this, and leave out the sum.
+static void a_manual_computation_does_not_run_whole(void **state) {
+  (void)state;
+  const char *sum =
+      "!vector = tensor<4xi32>\n"
+      "module " TWO_PARTITIONS " { func.func @main(%x: !vector) -> !vector {\n"
+      "  %a = stablehlo.custom_call @Sharding(%x) {mhlo.sharding = \"{replicated}\"}\n"
+      "    : (!vector) -> !vector\n"
+      "  %b = stablehlo.custom_call @SPMDFullToShardShape(%a) {mhlo.sharding = \"{manual}\"}\n"
+      "    : (!vector) -> !vector\n"
+      "  %c = \"stablehlo.all_reduce\"(%b) <{replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>,\n"
+      "      channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>,\n"
+      "      use_global_device_ids}> ({ ^add(%i: tensor<i32>, %j: tensor<i32>):\n"
+      "    %k = stablehlo.add %i, %j : tensor<i32>\n"
+      "    stablehlo.return %k : tensor<i32> }) : (!vector) -> !vector\n"
+      "  %d = stablehlo.custom_call @Sharding(%c) {mhlo.sharding = \"{manual}\"}\n"
+      "    : (!vector) -> !vector\n"
+      "  %e = stablehlo.custom_call @SPMDShardToFullShape(%d) {mhlo.sharding = \"{replicated}\"}\n"
+      "    : (!vector) -> !vector\n"
+      "  return %e : !vector } }";
+  assert_int_equal(ferry_pjrt_executable_partition_count(rig_compile(sum, 0)), 2);
+  assert_fails(refusal(sum, OPTIONS(.partitions = 1)), FERRY_INVALID_ARGUMENT,
+               "SPMDFullToShardShape for its 2 partitions", "cannot run whole");
+}
+
 static void a_module_with_replicas_alone_still_runs_on_any_device(void **state) {
   (void)state;
   ferry_pjrt_executable *reverse = rig_compile(
@@ -260,6 +285,7 @@ int main(void) {
       rig_test_on_four(a_value_with_no_annotation_is_whole_on_each_device),
       rig_test_on_four(shardings_with_no_count_of_partitions_are_ignored),
       rig_test_on_four(a_module_with_partitions_runs_whole_only_on_request),
+      rig_test_on_four(a_manual_computation_does_not_run_whole),
       rig_test_on_four(a_module_with_replicas_alone_still_runs_on_any_device),
       rig_test_on_four(impossible_placements_are_refused),
   };

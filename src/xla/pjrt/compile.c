@@ -1,4 +1,5 @@
 // This file writes XLA's compile options and has the plugin compile a module with them.
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -134,6 +135,23 @@ static ferry_error *call_plugin(const request *self, const PJRT_Program *program
   return explain_refusal(error);
 }
 
+// On one partition XLA may drop the collectives of code that was written for a shard, and give a
+// wrong result with no error. Text and bytecode both spell out the names that mark such code.
+static ferry_error *check_can_run_whole(const request *self, const PJRT_Program *program) {
+  static const char *const marks[] = {"manual_computation", "SPMDFullToShardShape",
+                                      "SPMDShardToFullShape"};
+  bool is_overruled = self->module.partitions > 1 && self->placement.partitions == 1;
+  for (size_t i = 0; is_overruled && i < FY_COUNT_OF(marks); i++) {
+    if (memmem(program->code, program->code_size, marks[i], strlen(marks[i])) != NULL) {
+      return fy_error(FERRY_INVALID_ARGUMENT,
+                      "`partitions` is 1, and the module has a %s for its %" PRId64
+                      " partitions, so it cannot run whole",
+                      marks[i], self->module.partitions);
+    }
+  }
+  return NULL;
+}
+
 static ferry_error *compile(request *self, const PJRT_Program *program,
                             ferry_pjrt_executable **out_executable) {
   if (self->options.xla_options == NULL && self->options.xla_options_bytes > 0) {
@@ -148,6 +166,7 @@ static ferry_error *compile(request *self, const PJRT_Program *program,
     self->module = fy_mlir_read_text(program->code);
   }
   FY_TRY(fy_placement_choose(self->client, &self->options, &self->module, &self->placement));
+  FY_TRY(check_can_run_whole(self, program));
   PJRT_LoadedExecutable *loaded = NULL;
   FY_TRY(call_plugin(self, program, &loaded));
   ferry_pjrt_executable *executable;

@@ -144,6 +144,52 @@ static void a_gpu_takes_dynamic_arguments(void **state) {
                "bound");
 }
 
+static void assert_four_live(ferry_buffer *buffer, const int32_t *expected) {
+  int32_t values[6];
+  int64_t live[2];
+  ferry_view view = {values, FERRY_TYPE_S32, 2, (int64_t[]){2, 3}, NULL};
+  assert_ok(ferry_buffer_download(buffer, NULL, &view, 1, live));
+  assert_int_equal(live[1], 2);
+  assert_memory_equal(values, expected, LENGTH * sizeof(int32_t));
+}
+
+static void an_aliased_dynamic_argument_works_donated_or_not(void **state) {
+  (void)state;
+  if (!rig_is_gpu()) {
+    print_message("The CPU plugin takes no dynamic arguments.\n");
+    skip();
+  }
+  ferry_pjrt_executable *negate =
+      rig_compile(PROGRAM("(%unused: !vector, %x: " COLUMNS
+                          " {tf.aliasing_output = 0 : i32}) -> " COLUMNS " {\n"
+                          "  %y = stablehlo.negate %x : " COLUMNS "\n"
+                          "  return %y : " COLUMNS " }"),
+                  2);
+  ferry_view views[] = {{VECTOR(1, 2, 3, 4), FERRY_TYPE_S32, 2, (int64_t[]){2, 2}, NULL},
+                        {VECTOR(5, 6, 7, 8), FERRY_TYPE_S32, 2, (int64_t[]){2, 2}, NULL}};
+  ferry_pjrt_argument arguments[] = {FROM_HOST(VECTOR(0)),
+                                     {.leaves = &views[0], .leaf_count = 1},
+                                     FROM_HOST(VECTOR(0)),
+                                     {.leaves = &views[1], .leaf_count = 1}};
+  ferry_buffer *first[2];
+  ferry_buffer *second[2];
+  assert_ok(rig_run(negate, arguments, 4, NULL, first, 2));
+  arguments[1].buffer = first[0];
+  arguments[3].buffer = first[1];
+  assert_ok(rig_run(negate, arguments, 4, NULL, second, 2));
+  assert_four_live(first[0], VECTOR(-1, -2, -3, -4));
+  assert_four_live(first[1], VECTOR(-5, -6, -7, -8));
+  assert_four_live(second[1], VECTOR(5, 6, 7, 8));
+  ferry_buffer_release(second[0]);
+  ferry_buffer_release(second[1]);
+
+  arguments[1].donate = arguments[3].donate = true;
+  assert_ok(rig_run(negate, arguments, 4, NULL, second, 2));
+  assert_four_live(second[0], VECTOR(1, 2, 3, 4));
+  ferry_buffer_release(second[0]);
+  ferry_buffer_release(second[1]);
+}
+
 static void the_cpu_plugin_says_that_it_takes_no_dynamic_arguments(void **state) {
   (void)state;
   assert_fails(refusal(row_sums, strlen(row_sums)), FERRY_UNIMPLEMENTED,
@@ -161,6 +207,7 @@ int main(void) {
       front_test(xlas_own_feeds_are_refused_when_compiled),
       front_test(xlas_own_feeds_are_refused_when_loaded),
       front_test(names_and_strings_with_those_words_are_accepted),
+      front_test(an_aliased_dynamic_argument_works_donated_or_not),
       rig_is_gpu()
           ? (struct CMUnitTest)front_test(a_gpu_takes_dynamic_arguments)
           : (struct CMUnitTest)front_test(the_cpu_plugin_says_that_it_takes_no_dynamic_arguments),

@@ -44,15 +44,25 @@ static ferry_error *read_lanes(ferry_pjrt_executable *executable) {
   return NULL;
 }
 
+static ferry_error *read_aliases(ferry_pjrt_executable *executable, fy_proto module) {
+  size_t count = ferry_shape_child_count(executable->signature.parameters);
+  executable->is_aliased = calloc(fy_max(count, 1), sizeof *executable->is_aliased);
+  if (executable->is_aliased == NULL) {
+    return fy_out_of_memory();
+  }
+  fy_hlo_mark_aliased(module, executable->is_aliased, count);
+  return NULL;
+}
+
 static ferry_error *read_hlo(ferry_pjrt_executable *executable) {
   fy_hlo hlo = {0};
   ferry_error *error = fy_hlo_fetch(&hlo, executable->client->api, executable->program);
   error = error ? error : fy_program_signature_read(&executable->signature, hlo.module);
   if (error != NULL) {
     error = fy_error_wrap(error, "reading the shapes of the parameters and results");
-  } else {
-    error = fy_hlo_check_feeds(hlo.module);
   }
+  error = error ? error : fy_hlo_check_feeds(hlo.module);
+  error = error ? error : read_aliases(executable, hlo.module);
   free(hlo.memory);
   return error;
 }
@@ -104,6 +114,7 @@ void ferry_pjrt_executable_release(ferry_pjrt_executable *executable) {
   FY_PJRT_FREE(client->api, PJRT_LoadedExecutable_Destroy, .executable = executable->loaded);
   ferry_shape_release(executable->signature.parameters);
   ferry_shape_release(executable->signature.results);
+  free(executable->is_aliased);
   free(executable->lanes);
   free(executable);
   atomic_fetch_sub(&client->references, 1);

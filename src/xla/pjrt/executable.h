@@ -10,6 +10,7 @@ struct ferry_pjrt_executable {
   PJRT_LoadedExecutable *loaded;
   PJRT_Executable *program;
   fy_program_signature signature;
+  bool *is_aliased; // It says of each parameter whether a result may reuse its memory.
   // It holds the index in the client of each of its devices, or is null if it runs on any one.
   size_t *lanes;
   size_t device_count;

@@ -9,6 +9,10 @@
 enum {
   CONFIGURED_MODULE = 1,
   MODULE_COMPUTATIONS = 3,
+  MODULE_ALIASES = 8,
+  ALIASES_ENTRIES = 1,
+  ALIAS_PARAMETER = 2,
+  ALIAS_PARAMETER_INDEX = 3,
   COMPUTATION_INSTRUCTIONS = 2,
   INSTRUCTION_OPCODE = 2,
 };
@@ -66,4 +70,18 @@ ferry_error *fy_hlo_check_feeds(fy_proto module) {
     }
   }
   return NULL;
+}
+
+void fy_hlo_mark_aliased(fy_proto module, bool *is_aliased, size_t count) {
+  fy_proto aliases = fy_proto_find(module, MODULE_ALIASES);
+  for (fy_proto entry; fy_proto_next(&aliases, ALIASES_ENTRIES, &entry);) {
+    // An entry has an index only if XLA has gathered the parameters in one tuple.
+    int64_t parameter;
+    if (fy_proto_integers(entry, ALIAS_PARAMETER_INDEX, &parameter, 1) == 0) {
+      parameter = (int64_t)fy_proto_integer(entry, ALIAS_PARAMETER);
+    }
+    if ((uint64_t)parameter < count) {
+      is_aliased[parameter] = true;
+    }
+  }
 }

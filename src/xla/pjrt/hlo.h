@@ -18,4 +18,7 @@ FERRY_CHECKED ferry_error *fy_hlo_fetch(fy_hlo *hlo, const PJRT_Api *api,
 // Refuses XLA's own infeed and outfeed instructions.
 FERRY_CHECKED ferry_error *fy_hlo_check_feeds(fy_proto module);
 
+// Sets the flag of each of the `count` parameters whose memory a result may reuse.
+void fy_hlo_mark_aliased(fy_proto module, bool *is_aliased, size_t count);
+
 #endif

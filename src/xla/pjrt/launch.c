@@ -19,7 +19,54 @@ typedef struct execute_lists {
   size_t kept_count;
 } execute_lists;
 
-static void fill_lists(const fy_launch *launch, execute_lists *list) {
+// A GPU plugin copies an aliased argument that it may not overwrite, but its copy of a dynamic one
+// has no room for the stored sizes, and newer plugins abort. So ferry donates a copy instead.
+static bool needs_own_copy(const ferry_pjrt_executable *executable, size_t parameter) {
+  const ferry_pjrt_client *client = executable->client;
+  const ferry_shape *shape = ferry_shape_child(executable->signature.parameters, parameter);
+  return executable->is_aliased[parameter] && ferry_shape_dynamic_axes(shape) != 0 &&
+         client->platform != FERRY_PLATFORM_HOST && client->api->PJRT_Buffer_CopyToMemory != NULL &&
+         client->api->PJRT_Buffer_ReadyEvent != NULL;
+}
+
+// It waits for the copy, so that nothing is still reading the original if the launch is refused.
+static ferry_error *replace_with_copy(const ferry_pjrt_client *client, size_t lane,
+                                      PJRT_Buffer **handle) {
+  PJRT_Buffer_CopyToMemory_Args copy = {.buffer = *handle,
+                                        .dst_memory = client->devices[lane].memory};
+  FY_TRY(FY_PJRT_CALL(client->api, PJRT_Buffer_CopyToMemory, &copy));
+  *handle = copy.dst_buffer;
+  PJRT_Buffer_ReadyEvent_Args ready = {.buffer = *handle};
+  FY_TRY(FY_PJRT_CALL(client->api, PJRT_Buffer_ReadyEvent, &ready));
+  return fy_plugin_await(client->api, ready.event);
+}
+
+// Keeps the program from overwriting any device's argument for that parameter.
+static ferry_error *protect(const fy_launch *launch, execute_lists *list, size_t parameter) {
+  if (!needs_own_copy(launch->executable, parameter)) {
+    list->kept[list->kept_count++] = (int64_t)parameter;
+    return NULL;
+  }
+  for (size_t device = 0; device < list->devices; device++) {
+    ferry_error *error = replace_with_copy(launch->executable->client, launch->lanes[device],
+                                           &list->rows[device][parameter]);
+    if (error != NULL) {
+      return fy_error_wrap(error, "copying the dynamic argument of parameter %zu", parameter);
+    }
+  }
+  return NULL;
+}
+
+static void destroy_copies(const fy_launch *launch, const execute_lists *list) {
+  for (size_t i = 0; i < launch->argument_count; i++) {
+    if (list->buffers[i] != launch->arguments[i]->handle) {
+      FY_PJRT_FREE(launch->executable->client->api, PJRT_Buffer_Destroy,
+                   .buffer = list->buffers[i]);
+    }
+  }
+}
+
+static ferry_error *fill_lists(const fy_launch *launch, execute_lists *list) {
   for (size_t i = 0; i < launch->argument_count; i++) {
     list->buffers[i] = launch->arguments[i]->handle;
   }
@@ -33,10 +80,9 @@ static void fill_lists(const fy_launch *launch, execute_lists *list) {
     for (size_t i = parameter; is_donated && i < launch->argument_count; i += list->parameters) {
       is_donated = fy_array_try_donate(launch->arguments[i]);
     }
-    if (!is_donated) {
-      list->kept[list->kept_count++] = (int64_t)parameter;
-    }
+    FY_TRY(is_donated ? NULL : protect(launch, list, parameter));
   }
+  return NULL;
 }
 
 // Takes the error that the plugin `reported`. A plugin may change a handler's code, or report a
@@ -88,7 +134,7 @@ static ferry_error *collect(const fy_launch *launch, const fy_run *run, const ex
 static ferry_error *execute(const fy_launch *launch, execute_lists *list) {
   const ferry_pjrt_executable *executable = launch->executable;
   const ferry_pjrt_client *client = executable->client;
-  fill_lists(launch, list);
+  FY_TRY(fill_lists(launch, list));
   PJRT_ExecuteOptions options = {.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE,
                                  .launch_id = launch->id,
                                  .non_donatable_input_indices = list->kept,
@@ -124,9 +170,11 @@ ferry_error *fy_launch_run(const fy_launch *launch) {
   list.rows = calloc(2 * list.devices, sizeof *list.rows);
   list.events = calloc(list.devices, sizeof *list.events);
   list.kept = calloc(fy_max(list.parameters, 1), sizeof *list.kept);
-  ferry_error *error = list.buffers && list.rows && list.events && list.kept
-                           ? execute(launch, &list)
-                           : fy_out_of_memory();
+  bool has_lists = list.buffers && list.rows && list.events && list.kept;
+  ferry_error *error = has_lists ? execute(launch, &list) : fy_out_of_memory();
+  if (has_lists) {
+    destroy_copies(launch, &list);
+  }
   free(list.buffers);
   free(list.rows);
   free(list.events);

@@ -153,8 +153,8 @@ ferry_pjrt_executable_serialize(const ferry_pjrt_executable *executable, void **
                                 size_t *out_bytes);
 
 // Blocks while the plugin loads the bytes, which hold machine code: trust their source. Those that
-// ferry did not save give FERRY_INVALID_ARGUMENT, and those cut short or damaged FERRY_DATA_LOSS.
-// XLA's own infeed and outfeed are refused here too.
+// do not begin with the whole of ferry's header give FERRY_INVALID_ARGUMENT, and those cut short
+// behind it or damaged FERRY_DATA_LOSS. XLA's own infeed and outfeed are refused here too.
 FERRY_API FERRY_CHECKED ferry_error *
 ferry_pjrt_executable_deserialize(ferry_pjrt_client *client, const void *data, size_t bytes,
                                   ferry_pjrt_executable **out_executable);

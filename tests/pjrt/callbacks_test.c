@@ -126,7 +126,8 @@ static long long resident_bytes(void) {
   return strtoll(strchr(sizes, ' '), NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
-// The smallest block that malloc gives, lost once an execution, would come to 320,000 bytes.
+// The smallest block that malloc gives, lost once an execution, would come to 320,000 bytes. The
+// bound is for the CPU plugin: NVIDIA's keeps 100 bytes a launch, and frees them every few seconds.
 static void memory_does_not_grow_over_ten_thousand_executions(void **state) {
   (void)state;
 #ifdef __SANITIZE_ADDRESS__

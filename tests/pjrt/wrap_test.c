@@ -288,6 +288,13 @@ static void freeing_one_wrapped_buffer_may_release_another(void **state) {
   PJRT_Device_DefaultMemory_Args memory = {.device =
                                                ferry_pjrt_client_device_handle(rig.client, 0)};
   CALL_PJRT(PJRT_Device_DefaultMemory, &memory);
+  // The CUDA plugin of JAX 0.10.2 aborts when it is asked about a view that was given no layout.
+  PJRT_Buffer_MemoryLayout layout = {
+      .struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
+      .type = PJRT_Buffer_MemoryLayout_Type_Tiled,
+      .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
+                .minor_to_major = (int64_t[]){0},
+                .minor_to_major_size = 1}};
   PJRT_Client_CreateViewOfDeviceBuffer_Args view = {.client = ferry_pjrt_client_handle(rig.client),
                                                     .device_buffer_ptr =
                                                         ferry_buffer_leaves(viewed)->data,
@@ -295,6 +302,7 @@ static void freeing_one_wrapped_buffer_may_release_another(void **state) {
                                                     .num_dims = 1,
                                                     .element_type = PJRT_Buffer_Type_S32,
                                                     .memory = memory.memory,
+                                                    .layout = &layout,
                                                     .on_delete_callback = release_viewed,
                                                     .on_delete_callback_arg = viewed};
   CALL_PJRT(PJRT_Client_CreateViewOfDeviceBuffer, &view);

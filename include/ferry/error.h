@@ -21,7 +21,7 @@ typedef enum ferry_code {
   FERRY_RESOURCE_EXHAUSTED = 8,
   FERRY_FAILED_PRECONDITION = 9,
   FERRY_ABORTED = 10,
-  FERRY_OUT_OF_RANGE = 11, // A feed is closed. ferry gives this code no other meaning.
+  FERRY_OUT_OF_RANGE = 11, // A feed is closed, or a program failed because one was.
   FERRY_UNIMPLEMENTED = 12,
   FERRY_INTERNAL = 13,
   FERRY_UNAVAILABLE = 14, // No driver, or no device.

@@ -58,8 +58,8 @@ FERRY_API FERRY_CHECKED ferry_error *ferry_manager_create(ferry_platform platfor
 
 // Waits for work in flight, then frees all driver memory, which can wait for the whole device. No
 // other thread may be using the manager. Refused, with the manager intact, while a buffer, block,
-// registration, stream, feed, message, set of channels or ferry_call_reservation of it is held,
-// inside a completion, and for a shared manager. Accepts null.
+// registration, stream, feed, message, set of channels, ferry_call_reservation or PJRT client of it
+// is held, inside a completion, and for a shared manager. Accepts null.
 FERRY_API FERRY_CHECKED ferry_error *ferry_manager_destroy(ferry_manager *manager);
 
 // Gives idle pinned and device memory back to the driver, which can wait for the whole device. That

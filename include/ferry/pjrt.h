@@ -83,7 +83,9 @@ FERRY_API struct PJRT_Device *ferry_pjrt_client_device_handle(const ferry_pjrt_c
 // with the XLA_FFI_Handler_Traits in `traits`. It serves every client of the plugin until the
 // process ends. Register it before compiling or loading a program that calls it. Repeating a
 // registration is harmless; one of ferry's own targets, or one that this call has given another
-// handler, gives FERRY_ALREADY_EXISTS. Does not block.
+// handler, gives FERRY_ALREADY_EXISTS. The handler must answer XLA's call for its metadata, and
+// FERRY_FAILED_PRECONDITION means that it gave an FFI version newer than the plugin's. Does not
+// block.
 FERRY_API FERRY_CHECKED ferry_error *ferry_pjrt_client_register_handler(ferry_pjrt_client *client,
                                                                         const char *target,
                                                                         void (*handler)(void),

@@ -152,7 +152,7 @@ static ferry_error *check_device_is_unused(ferry_device *device) {
     return fy_error(FERRY_FAILED_PRECONDITION,
                     "cannot destroy the manager: %zu buffers, streams, sets of channels or feeds "
                     "of %s, or their messages, or reservations for its calls, or registrations, "
-                    "are still held",
+                    "or PJRT clients, are still held",
                     references, device->label);
   }
   return NULL;

@@ -10,7 +10,7 @@ add_library(ferry_xla SHARED
   error.c ffi/abort_warnings.c ffi/api.c ffi/attachments.c ffi/attributes.c ffi/buffers.c
   ffi/devices.c ffi/diagnosis.c ffi/dispatch.c
   ffi/feeds.c ffi/functions.c ffi/handlers.c ffi/joint_stop.c ffi/labels.c ffi/open_joins.c
-  ffi/results.c ffi/runs.c ffi/sequences.c ffi/shards.c ffi/sites.c
+  ffi/probe.c ffi/results.c ffi/runs.c ffi/sequences.c ffi/shards.c ffi/sites.c
   ffi/stop_points.c ffi/wait_hooks.c)
 add_library(ferry::ferry_xla ALIAS ferry_xla)
 target_include_directories(ferry_xla PRIVATE ${PROJECT_SOURCE_DIR}/src)

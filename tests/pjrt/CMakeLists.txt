@@ -68,8 +68,8 @@ foreach(topic IN ITEMS callbacks donation execution partitions programs values)
 endforeach()
 
 add_library(pjrt_front_end STATIC front_end.c)
-target_link_libraries(pjrt_front_end PUBLIC pjrt_rig ferry_pjrt_headers
-                                     PRIVATE ferry_ffi_headers ${CMAKE_DL_LIBS})
+target_link_libraries(pjrt_front_end PUBLIC pjrt_rig ferry_pjrt_headers ferry_ffi_headers
+                                     PRIVATE ${CMAKE_DL_LIBS})
 foreach(topic IN ITEMS adoption failures operations wrap)
   add_pjrt_test(${topic} ${FERRY_PJRT_PLUGIN} pjrt_front_end Threads::Threads)
 endforeach()

@@ -1,4 +1,8 @@
 // One client of a real plugin, shared between ferry and a front end that calls the plugin itself.
+#include <stddef.h>
+
+#include <xla/ffi/api/c_api.h>
+
 #include "pjrt/front_end.h"
 #include "pjrt/programs.h"
 
@@ -144,12 +148,48 @@ static void a_front_end_registers_handlers_of_its_own(void **state) {
   assert_int_equal(front_counted_calls, 4);
 }
 
+static int reported_minor;
+
+static XLA_FFI_Error *report_version(XLA_FFI_CallFrame *frame) {
+  if (frame->extension_start != NULL) {
+    XLA_FFI_Metadata *metadata = ((XLA_FFI_Metadata_Extension *)frame->extension_start)->metadata;
+    metadata->api_version.minor_version = reported_minor;
+  }
+  return NULL;
+}
+
+static void a_handler_that_the_plugin_would_drop_is_refused(void **state) {
+  (void)state;
+  void (*handler)(void) = (void (*)(void))report_version;
+  reported_minor = 0;
+  assert_fails(ferry_pjrt_client_register_handler(rig.client, "versioned", handler, 0),
+               FERRY_INVALID_ARGUMENT, "no FFI version");
+  reported_minor = 1000;
+  assert_fails(ferry_pjrt_client_register_handler(rig.client, "versioned", handler, 0),
+               FERRY_FAILED_PRECONDITION, "reports FFI 0.1000");
+
+  // The refusals have not used the name up.
+  assert_ok(ferry_pjrt_client_register_handler(rig.client, "versioned",
+                                               ferry_xla_get_handler(0)->execute, 0));
+}
+
+static void a_client_keeps_its_manager(void **state) {
+  (void)state;
+  assert_fails(ferry_manager_destroy(rig.manager), FERRY_FAILED_PRECONDITION, "PJRT clients");
+  ferry_buffer *sum;
+  ferry_pjrt_argument arguments[] = {FROM_HOST(VECTOR(1)), FROM_HOST(VECTOR(10))};
+  assert_ok(rig_run(rig_compile(ADD, 0), arguments, 2, NULL, &sum, 1));
+  rig_assert_vector(sum, VECTOR(11));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       adopted_test(the_front_ends_own_programs_use_feeds_and_callbacks),
       adopted_test(ferrys_executions_run_on_an_adopted_client),
       adopted_test(an_adopted_client_outlives_ferrys_and_can_be_adopted_again),
       adopted_test(a_refused_adoption_leaves_the_client_alone),
+      front_test(a_handler_that_the_plugin_would_drop_is_refused),
+      front_test(a_client_keeps_its_manager),
       front_test(the_plugin_takes_the_handles_of_what_ferry_made),
       front_test(a_front_end_registers_handlers_of_its_own),
   };

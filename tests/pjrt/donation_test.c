@@ -152,7 +152,7 @@ static void a_held_result_keeps_its_client(void **state) {
   assert_fails(ferry_pjrt_client_destroy(rig.client), FERRY_FAILED_PRECONDITION, "still held");
   ferry_buffer *sum = add_ones(add, FROM_HOST(VECTOR(0)));
   ferry_pjrt_executable_release(add);
-  assert_fails(ferry_pjrt_client_destroy(rig.client), FERRY_FAILED_PRECONDITION, "1 of its");
+  assert_fails(ferry_pjrt_client_destroy(rig.client), FERRY_FAILED_PRECONDITION, "1 in all");
   rig_assert_vector(sum, VECTOR(1, 1, 1, 1));
 }
 

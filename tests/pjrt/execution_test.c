@@ -193,7 +193,7 @@ static void results_are_handed_over_once(void **state) {
 static void wrong_options_are_refused(void **state) {
   (void)state;
   ferry_pjrt_executable *add;
-  assert_fails(rig_try_compile(ADD, 3, &add), FERRY_INVALID_ARGUMENT, "3 replicas", "has 2",
+  assert_fails(rig_try_compile(ADD, 3, &add), FERRY_INVALID_ARGUMENT, "3 x 1", "has 2",
                rig_is_gpu() ? NULL : "host_device_count", "cpu_device_count");
   add = rig_compile(ADD, 2);
   ferry_view leaves[] = {rig_view(VECTOR(1)), rig_view(VECTOR(2)), rig_view(VECTOR(3))};

@@ -203,7 +203,7 @@ static void a_module_with_partitions_runs_whole_only_on_request(void **state) {
   check_whole(compile(GSPMD(TWO_BY_TWO), OPTIONS(.partitions = 1)));
   check_whole(compile(SHARDY(TWO_PARTITIONS), OPTIONS(.partitions = 1)));
   assert_fails(refusal(GSPMD("attributes {mhlo.num_partitions = 8 : i32}"), defaults),
-               FERRY_INVALID_ARGUMENT, "need 8 devices", "whole only if `partitions` is 1");
+               FERRY_INVALID_ARGUMENT, "is 8 devices", "whole only if `partitions` is 1");
   assert_fails(refusal(GSPMD(TWO_PARTITIONS), OPTIONS(.partitions = 4)), FERRY_INVALID_ARGUMENT,
                "mhlo.num_partitions is 2, and `partitions` is 4");
   // executable_build_options { num_partitions: 1 }
@@ -254,11 +254,11 @@ static void a_module_with_replicas_alone_still_runs_on_any_device(void **state) 
 static void impossible_placements_are_refused(void **state) {
   (void)state;
   assert_fails(refusal(GSPMD(TWO_PARTITIONS), OPTIONS(.replicas = 3)), FERRY_INVALID_ARGUMENT,
-               "3 replicas of 2 partitions need 6 devices, and the client has 4");
+               "3 x 2, is 6 devices, and the client has 4");
   assert_fails(refusal(ADD, OPTIONS(.replicas = UINT64_C(1) << 63, .partitions = 2)),
                FERRY_INVALID_ARGUMENT, "the client has 4");
   assert_fails(refusal(GSPMD(TWO_PARTITIONS), OPTIONS(.devices = rig.devices, .device_count = 3)),
-               FERRY_INVALID_ARGUMENT, "need 2 devices, and 3 are listed");
+               FERRY_INVALID_ARGUMENT, "is 2, and `devices` lists 3");
   assert_fails(refusal(ADD, OPTIONS(.device_count = 1)), FERRY_INVALID_ARGUMENT, "is null");
   ferry_device *chosen[] = {rig.devices[2], rig.devices[2]};
   assert_fails(refusal(ADD, OPTIONS(.devices = chosen, .device_count = 2)), FERRY_INVALID_ARGUMENT,

@@ -149,8 +149,12 @@ static void foreign_bytes_are_refused(void **state) {
   (void)state;
   assert_fails(load(ADD, strlen(ADD)), FERRY_INVALID_ARGUMENT, "lack the header");
 
-  // As another plugin would have saved them: the header is in order.
   saved program = save(rig_compile(ADD, 0));
+  ferry_pjrt_executable *none;
+  assert_fails(ferry_pjrt_executable_compile(rig.client, program.data, program.bytes, NULL, &none),
+               FERRY_INVALID_ARGUMENT, "it is a saved executable");
+
+  // As another plugin would have saved them: the header is in order.
   size_t payload_bytes = program.bytes - HEADER_BYTES;
   uint64_t hash =
       fy_hash_bytes(memset(program.data + HEADER_BYTES, 0xFF, payload_bytes), payload_bytes);

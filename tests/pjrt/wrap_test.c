@@ -340,7 +340,7 @@ static void an_execution_holds_a_wrapped_argument_and_never_overwrites_it(void *
 static void a_wrapped_buffer_keeps_ferrys_client(void **state) {
   (void)state;
   ferry_buffer *buffer = hand_over(front_vector(0, VECTOR(1)));
-  assert_fails(ferry_pjrt_client_destroy(rig.client), FERRY_FAILED_PRECONDITION, "1 of its",
+  assert_fails(ferry_pjrt_client_destroy(rig.client), FERRY_FAILED_PRECONDITION, "1 in all",
                "wrapped buffers");
   rig_assert_vector(buffer, VECTOR(1));
 }
@@ -352,6 +352,21 @@ static void another_clients_buffer_is_refused(void **state) {
   assert_fails(try_to_wrap(foreign, FERRY_FOREVER, NULL), FERRY_INVALID_ARGUMENT, "another client");
   front_assert_vector(foreign, VECTOR(1));
   front_destroy_client(other);
+}
+
+static void a_buffer_on_a_device_that_the_manager_lacks_is_refused(void **state) {
+  (void)state;
+  if (rig_is_gpu()) {
+    print_message("A GPU's manager has every device.\n");
+    skip();
+  }
+  PJRT_Client *handle = ferry_pjrt_client_handle(rig.client);
+  PJRT_Buffer *second = front_vector(1, VECTOR(1));
+  assert_ok(ferry_pjrt_client_destroy(rig.client));
+  assert_ok(ferry_pjrt_client_adopt(api, handle, NULL, &rig.client));
+  assert_fails(try_to_wrap(second, FERRY_FOREVER, NULL), FERRY_INVALID_ARGUMENT,
+               "on device 1, and the client has 1", "larger host_device_count");
+  front_destroy(second);
 }
 
 static void host_memory_is_wrapped_only_on_the_cpu(void **state) {
@@ -392,6 +407,7 @@ int main(void) {
       adopted_test(an_execution_holds_a_wrapped_argument_and_never_overwrites_it),
       adopted_test(a_wrapped_buffer_keeps_ferrys_client),
       adopted_test(another_clients_buffer_is_refused),
+      adopted_test(a_buffer_on_a_device_that_the_manager_lacks_is_refused),
       adopted_test(host_memory_is_wrapped_only_on_the_cpu),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

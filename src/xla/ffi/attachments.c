@@ -134,9 +134,11 @@ static ferry_error *find_by_own_name(const fy_feed_link *link, ferry_device *dev
     bool is_infeed = link->kind == FY_ATTACHED_INFEED;
     return fy_error(FERRY_NOT_FOUND,
                     "this process has no %s named \"%s\" on that device; make one before the "
-                    "program runs, and %s until the program ends",
+                    "program runs, and %s until the program ends. One on another device, or "
+                    "with another manager, does not count",
                     is_infeed ? "infeed" : "outfeed", link->name,
-                    is_infeed ? "keep a reference to it, even after closing it," : "keep it open");
+                    is_infeed ? "keep a reference to it, even after closing it,"
+                              : "keep it open, since closing frees its name,");
   }
   *out_use = (fy_feed_use){.feed = infeed ? (void *)infeed : (void *)outfeed,
                            .timeout_ns = FERRY_XLA_DEFAULT_TIMEOUT_NS,

@@ -4,7 +4,7 @@
 #include "xla/ffi/joint_stop.h"
 #include "xla/ffi/sites.h"
 
-static void describe_handler(const XLA_FFI_Api *api, XLA_FFI_Metadata *metadata) {
+void fy_describe_handler(const XLA_FFI_Api *api, XLA_FFI_Metadata *metadata) {
   // XLA refuses a handler whose version is newer than its own, or much older.
   int minor = api != NULL ? api->api_version.minor_version : FY_FFI_OLDEST_MINOR;
   metadata->api_version = (XLA_FFI_Api_Version){
@@ -128,9 +128,9 @@ static XLA_FFI_Error *answer_other_stage(const fy_target *target, const XLA_FFI_
 
 XLA_FFI_Error *fy_dispatch(const fy_target *target, ferry_platform platform,
                            XLA_FFI_CallFrame *frame) {
-  if (frame->extension_start != NULL &&
-      frame->extension_start->type == XLA_FFI_Extension_Metadata) {
-    describe_handler(frame->api, ((XLA_FFI_Metadata_Extension *)frame->extension_start)->metadata);
+  XLA_FFI_Metadata *metadata = fy_requested_metadata(frame);
+  if (metadata != NULL) {
+    fy_describe_handler(frame->api, metadata);
     return NULL;
   }
   if (frame->stage != XLA_FFI_ExecutionStage_EXECUTE) {

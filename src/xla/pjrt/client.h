@@ -22,6 +22,8 @@ struct ferry_pjrt_client {
   ferry_platform platform;
   fy_paired_device *devices;
   size_t device_count;
+  bool has_unpaired_devices; // The plugin has more than the manager.
+  ferry_buffer *anchor;      // An empty one, for which the manager refuses to be destroyed.
   ferry_pjrt_client *next_bound;
   fy_scheduler *scheduler;
   atomic_size_t references; // Each executable and each array holds one.

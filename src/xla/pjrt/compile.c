@@ -160,6 +160,10 @@ static ferry_error *compile(request *self, const PJRT_Program *program,
   if (self->options.device_count > 0 && caller_sets(&self->options, BUILD_ASSIGNMENT)) {
     return fy_error(FERRY_INVALID_ARGUMENT, "both `devices` and xla_options assign its devices");
   }
+  if (fy_is_saved_executable(program->code, program->code_size)) {
+    return fy_error(FERRY_INVALID_ARGUMENT,
+                    "it is a saved executable, which ferry_pjrt_executable_deserialize loads");
+  }
   if (fy_mlir_is_bytecode(program->code, program->code_size)) {
     FY_TRY(fy_mlir_read_bytecode(program->code, program->code_size, &self->module));
   } else {

@@ -129,6 +129,7 @@ static void free_client(ferry_pjrt_client *client) {
   if (client->handle != NULL && !client->is_adopted) {
     FY_PJRT_FREE(client->api, PJRT_Client_Destroy, .client = client->handle);
   }
+  ferry_buffer_release(client->anchor);
   free(client->devices);
   free(client);
 }
@@ -188,8 +189,8 @@ ferry_error *ferry_pjrt_client_destroy(ferry_pjrt_client *client) {
   size_t references = atomic_load(&client->references);
   if (references > 0) {
     return fy_error(FERRY_FAILED_PRECONDITION,
-                    "%s: %zu of its executables, results and wrapped buffers are still held, "
-                    "perhaps by executions",
+                    "%s: it has executables, results or wrapped buffers that are still held, "
+                    "perhaps by executions: %zu in all",
                     __func__, references);
   }
   free_client(client);

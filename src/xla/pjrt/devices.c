@@ -49,6 +49,15 @@ static ferry_error *pair_device(ferry_pjrt_client *client, ferry_manager *manage
   return ferry_manager_device(manager, hardware.local_hardware_id, &pair->ours);
 }
 
+static ferry_error *hold_manager(ferry_pjrt_client *client) {
+  ferry_shape *nothing;
+  FY_TRY(ferry_shape_create_tuple(NULL, 0, &nothing));
+  ferry_error *error =
+      ferry_buffer_wrap(client->devices[0].ours, nothing, NULL, 0, NULL, &client->anchor);
+  ferry_shape_release(nothing);
+  return error;
+}
+
 ferry_error *fy_client_pair_devices(ferry_pjrt_client *client, ferry_manager *manager) {
   PJRT_Client_AddressableDevices_Args list = {.client = client->handle};
   FY_TRY(FY_PJRT_CALL(client->api, PJRT_Client_AddressableDevices, &list));
@@ -61,10 +70,11 @@ ferry_error *fy_client_pair_devices(ferry_pjrt_client *client, ferry_manager *ma
     return fy_out_of_memory();
   }
   client->device_count = count;
+  client->has_unpaired_devices = count < list.num_addressable_devices;
   for (size_t i = 0; i < count; i++) {
     FY_TRY(pair_device(client, manager, i, list.addressable_devices[i]));
   }
-  return NULL;
+  return hold_manager(client);
 }
 
 // Returns the device that some client has bound to that ordinal, or null. The caller holds the
@@ -145,8 +155,12 @@ size_t fy_client_lane_of_ours(const ferry_pjrt_client *client, const ferry_devic
 }
 
 const char *fy_client_explain_device_count(const ferry_pjrt_client *client) {
-  return client->platform == FERRY_PLATFORM_HOST
-             ? ": the lesser of its manager's host_device_count and the plugin's setting "
-               "cpu_device_count"
-             : "";
+  if (client->platform != FERRY_PLATFORM_HOST) {
+    return "";
+  }
+  return client->has_unpaired_devices
+             ? ", though the plugin has more: give the client a manager with a larger "
+               "host_device_count"
+             : ": for more, raise the plugin's setting cpu_device_count and the manager's "
+               "host_device_count";
 }

@@ -4,7 +4,7 @@
 
 #include "xla/pjrt/client.h"
 
-// Fills the client's list, which the caller frees even after a failure.
+// Fills the client's list and its anchor, which the caller frees even after a failure.
 FERRY_CHECKED ferry_error *fy_client_pair_devices(ferry_pjrt_client *client,
                                                   ferry_manager *manager);
 

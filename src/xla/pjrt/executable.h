@@ -22,4 +22,7 @@ FERRY_CHECKED ferry_error *fy_executable_adopt(ferry_pjrt_client *client,
                                                PJRT_LoadedExecutable *loaded,
                                                ferry_pjrt_executable **out_executable);
 
+// Returns whether the bytes start with the header that ferry_pjrt_executable_serialize writes.
+bool fy_is_saved_executable(const void *data, size_t bytes);
+
 #endif

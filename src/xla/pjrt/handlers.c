@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "base/registry.h"
 #include "ferry/xla.h"
+#include "xla/ffi/probe.h"
 
 // These two structs declare PJRT's FFI extension, because no package carries its header.
 typedef struct ffi_registration {
@@ -81,7 +82,14 @@ static bool is_ferrys(const char *target) {
       return true;
     }
   }
-  return false;
+  return strcmp(target, FY_PROBE_TARGET) == 0;
+}
+
+static ferry_error *check_is_acceptable(const PJRT_Api *api, const ferry_xla_handler *handler) {
+  ferry_xla_handler probe = {FY_PROBE_TARGET, fy_probe_begin(handler->execute), handler->platform};
+  // The probe has been asked by the time that a plugin could object to its second registration.
+  ferry_error_destroy(call_plugin(api, &probe, 0));
+  return fy_probe_end();
 }
 
 static void destroy_claim(fy_entry *entry) {
@@ -93,6 +101,7 @@ static ferry_error *register_callers(const PJRT_Api *api, const ferry_xla_handle
   if (is_ferrys(handler->target)) {
     return fy_error(FERRY_ALREADY_EXISTS, "that target is one of ferry's own");
   }
+  FY_TRY(check_is_acceptable(api, handler));
   size_t bytes = strlen(handler->target) + 1;
   claim *own = malloc(sizeof *own + bytes);
   if (own == NULL) {

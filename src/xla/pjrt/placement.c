@@ -49,14 +49,15 @@ static ferry_error *check_counts(const ferry_pjrt_client *client,
   size_t needed = fy_saturating_multiply(placement->replicas, placement->partitions);
   if (options->device_count > 0 && options->device_count != needed) {
     return fy_error(FERRY_INVALID_ARGUMENT,
-                    "%zu replicas of %zu partitions need %zu devices, and %zu are listed",
+                    "replicas times partitions, %zu x %zu, is %zu, and `devices` lists %zu",
                     placement->replicas, placement->partitions, needed, options->device_count);
   }
   if (needed > client->device_count) {
-    return fy_error(FERRY_INVALID_ARGUMENT,
-                    "%zu replicas of %zu partitions need %zu devices, and the client has %zu%s",
-                    placement->replicas, placement->partitions, needed, client->device_count,
-                    fy_client_explain_device_count(client));
+    return fy_error(
+        FERRY_INVALID_ARGUMENT,
+        "replicas times partitions, %zu x %zu, is %zu devices, and the client has %zu%s",
+        placement->replicas, placement->partitions, needed, client->device_count,
+        fy_client_explain_device_count(client));
   }
   return NULL;
 }

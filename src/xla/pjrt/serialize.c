@@ -44,9 +44,13 @@ ferry_error *ferry_pjrt_executable_serialize(const ferry_pjrt_executable *execut
   return error;
 }
 
+bool fy_is_saved_executable(const void *data, size_t bytes) {
+  return bytes >= sizeof(saved_header) && memcmp(data, MAGIC, strlen(MAGIC)) == 0;
+}
+
 static ferry_error *check_seal(const char *data, size_t bytes) {
   saved_header sealed;
-  if (bytes < sizeof sealed || memcmp(data, MAGIC, sizeof sealed.magic) != 0) {
+  if (!fy_is_saved_executable(data, bytes)) {
     return fy_error(FERRY_INVALID_ARGUMENT,
                     "these %zu bytes lack the header that ferry_pjrt_executable_serialize writes",
                     bytes);

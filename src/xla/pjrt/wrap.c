@@ -74,12 +74,18 @@ static ferry_error *find_lane(const ferry_pjrt_client *client, PJRT_Buffer *hand
   PJRT_Buffer_Device_Args place = {.buffer = handle};
   FY_TRY(FY_PJRT_CALL(client->api, PJRT_Buffer_Device, &place));
   *out_lane = fy_client_lane_of_theirs(client, place.device);
-  if (*out_lane == client->device_count) {
-    return fy_error(FERRY_INVALID_ARGUMENT,
-                    "it belongs to another client, or to a device beyond this one's %zu%s",
-                    client->device_count, fy_client_explain_device_count(client));
+  if (*out_lane < client->device_count) {
+    return NULL;
   }
-  return NULL;
+  PJRT_Client_AddressableDevices_Args list = {.client = client->handle};
+  FY_TRY(FY_PJRT_CALL(client->api, PJRT_Client_AddressableDevices, &list));
+  for (size_t i = 0; i < list.num_addressable_devices; i++) {
+    if (list.addressable_devices[i] == place.device) {
+      return fy_error(FERRY_INVALID_ARGUMENT, "it is on device %zu, and the client has %zu%s", i,
+                      client->device_count, fy_client_explain_device_count(client));
+    }
+  }
+  return fy_error(FERRY_INVALID_ARGUMENT, "it belongs to another client");
 }
 
 // All of the CPU's kinds of memory are the same to ferry. A GPU's other kinds are on the host,

@@ -177,10 +177,12 @@ need_pjrt() {
   export FERRY_PJRT_INCLUDE_DIR=$folder/xla_plugins/xla_cpu_pjrt/include
 }
 
-# The oldest XLA that the adapter supports, in OLDEST_XLA.
+# The oldest XLA that the adapter supports, in OLDEST_XLA. FERRY_XLA_PREFIX may name a copy of it.
 need_oldest_xla() {
-  need_conda xla 'libtensorflow_cc=2.19.1=cpu*'
-  export OLDEST_XLA=$BUILD/conda/xla
+  if [[ -z ${FERRY_XLA_PREFIX:-} ]]; then
+    need_conda xla 'libtensorflow_cc=2.19.1=cpu*'
+  fi
+  export OLDEST_XLA=${FERRY_XLA_PREFIX:-$BUILD/conda/xla}
 }
 
 # The XLA of the newest tensorflow-cpu wheel, in NEWEST_XLA, and the compiler that it takes.

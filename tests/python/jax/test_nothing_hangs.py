@@ -273,24 +273,76 @@ EXITS_IN_A_MESS = """
 """
 
 
-def test_exit_lets_a_daemon_thread_out_of_jax_before_python_finalizes(run_python):
-    script = """
+# What the main thread does last. All but the first end the other's run before ferry's last hook.
+LAST_WORDS = {
+    "nothing": "",
+    "a cancellation": "starved.cancel(); failed.wait()",
+    "an earlier hook": "atexit.register(lambda: (starved.close(), failed.wait()))",
+}
+
+
+@pytest.mark.parametrize("last_words", LAST_WORDS.values(), ids=LAST_WORDS)
+def test_exit_lets_a_daemon_thread_out_of_jax_before_python_finalizes(run_python, last_words):
+    script = f"""
         import atexit
         atexit.register(lambda: print(thread.is_alive()))  # This runs after the hooks of ferry.
         import threading, time, jax, numpy as np, ferry.jax as fj
         starved, started = fj.Infeed(np.float32(0), timeout=None), fj.Outfeed()
+        failed = threading.Event()
 
         def launch():
             try:
                 jax.jit(lambda: started.write(0) or starved.read())().block_until_ready()
             except jax.errors.JaxRuntimeError:
-                time.sleep(0.05)  # As if the system were slow to run it.
+                failed.set()
+                time.sleep(0.1)  # As if the system were slow to run it.
 
         thread = threading.Thread(target=launch, daemon=True)
         thread.start()
         started.get()
+        {last_words}
     """
     assert run_python(script, imports=False) == "False"
+
+
+def test_exit_lets_out_a_daemon_thread_whose_calls_are_unordered(run_python):
+    script = """
+        import atexit
+        atexit.register(lambda: print(thread.is_alive()))  # This runs after the hooks of ferry.
+        import threading, time, jax, numpy as np, ferry.jax as fj
+        started = threading.Event()
+
+        def go_on(_):
+            return fj.io_callback(lambda: started.set() or np.True_, np.True_)
+
+        def launch():
+            try:
+                jax.lax.while_loop(lambda on: on, go_on, True).block_until_ready()
+            except jax.errors.JaxRuntimeError:
+                time.sleep(0.1)  # As if the system were slow to run it.
+
+        thread = threading.Thread(target=launch, daemon=True)
+        thread.start()
+        started.wait()
+    """
+    assert run_python(script, imports=False) == "False"
+
+
+def test_exit_passes_over_a_launching_thread_that_cannot_be_joined(start_python):
+    script = """
+        import _thread
+        started, launched = fj.Outfeed(), threading.Event()
+
+        def launch():
+            jax.jit(lambda: started.write(0))()
+            launched.set()
+            threading.Event().wait()
+
+        _thread.start_new_thread(launch, ())
+        launched.wait()
+    """
+    child = start_python(script, **QUIET_XLA)
+    assert child.communicate(timeout=30) == ("", "")
 
 
 def test_exit_lets_a_loader_out_of_jax_before_python_finalizes(run_python):

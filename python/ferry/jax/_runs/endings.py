@@ -38,7 +38,6 @@ def _end_all() -> None:
         if not sequence.state().is_stopped:
             sequence.log_failure()
     others = {other for other in others - mine if other.program.is_ordered}
-    waking = {other.owner.thread for other in others if not other.has_ended(other.state().launched)}
     _core.xla_shutdown()
     for sequence in others:
         sequence.wait()
@@ -46,7 +45,8 @@ def _end_all() -> None:
         sequence.finish(report=False)
     for kept in list(own.tokens.values()) if own else ():
         kept.withdraw()
-    let_out(waking)
+    # A run ends before its thread wakes, so a thread with no run left may still be inside JAX.
+    let_out(threads.list_launchers())
     watchers.join_all(time.monotonic() + _GRACE_SECONDS)
 
 

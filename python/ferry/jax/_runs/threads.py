@@ -18,7 +18,6 @@ class Launches:
     """One thread's sequences."""
 
     def __init__(self) -> None:
-        self.thread = threading.current_thread()
         self.ident = threading.get_ident()
         self.process = os.getpid()
         self.stream = tokens.claim_stream()
@@ -49,6 +48,7 @@ class _Life:
 
 
 _local = _Local()
+_launchers: set[weakref.ref[threading.Thread]] = set()  # A `WeakSet` cannot be copied in one step.
 
 
 def get_own() -> Launches | None:
@@ -61,6 +61,7 @@ def claim_own() -> Launches:
     if _local.launches is None:
         _local.launches, _local.life = Launches(), _Life()
         when_dropped(_local.life, _local.launches.end)
+        _launchers.add(weakref.ref(threading.current_thread(), _launchers.discard))
     return _local.launches
 
 
@@ -72,6 +73,12 @@ def forget_own() -> None:
 def list_own() -> "set[Sequence]":
     """The calling thread's sequences."""
     return _local.launches.sequences.copy() if _local.launches else set()
+
+
+def list_launchers() -> set[threading.Thread]:
+    """The threads that have made a launch, less those that `threading` cannot join."""
+    known = (reference() for reference in _launchers.copy())
+    return {each for each in known if each and not isinstance(each, threading._DummyThread)}
 
 
 def when_dropped(owner: object, action: Callable[..., object], *args: object) -> None:

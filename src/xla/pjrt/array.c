@@ -271,10 +271,12 @@ static ferry_error *create_view(ferry_pjrt_client *client, size_t lane, const fe
 
 ferry_error *fy_array_for_leaf(ferry_pjrt_client *client, size_t lane, ferry_buffer *buffer,
                                size_t leaf, fy_array **out_array) {
-  fy_array *array = find_wrapped(client, buffer);
+  const ferry_shape *shape = ferry_buffer_shape(buffer);
+  // Only single arrays are wrapped, so a tree need not take the lock for each of its leaves.
+  fy_array *array = ferry_shape_leaf_count(shape) == 1 ? find_wrapped(client, buffer) : NULL;
   if (array == NULL) {
     PJRT_Buffer *handle = NULL;
-    FY_TRY(create_view(client, lane, ferry_shape_leaf(ferry_buffer_shape(buffer), leaf),
+    FY_TRY(create_view(client, lane, ferry_shape_leaf(shape, leaf),
                        ferry_buffer_leaves(buffer)[leaf].data, &handle));
     array = create_array(client, handle, false);
     if (array == NULL) {

@@ -27,8 +27,13 @@ def is_opaque(dtype: Any) -> bool:
     return _is_key(dtype)
 
 
+def has_no_numpy_form(dtype: Any) -> bool:
+    """Whether it is opaque, and not `int1`, which NumPy can hold as it is."""
+    return is_opaque(dtype) and not is_int1(dtype)
+
+
 def is_int1(dtype: Any) -> bool:
-    """Whether this is the one opaque type that NumPy can hold as it is."""
+    """Whether this is the type of signed one-bit integers."""
     return _INT1_TYPE is not None and isinstance(dtype, np.dtype) and dtype == _INT1_TYPE
 
 

@@ -93,13 +93,9 @@ def wait_for_turn(leaves: Sequence[Any]) -> None:
     uses.wait_for_deferred_calls()
 
 
-def _has_no_numpy_form(aval: Any) -> bool:
-    return _opaque.is_opaque(aval.dtype) and not _opaque.is_int1(aval.dtype)
-
-
 def to_numpy(leaf: Any, aval: Any) -> Any:
     """The array that a function gets for a leaf, which is the function's own."""
-    if _has_no_numpy_form(aval):
+    if _opaque.has_no_numpy_form(aval.dtype):
         leaf = _opaque.to_plain(leaf)
         aval = jax.typeof(leaf)
     if type(leaf) is private.ArrayImpl and private.download_guard.value:
@@ -112,6 +108,6 @@ def _to_jax(leaf: Any, aval: Any) -> Any:
     if type(leaf) is private.ArrayImpl:
         if arrays.is_in_place(leaf):
             return leaf
-    elif _has_no_numpy_form(aval):
+    elif _opaque.has_no_numpy_form(aval.dtype):
         return arrays.move_opaque(leaf)
     return arrays.to_jax(to_numpy(leaf, aval), aval.weak_type)

@@ -387,7 +387,7 @@ def _is_unready(leaf: Any) -> bool:
     is_array = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
     if not is_array or leaf.is_deleted():
         return False
-    if not _opaque.is_opaque(leaf.dtype) or _opaque.is_int1(leaf.dtype):
+    if not _opaque.has_no_numpy_form(leaf.dtype):
         return not leaf.is_ready()
     with jax.ensure_compile_time_eval():  # An array of keys has no `is_ready`.
         return _is_unready(_opaque.to_plain(leaf))

@@ -105,6 +105,10 @@ absl::StatusOr<ShapePtr> TupleOf(const std::vector<ShapePtr> &children) {
   return Make<ShapePtr>(ferry_shape_create_tuple, pointers.data(), pointers.size());
 }
 
+absl::StatusOr<ShapePtr> ShapeOfBytes(int64_t count) {
+  return Make<ShapePtr>(ferry_shape_create_array, FERRY_TYPE_U8, 1, &count, nullptr);
+}
+
 absl::Status CheckSameNesting(const xla::Shape &shape, const xla::Shape &device_shape) {
   return NestAlike(shape, device_shape) ? absl::OkStatus()
                                         : Mismatch(shape, device_shape, "their tuples differ");

@@ -2,6 +2,7 @@
 #ifndef FERRY_ADAPTERS_XLA_SHAPES_H
 #define FERRY_ADAPTERS_XLA_SHAPES_H
 
+#include <cstdint>
 #include <vector>
 
 #include "handles.h"
@@ -15,6 +16,7 @@ absl::StatusOr<ShapePtr> ToFerry(const xla::Shape &shape);
 xla::Shape ToXla(const ferry_shape *shape);
 
 absl::StatusOr<ShapePtr> TupleOf(const std::vector<ShapePtr> &children);
+absl::StatusOr<ShapePtr> ShapeOfBytes(int64_t count);
 
 // ferry sees a tree as a list of leaves, so the adapter has to check that two trees nest alike.
 absl::Status CheckSameNesting(const xla::Shape &shape, const xla::Shape &device_shape);

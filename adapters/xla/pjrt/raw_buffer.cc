@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "../shapes.h"
 #include "absl/strings/str_cat.h"
 #include "upload.h"
 
@@ -31,7 +32,7 @@ absl::StatusOr<ShapePtr> RawBuffer::ShapeOfRange(int64_t offset, int64_t bytes) 
     return absl::InvalidArgumentError(absl::StrCat("a copy of ", bytes, " bytes at offset ", offset,
                                                    " does not fit a buffer of ", size, " bytes"));
   }
-  return Make<ShapePtr>(ferry_shape_create_array, FERRY_TYPE_U8, 1, &bytes, nullptr);
+  return ShapeOfBytes(bytes);
 }
 
 absl::StatusOr<xla::PjRtDeviceEventRef>

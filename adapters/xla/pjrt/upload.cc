@@ -49,8 +49,7 @@ absl::Status QueueSnapshot(ferry_buffer *buffer, ferry_stream *stream, const Lit
   const ferry_view image = {ferry_block_data(block.get()), FERRY_TYPE_U8, 1, &bytes, nullptr};
   FERRY_RETURN_IF_ERROR(Encode(shape, source, {image.data, static_cast<size_t>(bytes), nullptr}));
 
-  FERRY_ASSIGN_OR_RETURN(const ShapePtr flat, Make<ShapePtr>(ferry_shape_create_array,
-                                                             FERRY_TYPE_U8, 1, &bytes, nullptr));
+  FERRY_ASSIGN_OR_RETURN(const ShapePtr flat, ShapeOfBytes(bytes));
   FERRY_ASSIGN_OR_RETURN(const BufferPtr destination,
                          Make<BufferPtr>(ferry_buffer_wrap, device, flat.get(),
                                          ferry_buffer_leaves(buffer), 1, nullptr));

@@ -4,7 +4,7 @@
 // So a call that has the attribute `devices` puts its failure off. The run is then stopping: its
 // calls do nothing and give zeros, and each device goes on to the same stop point, where all fail.
 // Where that cannot be relied on, a call has `awaited`, and abort_warnings.h warns of its failure.
-// docs/custom-calls.md has the contract, and stop_points.c the targets.
+// docs/custom-calls-meshes.md has the contract, and stop_points.c the targets.
 #ifndef FY_XLA_FFI_JOINT_STOP_H
 #define FY_XLA_FFI_JOINT_STOP_H
 

@@ -1,1 +1,1 @@
-"""Lets all the devices of a program stop together, as docs/custom-calls.md describes."""
+"""Lets all the devices of a program stop together, as docs/custom-calls-meshes.md describes."""

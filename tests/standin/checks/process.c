@@ -66,6 +66,10 @@ TEST(tsan_sees_copies_and_no_order_that_a_driver_lacks) {
   assert_scenario("race_around_calls", SEED, !HAS_TSAN, HAS_TSAN ? "data race" : "");
 }
 
+TEST(tsan_sees_the_order_that_a_wait_for_the_device_promises) {
+  assert_scenario("wait_after_another_thread", SEED, true, "read");
+}
+
 int check_process(void) {
   const struct CMUnitTest tests[] = {
       CHECK(only_hip_initializes_itself),
@@ -76,6 +80,7 @@ int check_process(void) {
       CHECK(a_call_from_an_exit_handler_is_caught),
       CHECK(a_call_in_a_forked_child_is_caught_by_the_parent),
       CHECK(tsan_sees_copies_and_no_order_that_a_driver_lacks),
+      CHECK(tsan_sees_the_order_that_a_wait_for_the_device_promises),
   };
   return cmocka_run_group_tests_name("process", tests, NULL, NULL);
 }

@@ -1,5 +1,7 @@
 // Things that need a process of their own. The test program runs itself with one's name.
+#include <sched.h>
 #include <spawn.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -66,6 +68,30 @@ static void race_around_calls(void) {
   assert_succeeds(finish(&task));
 }
 
+static atomic_bool has_waited;
+
+static int wait_for_first(void) {
+  int status = gpu_stream_synchronize(the.first);
+  atomic_store_explicit(&has_waited, true, memory_order_relaxed); // So that this orders nothing.
+  return status;
+}
+
+// A wait for the device orders work that another thread has already seen end.
+static void wait_after_another_thread(void) {
+  background task;
+  void *page = NULL;
+  set_up(NULL);
+  assert_succeeds(gpu_allocate(&page, (size_t)2 << 20));
+  assert_succeeds(download(the.first));
+  start(&task, wait_for_first);
+  while (!atomic_load_explicit(&has_waited, memory_order_relaxed)) {
+    sched_yield();
+  }
+  assert_succeeds(gpu_free(page));
+  printf("read %d\n", the.result[0]);
+  assert_succeeds(finish(&task));
+}
+
 #define SCENARIO(name)                                                                             \
   { #name, name }
 
@@ -74,9 +100,15 @@ int play_scenario(const char *name) {
     const char *name;
     void (*play)(void);
   } scenarios[] = {
-      SCENARIO(count_devices),       SCENARIO(initialize_and_count), SCENARIO(leave_objects),
-      SCENARIO(leave_work),          SCENARIO(call_at_exit),         SCENARIO(use_default_stream),
-      SCENARIO(read_before_waiting), SCENARIO(race_around_calls),
+      SCENARIO(count_devices),
+      SCENARIO(initialize_and_count),
+      SCENARIO(leave_objects),
+      SCENARIO(leave_work),
+      SCENARIO(call_at_exit),
+      SCENARIO(use_default_stream),
+      SCENARIO(read_before_waiting),
+      SCENARIO(race_around_calls),
+      SCENARIO(wait_after_another_thread),
   };
   for (size_t i = 0; i < sizeof scenarios / sizeof scenarios[0]; i++) {
     if (strcmp(scenarios[i].name, name) == 0) {

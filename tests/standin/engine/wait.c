@@ -114,8 +114,13 @@ int wait_for_device(int device, bool promised) {
   int status = OK;
   for (size_t slot = 0; status == OK && slot < engine.slots; slot++) {
     stream *other = engine.streams[slot];
-    if (context_device(other->context) == device && other->seen < other->queued) {
+    if (context_device(other->context) != device) {
+      continue;
+    }
+    if (other->seen < other->queued) {
       status = promised ? wait_for_stream(other) : wait_until_done(other, other->queued);
+    } else if (promised) {
+      tsan_acquire(other); // It may be another thread that saw the work end.
     }
   }
   return status;

@@ -164,6 +164,17 @@ static void foreign_bytes_are_refused(void **state) {
   free(program.data);
 }
 
+// Users have stored this header, so it is spelled out, with no use of ferry's hash. The plugin's
+// own error shows that ferry accepted it.
+static void the_first_releases_header_is_accepted(void **state) {
+  (void)state;
+  static const char stored[] = "ferryex1"
+                               "\4\0\0\0\0\0\0\0"
+                               "\x51\x39\x2A\x3E\x65\x76\x4F\x99"
+                               "\xFF\xFF\xFF\xFF";
+  assert_fails(load(stored, sizeof stored - 1), FERRY_INTERNAL, "proto deserialization failed");
+}
+
 static ferry_error *compile(const char *text) {
   ferry_pjrt_executable *executable = NULL;
   ferry_error *error = rig_try_compile(text, 0, &executable);
@@ -240,6 +251,7 @@ int main(int argc, char **argv) {
       rig_test(a_reloaded_program_keeps_its_replicas_feeds_and_aliases),
       rig_test(every_truncation_and_damaged_byte_is_refused),
       rig_test(foreign_bytes_are_refused),
+      rig_test(the_first_releases_header_is_accepted),
       rig_test(a_bad_program_gets_the_plugins_message),
       rig_test(xlas_own_options_are_merged_over_ferrys),
       cmocka_unit_test(a_missing_or_false_plugin_is_named),

@@ -161,6 +161,25 @@ void RawCopiesAndSlicesGoThroughFerry(void **) {
   assert_calls("");
 }
 
+void BuffersFilledLaterGoThroughFerry(void **) {
+  const Pjrt client;
+  const xla::Literal value = Matrix();
+  const xla::PjRtClient::ShapeSpec spec = {xla::U8, {2, 3}};
+  auto filler = assert_ok(
+      client->CreateBuffersForAsyncHostToDevice({spec, spec}, std::nullopt, client.memory()));
+  const PjrtBuffer from_literal = filler->RetrieveBuffer(0);
+  assert_ok(filler->TransferLiteralToBuffer(0, value, [] {}));
+  assert_ok(from_literal->GetReadyFuture().Await());
+  assert_calls("upload u8[2,3]{1,0}");
+  assert_same_text(Peek(MemoryOf(from_literal)), "\1\2\3\4\5\6");
+
+  const PjrtBuffer from_bytes = filler->RetrieveBuffer(1);
+  assert_ok(filler->TransferRawDataToBuffer(1, "abcdef", [] {}));
+  assert_ok(from_bytes->GetReadyFuture().Await());
+  assert_calls("upload u8[6]{0}");
+  assert_same_text(Peek(MemoryOf(from_bytes)), "abcdef");
+}
+
 void BuffersOfEveryOriginGoThroughFerry(void **) {
   const Pjrt client;
   const xla::Literal value = Matrix();
@@ -356,6 +375,7 @@ int RunPjrtTests() {
       rig_test(FerryReadsDynamicSizes),
       rig_test(ImpossibleSizesFailTheCallAndNotTheBuffer),
       rig_test(RawCopiesAndSlicesGoThroughFerry),
+      rig_test(BuffersFilledLaterGoThroughFerry),
       rig_test(BuffersOfEveryOriginGoThroughFerry),
       rig_test(AnAliasIsReadOnceItHasMemory),
       rig_test(ALiteralMayComeLateOrNever),

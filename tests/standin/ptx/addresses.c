@@ -21,41 +21,41 @@ static void cover(ptx_span *span, uint64_t begin, uint64_t end) {
   span->end = is_empty || end > span->end ? end : span->end;
 }
 
-static ptx_window *find_window(grid *run, uint64_t address) {
-  for (unsigned i = 0; i < CACHED_WINDOWS && run->windows[i] != NULL; i++) {
-    if (holds(run->windows[i]->addresses, address, 1)) {
-      return run->windows[i];
+static ptx_window *find_window(block *own, uint64_t address) {
+  for (unsigned i = 0; i < CACHED_WINDOWS && own->windows[i] != NULL; i++) {
+    if (holds(own->windows[i]->addresses, address, 1)) {
+      return own->windows[i];
     }
   }
-  ptx_window *window = run->memory->find(run->memory->context, address);
+  ptx_window *window = own->memory->find(own->memory->context, address);
   if (window != NULL) {
-    run->windows[run->windows_found++ % CACHED_WINDOWS] = window;
+    own->windows[own->windows_found++ % CACHED_WINDOWS] = window;
   }
   return window;
 }
 
 // The only region that could hold the address.
 static region find_region(const warp *self, state_space space, uint64_t address) {
-  grid *run = self->grid;
+  block *own = self->block;
   uint64_t base = address & ~(uint64_t)UINT32_MAX;
   if (space == SPACE_GENERIC) {
     space = base == GENERIC_SHARED ? SPACE_SHARED : base == GENERIC_LOCAL ? SPACE_LOCAL : space;
   }
   if (space == SPACE_PARAMETER) {
-    return (region){{0, run->kernel->parameter_bytes}, .data = (char *)run->launch->arguments};
+    return (region){{0, own->kernel->parameter_bytes}, .data = (char *)own->launch->arguments};
   }
   if (space == SPACE_LOCAL) {
-    size_t bytes = run->kernel->module->local_bytes;
+    size_t bytes = own->kernel->module->local_bytes;
     return (region){{base, base + bytes}, self->local, .lane_stride = bytes};
   }
   if (space == SPACE_SHARED && address - base < DYNAMIC_SHARED) {
-    return (region){{base, base + run->kernel->shared_bytes}, .data = run->shared};
+    return (region){{base, base + own->kernel->shared_bytes}, .data = own->shared};
   }
   if (space == SPACE_SHARED) {
     base += DYNAMIC_SHARED;
-    return (region){{base, base + run->launch->dynamic_shared_bytes}, .data = run->dynamic_shared};
+    return (region){{base, base + own->launch->dynamic_shared_bytes}, .data = own->dynamic_shared};
   }
-  ptx_window *window = find_window(run, address);
+  ptx_window *window = find_window(own, address);
   return window != NULL ? (region){window->addresses, window->data, 0, window} : (region){0};
 }
 

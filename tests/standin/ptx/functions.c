@@ -113,6 +113,14 @@ static void parse_extent(parser *self, uint64_t out_extent[3]) {
   }
 }
 
+static void parse_cluster(parser *self) {
+  uint64_t *size = self->function->cluster;
+  parse_extent(self, size);
+  if (size[0] * size[1] * size[2] == 0) {
+    ptx_refuse(self, "a cluster cannot be empty");
+  }
+}
+
 static void parse_tuning(parser *self) {
   while (self->next.text[0] == '.') {
     self->statement = self->next.text;
@@ -122,6 +130,12 @@ static void parse_tuning(parser *self) {
     } else if (ptx_accept(self, ".maxntid")) {
       parse_extent(self, extent);
       self->function->max_threads = extent[0] * extent[1] * extent[2];
+    } else if (ptx_accept(self, ".explicitcluster")) {
+      // Otherwise the launch would give the size, and the driver does not pass that on.
+      ptx_expect(self, ".reqnctapercluster");
+      parse_cluster(self);
+    } else if (ptx_accept(self, ".reqnctapercluster")) {
+      parse_cluster(self);
     } else if (ptx_accept(self, ".minnctapersm") || ptx_accept(self, ".maxnreg")) {
       ptx_take_integer(self);
     } else if (!ptx_accept(self, ".noreturn") && !ptx_skip_annotation(self)) {
@@ -137,7 +151,8 @@ void ptx_parse_function(parser *self, bool is_kernel) {
                              .is_kernel = is_kernel,
                              .unit = self->unit,
                              .register_count = FIRST_DECLARED_REGISTER,
-                             .shared_bytes = self->shared_bytes};
+                             .shared_bytes = self->shared_bytes,
+                             .cluster = {1, 1, 1}};
   self->function = function;
   uint32_t symbols = self->symbols.count;
   if (!is_kernel) {

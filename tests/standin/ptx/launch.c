@@ -1,4 +1,5 @@
-// Runs a grid: its blocks one after the other, and each block's warps in turn between barriers.
+// Runs a grid: its clusters one after the other, and their warps in turn between barriers. Most
+// kernels have one block to a cluster.
 #include <fenv.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -6,29 +7,41 @@
 #include "standin/ptx/machine.h"
 
 #define MAX_WARPS 32
+#define MAX_CLUSTER 16
+
+// One of a cluster's blocks. The next cluster uses its memory again.
+typedef struct member {
+  block block;
+  warp warps[MAX_WARPS];
+  unsigned waiting; // How many of the warps have reached a barrier.
+} member;
 
 bool ptx_fault(const warp *self, const instruction *op, unsigned lane, const char *format, ...) {
-  const grid *run = self->grid;
+  const block *own = self->block;
   char what[100], reason[sizeof(ptx_error)];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(what, sizeof what, format, arguments);
   va_end(arguments);
   snprintf(reason, sizeof reason, "%s, for thread %u of block (%u, %u, %u) of %.60s", what,
-           self->first_thread + lane, run->block_index[0], run->block_index[1], run->block_index[2],
-           run->kernel->name);
-  ptx_describe(run->error, reason, op->statement);
+           self->first_thread + lane, own->index[0], own->index[1], own->index[2],
+           own->kernel->name);
+  ptx_describe(own->error, reason, op->statement);
   return false;
 }
 
-static void start_warp(grid *run, warp *self, unsigned first_thread, unsigned threads) {
-  const ptx_function *kernel = run->kernel;
+static bool waits_for_itself(const block *own) {
+  return own->has_barrier && own->barrier != CLUSTER_BARRIER;
+}
+
+static void start_warp(block *own, warp *self, unsigned first_thread, unsigned threads) {
+  const ptx_function *kernel = own->kernel;
   if (self->registers == NULL) {
     self->registers = ptx_allocate_zeroed((size_t)kernel->register_count * sizeof(row));
     self->local = ptx_allocate_zeroed(kernel->module->local_bytes * LANES);
   }
   unsigned lanes = threads - first_thread;
-  *self = (warp){.grid = run,
+  *self = (warp){.block = own,
                  .function = kernel,
                  .first_thread = first_thread,
                  .registers = self->registers,
@@ -36,35 +49,66 @@ static void start_warp(grid *run, warp *self, unsigned first_thread, unsigned th
                  .live = lanes >= LANES ? UINT32_MAX : (UINT32_C(1) << lanes) - 1};
 }
 
-static bool run_block(grid *run, warp warps[MAX_WARPS], unsigned threads) {
+static bool start_block(member *self, unsigned threads) {
   // A warp that ends without a barrier leaves its registers, still in the cache, to the next.
-  unsigned waiting = 0;
+  self->waiting = 0;
   for (unsigned first = 0; first < threads; first += LANES) {
-    start_warp(run, &warps[waiting], first, threads);
-    if (!ptx_run_warp(&warps[waiting])) {
+    warp *next = &self->warps[self->waiting];
+    start_warp(&self->block, next, first, threads);
+    if (!ptx_run_warp(next)) {
       return false;
     }
-    waiting += warps[waiting].live != 0;
+    self->waiting += next->live != 0;
   }
-  while (run->has_barrier) {
-    run->has_barrier = false;
-    for (unsigned i = 0; i < waiting; i++) {
-      warps[i].at_barrier = 0;
-      if (!ptx_run_warp(&warps[i])) {
+  return true;
+}
+
+// Passes the block's barrier, and goes on until the block ends or waits for its cluster.
+static bool resume_block(member *self) {
+  do {
+    self->block.has_barrier = false;
+    for (unsigned i = 0; i < self->waiting; i++) {
+      self->warps[i].at_barrier = 0;
+      if (!ptx_run_warp(&self->warps[i])) {
         return false;
       }
+    }
+  } while (waits_for_itself(&self->block));
+  return true;
+}
+
+static bool run_cluster(member *members, unsigned count, unsigned threads) {
+  for (member *each = members; each < members + count; each++) {
+    if (!start_block(each, threads) || (waits_for_itself(&each->block) && !resume_block(each))) {
+      return false;
+    }
+  }
+  // Each round begins with every block either ended or at the cluster's barrier.
+  for (bool is_running = true; is_running;) {
+    is_running = false;
+    for (member *each = members; each < members + count; each++) {
+      if (each->block.has_barrier && !resume_block(each)) {
+        return false;
+      }
+      is_running |= each->block.has_barrier;
     }
   }
   return true;
 }
 
-static bool run_blocks(grid *run, warp warps[MAX_WARPS], unsigned threads) {
-  const unsigned *size = run->launch->grid;
-  unsigned *at = run->block_index;
-  for (at[2] = 0; at[2] < size[2]; at[2]++) {
-    for (at[1] = 0; at[1] < size[1]; at[1]++) {
-      for (at[0] = 0; at[0] < size[0]; at[0]++) {
-        if (!run_block(run, warps, threads)) {
+static bool run_grid(member *members, unsigned count, unsigned threads) {
+  const unsigned *size = members->block.launch->grid;
+  const uint64_t *step = members->block.kernel->cluster;
+  for (uint64_t z = 0; z < size[2]; z += step[2]) {
+    for (uint64_t y = 0; y < size[1]; y += step[1]) {
+      for (uint64_t x = 0; x < size[0]; x += step[0]) {
+        for (unsigned i = 0; i < count; i++) {
+          unsigned *index = members[i].block.index;
+          index[0] = (unsigned)(x + i % step[0]);
+          index[1] = (unsigned)(y + i / step[0] % step[1]);
+          index[2] = (unsigned)(z + i / step[0] / step[1]);
+        }
+        if (!run_cluster(members, count, threads)) {
           return false;
         }
       }
@@ -73,13 +117,25 @@ static bool run_blocks(grid *run, warp warps[MAX_WARPS], unsigned threads) {
   return true;
 }
 
+// The blocks in a cluster, or zero if the grid is not made of whole clusters that a GPU can run.
+static unsigned count_members(const ptx_function *kernel, const unsigned grid[3]) {
+  uint64_t count = 1;
+  for (unsigned axis = 0; axis < 3; axis++) {
+    count *= kernel->cluster[axis];
+    if (count > MAX_CLUSTER || grid[axis] % kernel->cluster[axis] != 0) {
+      return 0;
+    }
+  }
+  return (unsigned)count;
+}
+
 // Zero if the kernel cannot run in such a block.
-static unsigned count_threads(const ptx_function *kernel, const unsigned block[3]) {
+static unsigned count_threads(const ptx_function *kernel, const unsigned size[3]) {
   uint64_t threads = 1;
   for (unsigned axis = 0; axis < 3; axis++) {
     uint64_t required = kernel->required_block[axis];
-    threads *= block[axis];
-    if (threads > MAX_WARPS * LANES || (required != 0 && required != block[axis])) {
+    threads *= size[axis];
+    if (threads > MAX_WARPS * LANES || (required != 0 && required != size[axis])) {
       return 0;
     }
   }
@@ -95,26 +151,38 @@ bool ptx_run(const ptx_function *kernel, const ptx_launch *launch, const ptx_mem
              launch->block[1], launch->block[2]);
     return false;
   }
-  grid run = {.kernel = kernel,
-              .launch = launch,
-              .memory = memory,
-              .error = out_error,
-              .shared = ptx_allocate_zeroed(kernel->shared_bytes),
-              .dynamic_shared = ptx_allocate_zeroed(launch->dynamic_shared_bytes)};
-  warp warps[MAX_WARPS] = {0};
+  unsigned count = count_members(kernel, launch->grid);
+  if (count == 0) {
+    snprintf(out_error->message, sizeof out_error->message,
+             "the clusters of %.200s cannot run in a grid of (%u, %u, %u)", kernel->name,
+             launch->grid[0], launch->grid[1], launch->grid[2]);
+    return false;
+  }
+  member *members = ptx_allocate_zeroed(count * sizeof *members);
+  for (member *each = members; each < members + count; each++) {
+    each->block = (block){.kernel = kernel,
+                          .launch = launch,
+                          .memory = memory,
+                          .error = out_error,
+                          .shared = ptx_allocate_zeroed(kernel->shared_bytes),
+                          .dynamic_shared = ptx_allocate_zeroed(launch->dynamic_shared_bytes)};
+  }
 
   // The caller may be one of XLA's threads, which flush subnormal numbers.
   fenv_t environment;
   fegetenv(&environment);
   fesetenv(FE_DFL_ENV);
-  bool has_ended = run_blocks(&run, warps, threads);
+  bool has_ended = run_grid(members, count, threads);
   fesetenv(&environment);
 
-  for (unsigned i = 0; i < MAX_WARPS; i++) {
-    free(warps[i].registers);
-    free(warps[i].local);
+  for (member *each = members; each < members + count; each++) {
+    for (unsigned i = 0; i < MAX_WARPS; i++) {
+      free(each->warps[i].registers);
+      free(each->warps[i].local);
+    }
+    free(each->block.shared);
+    free(each->block.dynamic_shared);
   }
-  free(run.shared);
-  free(run.dynamic_shared);
+  free(members);
   return has_ended;
 }

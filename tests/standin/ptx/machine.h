@@ -16,24 +16,26 @@ static inline unsigned first_lane(lane_mask lanes) {
   return (unsigned)__builtin_ctz(lanes);
 }
 
-// Blocks run one after the other, so this is also the state of the current block.
-typedef struct grid {
+// No instruction can name this barrier, since it has only 32 bits to do so.
+#define CLUSTER_BARRIER UINT64_MAX
+
+typedef struct block {
   const ptx_function *kernel;
   const ptx_launch *launch;
   const ptx_memory *memory;
   ptx_error *error;
-  unsigned block_index[3];
+  unsigned index[3];
   char *shared;
   char *dynamic_shared;
   bool has_barrier;
-  uint32_t barrier; // The one at which the block's threads are gathering.
+  uint64_t barrier; // The one at which the block's threads are gathering.
   ptx_window *windows[CACHED_WINDOWS];
   unsigned windows_found;
-} grid;
+} block;
 
 // A warp within one function. A call makes another.
 typedef struct warp {
-  grid *grid;
+  block *block;
   const ptx_function *function;
   const struct warp *caller;
   unsigned first_thread;

@@ -168,6 +168,7 @@ struct ptx_function {
   size_t shared_bytes;
   uint64_t required_block[3]; // Zero if any will do.
   uint64_t max_threads;       // Likewise.
+  uint64_t cluster[3];        // The blocks that run together.
 };
 
 typedef struct global_variable {

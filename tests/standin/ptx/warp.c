@@ -28,7 +28,7 @@ bool ptx_find_special(const char *name, size_t length, uint32_t *out_index) {
 }
 
 static void read_thread_index(const warp *self, unsigned axis, row *out) {
-  const unsigned *size = self->grid->launch->block;
+  const unsigned *size = self->block->launch->block;
   unsigned stride = axis == 0 ? 1 : axis == 1 ? size[0] : size[0] * size[1];
   unsigned index = self->first_thread / stride % size[axis], within = self->first_thread % stride;
   EACH_LANE(lane) {
@@ -41,15 +41,15 @@ static void read_thread_index(const warp *self, unsigned axis, row *out) {
 }
 
 static void read_special(const instruction *op, const inputs *in, row *restrict out) {
-  const grid *run = in->warp->grid;
+  const block *own = in->warp->block;
   unsigned axis = op->target % 3;
   if (op->target < BLOCK_SIZE) {
     read_thread_index(in->warp, axis, out);
     return;
   }
-  unsigned value = op->target < BLOCK_INDEX  ? run->launch->block[axis]
-                   : op->target < GRID_SIZE  ? run->block_index[axis]
-                   : op->target < LANE_INDEX ? run->launch->grid[axis]
+  unsigned value = op->target < BLOCK_INDEX  ? own->launch->block[axis]
+                   : op->target < GRID_SIZE  ? own->index[axis]
+                   : op->target < LANE_INDEX ? own->launch->grid[axis]
                                              : in->warp->first_thread / LANES;
   EACH_LANE(lane) {
     out->lane[lane] = op->target == LANE_INDEX ? lane : value;

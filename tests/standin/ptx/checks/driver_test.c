@@ -126,6 +126,8 @@ TEST(a_stopped_kernel_gives_the_cause) {
       {"st.shared.b32 [a+256], t;", "out of bounds", ".extern .shared .b32 a[];"},
       {"st.param.b64 [memory], x;", .phrase = "a kernel's parameters cannot be written"},
       {"shr.u32 s, t, 5; bar.sync s;", .phrase = "other threads wait at barrier 0, for thread 32 "},
+      {"setp.lt.u32 p, t, 32; @p barrier.cluster.wait; bar.sync 0;",
+       .phrase = "other threads wait for their cluster, for thread 32 "},
       {"setp.eq.u32 p, t, 0; @p barrier.sync 0; shfl.sync.idx.b32 r, t, 0, 31, -1;",
        .phrase = "some of the member lanes never arrive"},
       {"list: .branchtargets end; brx.idx t, list; end:", .phrase = "there is no target 1"},
@@ -138,6 +140,8 @@ TEST(a_stopped_kernel_gives_the_cause) {
   }
   assert_refused(run_block(load(HEADER ".entry sample() .reqntid 32 { ret; }"), THREADS),
                  &(refusal){.phrase = "sample cannot run in a block of (64, 1, 1)"});
+  assert_refused(run_block(load(HEADER ".entry sample() .reqnctapercluster 2 { ret; }"), THREADS),
+                 &(refusal){.phrase = "clusters of sample cannot run in a grid of (1, 1, 1)"});
 }
 
 int main(void) {

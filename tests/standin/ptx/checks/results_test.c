@@ -189,6 +189,22 @@ TEST(each_thread_of_a_grid_runs_once) {
   }
 }
 
+// Each block counts its threads in, twice, and reads the count that its whole cluster has reached.
+TEST(the_blocks_of_a_cluster_wait_for_each_other) {
+#define WAIT "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;"
+#define COUNT_IN "red.add.u32 [base], 1;"
+  ptx_module *module = load(
+      HEADER ".entry sample(.param .u64 memory) .explicitcluster .reqnctapercluster 2, 2 {"
+             ".reg .b32 b, r; .reg .b64 base, own; .shared .b32 kept; ld.param.u64 base, [memory];"
+             "mov.u32 b, %ctaid.y; mov.u32 r, %ctaid.x; mad.lo.u32 b, b, 4, r;"
+             "st.shared.b32 [kept], b; bar.sync 0;" COUNT_IN WAIT "bar.sync 0;" COUNT_IN WAIT
+             "ld.shared.b32 b, [kept]; mad.wide.u32 own, b, 4, base;"
+             "ld.b32 r, [base]; st.b32 [own+4], r; }");
+  assert_true(run_grid(module, (ptx_launch){.grid = {4, 2, 1}, .block = {THREADS, 1, 1}}));
+  const uint32_t expected[] = {1024, 512, 512, 1024, 1024, 512, 512, 1024, 1024};
+  assert_memory_equal(the.words[0], expected, sizeof expected);
+}
+
 TEST(a_kernel_and_its_caller_keep_their_own_rounding) {
   ptx_module *module = load_kernel(NULL, "add.f32 r, 1.0, 0f33800000; st.b32 [base], r;");
   fesetround(FE_UPWARD);
@@ -205,6 +221,7 @@ int main(void) {
       cmocka_unit_test(instructions_keep_to_their_definitions),
       cmocka_unit_test(the_threads_of_a_block_work_together),
       cmocka_unit_test(each_thread_of_a_grid_runs_once),
+      cmocka_unit_test(the_blocks_of_a_cluster_wait_for_each_other),
       cmocka_unit_test(a_kernel_and_its_caller_keep_their_own_rounding),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

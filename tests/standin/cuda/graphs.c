@@ -145,6 +145,15 @@ CUresult cuGraphNodeGetType(CUgraphNode hNode, CUgraphNodeType *type) {
   return DRIVER_CALL(PLAIN, GIVE(type, CUgraphNodeType, graph_node_type((graph_node)hNode)));
 }
 
+// The size of a cluster must be the one that the kernel names, and the interpreter takes it there.
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode hNode, CUkernelNodeAttrID attr,
+                                       const CUkernelNodeAttrValue *value) {
+  (void)hNode, (void)value;
+  return DRIVER_CALL(PLAIN, attr == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+                                ? OK
+                                : not_imitated("this attribute of a kernel node"));
+}
+
 CUresult cuGraphInstantiate(CUgraphExec *phGraphExec, CUgraph hGraph, unsigned long long flags) {
   (void)flags;
   return DRIVER_CALL(CREATES, GIVE(phGraphExec, graph *, graph_copy((graph *)hGraph)));

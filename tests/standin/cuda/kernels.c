@@ -263,7 +263,8 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
   return DRIVER_CALL(ON_DEVICE, launch_kernel(&call, hStream));
 }
 
-// The attributes let a kernel start before the one ahead has ended, which it need not.
+// The attributes let a kernel start before the one ahead has ended, which it need not, or repeat
+// the size of its clusters.
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **kernelParams,
                           void **extra) {
   const CUDA_KERNEL_NODE_PARAMS call = {f,

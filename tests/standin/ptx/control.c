@@ -1,4 +1,4 @@
-// Branches, calls and barriers.
+// Branches and calls.
 #include <inttypes.h>
 #include <string.h>
 
@@ -41,32 +41,6 @@ static bool trap(warp *self, const instruction *op, lane_mask active) {
   return ptx_fault(self, op, first_lane(active), "the kernel trapped");
 }
 
-static bool gather_at(warp *self, const instruction *op, lane_mask active, uint64_t barrier) {
-  block *own = self->block;
-  unsigned lane = first_lane(active);
-  if (self->caller != NULL) {
-    return ptx_fault(self, op, lane, "only a kernel may have a barrier");
-  }
-  if (own->has_barrier && barrier != own->barrier) {
-    return own->barrier == CLUSTER_BARRIER
-               ? ptx_fault(self, op, lane, "other threads wait for their cluster")
-               : ptx_fault(self, op, lane, "other threads wait at barrier %" PRIu64, own->barrier);
-  }
-  own->has_barrier = true;
-  own->barrier = barrier;
-  self->at_barrier |= active;
-  return true;
-}
-
-static bool wait_for_block(warp *self, const instruction *op, lane_mask active) {
-  uint32_t barrier = (uint32_t)row_of(self, op->sources[0])->lane[first_lane(active)];
-  return gather_at(self, op, active, barrier);
-}
-
-static bool wait_for_cluster(warp *self, const instruction *op, lane_mask active) {
-  return gather_at(self, op, active, CLUSTER_BARRIER);
-}
-
 static void pass(const warp *self, lane_mask active, const parameter_list *from,
                  const parameter_list *to) {
   EACH_LANE_OF(lane, active) {
@@ -106,10 +80,6 @@ const form ptx_control_forms[] = {
     {"ret uni?", "", "", .steer = leave},
     {"exit", "", "", .steer = end_thread},
     {"trap", "", "", .steer = trap},
-    {"bar|barrier cta? sync aligned?", "", "s", .steer = wait_for_block},
-    // A wait lasts until every thread of the cluster waits, and by then each has arrived.
-    {"barrier cluster arrive release|relaxed? aligned?", "", .operands = ""},
-    {"barrier cluster wait acquire? aligned?", "", "", .steer = wait_for_cluster},
     // A kernel starts only when those before it have ended.
     {"griddepcontrol wait|launch_dependents", "", .operands = ""},
     {0},

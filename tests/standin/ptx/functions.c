@@ -131,7 +131,7 @@ static void parse_tuning(parser *self) {
       parse_extent(self, extent);
       self->function->max_threads = extent[0] * extent[1] * extent[2];
     } else if (ptx_accept(self, ".explicitcluster")) {
-      // Otherwise the launch would give the size, and the driver does not pass that on.
+      // Otherwise the launch would give the size, and the stand-in does not pass that on.
       ptx_expect(self, ".reqnctapercluster");
       parse_cluster(self);
     } else if (ptx_accept(self, ".reqnctapercluster")) {

@@ -182,6 +182,12 @@ static void take_operands(parser *self, instruction *op) {
       op->sources[op->source_count++] = CARRY_REGISTER;
       continue;
     }
+    if (*letter == 'o') {
+      if (ptx_accept(self, ",")) {
+        take_source(self, op);
+      }
+      continue;
+    }
     if (letter != op->form->operands) {
       ptx_expect(self, ",");
     }

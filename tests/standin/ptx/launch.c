@@ -30,10 +30,6 @@ bool ptx_fault(const warp *self, const instruction *op, unsigned lane, const cha
   return false;
 }
 
-static bool waits_for_itself(const block *own) {
-  return own->has_barrier && own->barrier != CLUSTER_BARRIER;
-}
-
 static void start_warp(block *own, warp *self, unsigned first_thread, unsigned threads) {
   const ptx_function *kernel = own->kernel;
   if (self->registers == NULL) {
@@ -60,26 +56,23 @@ static bool start_block(member *self, unsigned threads) {
     }
     self->waiting += next->live != 0;
   }
-  return true;
+  return ptx_pass_barriers(self->warps, self->waiting);
 }
 
-// Passes the block's barrier, and goes on until the block ends or waits for its cluster.
-static bool resume_block(member *self) {
-  do {
-    self->block.has_barrier = false;
-    for (unsigned i = 0; i < self->waiting; i++) {
-      self->warps[i].at_barrier = 0;
-      if (!ptx_run_warp(&self->warps[i])) {
-        return false;
-      }
+// Takes the block past its cluster's barrier. It sets `is_running` unless the block had ended.
+static bool resume_block(member *self, bool *is_running) {
+  for (warp *each = self->warps; each < self->warps + self->waiting; each++) {
+    *is_running |= each->live != 0;
+    if (!ptx_release_warp(each)) {
+      return false;
     }
-  } while (waits_for_itself(&self->block));
-  return true;
+  }
+  return ptx_pass_barriers(self->warps, self->waiting);
 }
 
 static bool run_cluster(member *members, unsigned count, unsigned threads) {
   for (member *each = members; each < members + count; each++) {
-    if (!start_block(each, threads) || (waits_for_itself(&each->block) && !resume_block(each))) {
+    if (!start_block(each, threads)) {
       return false;
     }
   }
@@ -87,10 +80,9 @@ static bool run_cluster(member *members, unsigned count, unsigned threads) {
   for (bool is_running = true; is_running;) {
     is_running = false;
     for (member *each = members; each < members + count; each++) {
-      if (each->block.has_barrier && !resume_block(each)) {
+      if (!resume_block(each, &is_running)) {
         return false;
       }
-      is_running |= each->block.has_barrier;
     }
   }
   return true;

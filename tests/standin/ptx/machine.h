@@ -16,9 +16,6 @@ static inline unsigned first_lane(lane_mask lanes) {
   return (unsigned)__builtin_ctz(lanes);
 }
 
-// No instruction can name this barrier, since it has only 32 bits to do so.
-#define CLUSTER_BARRIER UINT64_MAX
-
 typedef struct block {
   const ptx_function *kernel;
   const ptx_launch *launch;
@@ -27,11 +24,15 @@ typedef struct block {
   unsigned index[3];
   char *shared;
   char *dynamic_shared;
-  bool has_barrier;
-  uint64_t barrier; // The one at which the block's threads are gathering.
   ptx_window *windows[CACHED_WINDOWS];
   unsigned windows_found;
 } block;
+
+typedef struct barrier {
+  uint64_t name;
+  unsigned warps; // How many it waits for, or zero for all that have not ended.
+  const instruction *op;
+} barrier;
 
 // A warp within one function. A call makes another.
 typedef struct warp {
@@ -43,6 +44,7 @@ typedef struct warp {
   char *local; // Each lane's local memory, one after the other.
   lane_mask live;
   lane_mask at_barrier;
+  barrier barrier;      // The one at which those lanes wait.
   lane_mask converging; // Those that wait for other lanes to reach their instruction.
   uint32_t next[LANES];
 } warp;
@@ -66,6 +68,7 @@ typedef struct form {
   //   p  a result, or a pair p|q      a  an address
   //   m  the mask of member lanes     l  a label
   //   c  the carry, which is implied  f  a function, with its results and arguments
+  //   o  a last source, which may be left out
   const char *operands;
   // It has at most one of the following.
   // Fills a row for each result. It may fill idle lanes too, and so must bear any input.
@@ -77,7 +80,8 @@ typedef struct form {
 
 // Each table ends with a form that has no mnemonic.
 extern const form ptx_integer_forms[], ptx_bit_forms[], ptx_float_forms[], ptx_comparison_forms[],
-    ptx_conversion_forms[], ptx_memory_forms[], ptx_warp_forms[], ptx_control_forms[];
+    ptx_conversion_forms[], ptx_memory_forms[], ptx_warp_forms[], ptx_control_forms[],
+    ptx_barrier_forms[];
 // The forms that the parser chooses by other means than a mnemonic.
 extern const form ptx_pack_form, ptx_unpack_form, ptx_special_form;
 
@@ -129,6 +133,10 @@ bool ptx_branch(warp *self, const instruction *op, lane_mask active);
 
 // Runs until each lane has returned or is at a barrier.
 bool ptx_run_warp(warp *self);
+// Does the same from the barrier at which it stopped.
+bool ptx_release_warp(warp *self);
+// Runs the stopped warps of one block, until each has ended or waits for its cluster.
+bool ptx_pass_barriers(warp *warps, unsigned count);
 
 // Says why the kernel stops, and returns false.
 __attribute__((format(printf, 4, 5))) bool ptx_fault(const warp *self, const instruction *op,

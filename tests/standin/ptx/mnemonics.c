@@ -151,8 +151,9 @@ static bool has_modifiers(const form *candidate, const words *given, unsigned *k
 
 static const form *find_form(parser *self, const words *given) {
   static const form *const tables[] = {
-      ptx_bit_forms,        ptx_integer_forms, ptx_comparison_forms, ptx_float_forms,
-      ptx_conversion_forms, ptx_memory_forms,  ptx_control_forms,    ptx_warp_forms};
+      ptx_bit_forms,     ptx_integer_forms,    ptx_comparison_forms,
+      ptx_float_forms,   ptx_conversion_forms, ptx_memory_forms,
+      ptx_control_forms, ptx_barrier_forms,    ptx_warp_forms};
   bool is_opcode_known = false;
   unsigned known = 0;
   for (size_t i = 0; i < COUNT_OF(tables); i++) {

@@ -128,6 +128,8 @@ TEST(a_stopped_kernel_gives_the_cause) {
       {"shr.u32 s, t, 5; bar.sync s;", .phrase = "other threads wait at barrier 0, for thread 32 "},
       {"setp.lt.u32 p, t, 32; @p barrier.cluster.wait; bar.sync 0;",
        .phrase = "other threads wait for their cluster, for thread 32 "},
+      {"bar.sync 0, 96;", .phrase = "too few threads reach the barrier, for thread 0 "},
+      {"bar.sync 0, 48;", .phrase = "a barrier counts whole warps"},
       {"setp.eq.u32 p, t, 0; @p barrier.sync 0; shfl.sync.idx.b32 r, t, 0, 31, -1;",
        .phrase = "some of the member lanes never arrive"},
       {"list: .branchtargets end; brx.idx t, list; end:", .phrase = "there is no target 1"},

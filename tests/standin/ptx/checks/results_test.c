@@ -135,6 +135,12 @@ static const struct {
      "mad.lo.s32 s, s, -384, r; mad.lo.u32 s, t, 12, s;"
      "stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [s], {t}; bar.sync 0; ld.shared.b32 r, [r];",
      .expected = {0x40000, 0xc0008, 0, 0x60002, 0, 0x240020, 0}},
+    // The second warp passes a barrier of its own while the first waits for the whole block.
+    {"setp.lt.u32 p, t, 32; @p bra all; barrier.sync 0, 32; st.b32 [base+512], 9;"
+     "all: bar.sync 1; ld.b32 r, [base+512];",
+     .expected = {9, 9, 9, 9, 9, 9, 9}},
+    {"red.add.u32 [base+512], 1; bar.sync 0, 64; ld.b32 r, [base+512];",
+     .expected = {64, 64, 64, 64, 64, 64, 64}},
     // A barrier does not wait for threads that have ended.
     {"setp.gt.u32 p, t, 15; @p exit; red.add.u32 [base+512], 1; bar.sync 0; ld.b32 r, [base+512];",
      .expected = {16, 16, 16, 0, 0, 0, 0}},

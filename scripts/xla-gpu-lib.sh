@@ -62,6 +62,7 @@ use_cuda_jax() {
   fi
   use_environment "$BUILD/venv-cuda-$1" "$python" "jax==$1" "jaxlib==$1" "jax-cuda13-plugin==$1" \
     'numpy>=2' pytest pytest-timeout flatbuffers
+  CUDA_JAX=$1
   export PYTHONPATH=$BUILD/test/python XLA_FLAGS="--xla_gpu_cuda_data_dir=$XLA_GPU ${XLA_FLAGS:-}"
 }
 
@@ -71,6 +72,10 @@ use_standin_gpus() {
   export FERRY_TEST_PLATFORM=cuda JAX_PLATFORMS=cuda,cpu JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1
   export LD_LIBRARY_PATH=$XLA_GPU/lib PYTHONPATH=$PYTHONPATH:$XLA_GPU/python
   export XLA_FLAGS="${STANDIN_XLA_FLAGS[*]} $XLA_FLAGS" XLA_PYTHON_CLIENT_PREALLOCATE=false
+  # RAFT's top_k is machine code too. An XLA that lacks a flag aborts on it.
+  if printf '%s\n' 0.12.2 "$CUDA_JAX" | sort --version-sort --check=quiet; then
+    XLA_FLAGS="--xla_gpu_experimental_enable_raft_for_stable_topk=false $XLA_FLAGS"
+  fi
 }
 
 # Runs the Python half of scripts/gpu-check from its bundle, with the JAX $1 and $2 stand-in GPUs.

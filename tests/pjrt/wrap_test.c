@@ -1,6 +1,7 @@
 // ferry's transfers on the buffers of a front end that has its own client of a real plugin.
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdio.h>
 
 #include "pjrt/front_end.h"
 #include "pjrt/programs.h"
@@ -378,8 +379,12 @@ static void host_memory_is_wrapped_only_on_the_cpu(void **state) {
   for (size_t i = 1; i < list.num_memories; i++) {
     PJRT_Buffer *handle = allocate(PJRT_Buffer_Type_S32, LENGTH, list.memories[i]);
     if (rig_is_gpu()) {
-      assert_fails(try_to_wrap(handle, FERRY_FOREVER, NULL), FERRY_INVALID_ARGUMENT,
-                   "pinned_host\"", "PJRT_Buffer_CopyToMemory");
+      PJRT_Memory_Kind_Args kind = {.memory = list.memories[i]};
+      CALL_PJRT(PJRT_Memory_Kind, &kind);
+      char place[64];
+      snprintf(place, sizeof place, "in the memory \"%.*s\"", (int)kind.kind_size, kind.kind);
+      assert_fails(try_to_wrap(handle, FERRY_FOREVER, NULL), FERRY_INVALID_ARGUMENT, place,
+                   "PJRT_Buffer_CopyToMemory");
       front_destroy(handle);
       continue;
     }

@@ -329,7 +329,7 @@ def test_ctrl_c_a_fork_and_an_exit(start_python):
     assert child.stdout.readline() == "waiting\n"
     child.send_signal(signal.SIGINT)
     out, errors = child.communicate(timeout=WAIT_LIMIT)
-    errors = backend.without_nvml_complaints(errors)
+    errors = backend.without_plugin_logs(errors)
     assert (child.returncode, out.split(), errors) == (0, ["1", "True"], "")
 
 

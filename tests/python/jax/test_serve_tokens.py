@@ -299,5 +299,5 @@ def test_ctrl_c_ends_the_server_quietly(start_python):
         child.send_signal(signal.SIGINT)
         assert json.load(silent.makefile()) == {"error": "the server has stopped"}
     out, errors = child.communicate(timeout=WAIT_LIMIT)
-    assert (out, backend.without_nvml_complaints(errors)) == ("", "")
+    assert (out, backend.without_plugin_logs(errors)) == ("", "")
     assert child.returncode == 0

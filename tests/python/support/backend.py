@@ -65,6 +65,10 @@ def choose_in_child():
     atexit.register(check)
 
 
-def without_nvml_complaints(errors):
-    """A child's standard error, less what JAX 0.11's CUDA plugin logs where NVML is absent."""
-    return re.sub(r"(?ms)^E[^\n]*cuda_executor[^\n]*NVML library doesn't.*?^ \]\n", "", errors)
+def without_plugin_logs(errors):
+    """A child's standard error, less what the CUDA plugin logs with or without ferry.
+
+    That of JAX 0.11 complains where NVML is absent, and that of 0.12.2 of each call with a token.
+    """
+    errors = re.sub(r"(?ms)^E[^\n]*cuda_executor[^\n]*NVML library doesn't.*?^ \]\n", "", errors)
+    return re.sub(r"(?m)^W.*DynamicSliceFusionRewriterV2: skipping .* not an array\n", "", errors)

@@ -135,6 +135,8 @@ def test_donating_an_array_under_its_download_is_refused_and_loses_nothing(spec)
     with downloading(array) as result, pytest.raises(refusal, match="external reference"):
         step(array)
     assert_same(result.result(WAIT_LIMIT), ones)
+    # JAX 0.12.2 can raise the refusal before each of the other devices has given its shard back.
+    wait_until(lambda: not array.is_deleted())
     assert_same(fj.device_get(step(array)), ones * 32)
 
 

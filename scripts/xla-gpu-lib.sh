@@ -45,6 +45,11 @@ need_xla_gpu() {
   ln -sf "$ROOT/tests/standin/toolkit/standin_devices.py" "$XLA_GPU/python/jax_plugins"
 }
 
+# Whether none of these versions is older than the one before it.
+are_in_order() {
+  printf '%s\n' "$@" | sort --version-sort --check=quiet
+}
+
 # NVIDIA's plugin can be a release or two behind JAX. This part of it is for any Python.
 newest_cuda_jax() {
   newest_release jax-cuda13-pjrt
@@ -73,7 +78,7 @@ use_standin_gpus() {
   export LD_LIBRARY_PATH=$XLA_GPU/lib PYTHONPATH=$PYTHONPATH:$XLA_GPU/python
   export XLA_FLAGS="${STANDIN_XLA_FLAGS[*]} $XLA_FLAGS" XLA_PYTHON_CLIENT_PREALLOCATE=false
   # RAFT's top_k is machine code too. An XLA that lacks a flag aborts on it.
-  if printf '%s\n' 0.12.2 "$CUDA_JAX" | sort --version-sort --check=quiet; then
+  if are_in_order 0.12.2 "$CUDA_JAX"; then
     XLA_FLAGS="--xla_gpu_experimental_enable_raft_for_stable_topk=false $XLA_FLAGS"
   fi
 }
